@@ -1,0 +1,48 @@
+// Package approval ties codes on phones to requests.
+package approval
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// What Twilio Verify allows one verification.
+const (
+	Lifetime = 10 * time.Minute
+	Tries    = 5
+)
+
+// Backend proves that someone holds a phone. It has no way to learn or choose
+// a code, and no way to approve without one.
+//
+// An error that wraps none of this package's means that the reply was lost, and
+// the provider may have acted. No error may quote a code.
+type Backend interface {
+	// Start has a code sent. Fresh is false if the provider resent an earlier one.
+	Start(ctx context.Context, c Challenge) (sid string, fresh bool, err error)
+	// Check returns nil only if the provider says that code approves this very verification.
+	Check(ctx context.Context, sid string, c Challenge, code string) error
+	// Cancel returns nil if the verification is no longer pending, whatever ended it.
+	Cancel(ctx context.Context, sid string) error
+	// Describe texts the approver what the next code is for. Without a sender it does nothing.
+	Describe(ctx context.Context, phone, text string) error
+}
+
+// Challenge is whom a code goes to. Amount and Payee are always set; a backend
+// in PSD2 mode shows them beside the code and binds it to them.
+type Challenge struct {
+	Phone   string `json:"phone"`
+	Channel string `json:"channel"` // sms or call
+	Amount  string `json:"amount"`
+	Payee   string `json:"payee"`
+}
+
+// The definite answers of a Backend.
+var (
+	ErrWrongCode     = errors.New("wrong code")
+	ErrGone          = errors.New("the code has expired or been used")
+	ErrLockedOut     = errors.New("the provider has locked this phone out") // too many checks or sends
+	ErrThrottled     = errors.New("the provider is busy")                   // not processed; safe to try later
+	ErrUndeliverable = errors.New("the provider will not deliver to this phone")
+)

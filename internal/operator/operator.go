@@ -1,0 +1,116 @@
+// Package operator is the protocol of the operator's socket.
+package operator
+
+import (
+	"context"
+	"time"
+
+	"countersign/internal/wire"
+)
+
+// Message is what an operator sends. The broker takes the account from the
+// kernel; By only chooses among the approvers tied to that account.
+//
+//	op       fields                     reply
+//	queue    After                      Queue
+//	show     ID                         Item
+//	approve  ID, By, Code               client.Answer
+//	send     ID, By, Channel, Uses, For Item (By may be empty: each approver of this account)
+//	deny     ID, By                     client.Answer
+//	settle   ID, By, Outcome            client.Answer
+//	revoke   ID, By                     Scope
+//	kill     By, Subject, Reason        Switch
+//	health                              Health
+type Message struct {
+	Op      string        `json:"op"`
+	ID      string        `json:"id,omitempty"`
+	By      string        `json:"by,omitempty"`
+	Code    string        `json:"code,omitempty"`
+	Channel string        `json:"channel,omitempty"` // sms or call; by default the approver's
+	Uses    int           `json:"uses,omitempty"`    // with For: ask for a reusable approval
+	For     time.Duration `json:"for,omitempty"`
+	Outcome string        `json:"outcome,omitempty"` // done or failed
+	Subject string        `json:"subject,omitempty"`
+	Reason  string        `json:"reason,omitempty"`
+	After   int64         `json:"after,omitempty"` // hold the reply, up to a minute, until Revision is higher
+}
+
+// Call sends a message to the broker whose public directory is dir.
+func Call(ctx context.Context, dir string, m Message, reply any) error {
+	return wire.Call(ctx, dir, wire.OperatorSocket, m, reply)
+}
+
+// Queue is what waits for the calling account.
+type Queue struct {
+	Revision int64    `json:"revision"`
+	You      []string `json:"you"`      // the approvers tied to this account
+	Pending  []Item   `json:"pending"`  // oldest first, without previews
+	Unknown  []Item   `json:"unknown"`  // outcomes that the broker has not settled
+	Scopes   []Scope  `json:"scopes"`   // reusable approvals in force
+	Switches []Switch `json:"switches"` // engaged
+}
+
+// Item is a request as an operator sees it. Its strings are raw: escape them before showing them.
+type Item struct {
+	ID          string     `json:"id"`
+	Status      string     `json:"status"`
+	Reason      string     `json:"reason"`
+	Subject     string     `json:"subject"`
+	Purpose     string     `json:"purpose"`
+	Action      string     `json:"action"`
+	Summary     string     `json:"summary"`
+	Preview     []Field    `json:"preview,omitempty"`      // the real effect, from fetched facts, and the budget left
+	AgentReason string     `json:"agent_reason,omitempty"` // the agent's words, unchecked
+	Created     time.Time  `json:"created"`
+	Expires     time.Time  `json:"expires,omitzero"`
+	Quorum      int        `json:"quorum,omitempty"`
+	Approvers   []Approver `json:"approvers,omitempty"`
+	Simulated   bool       `json:"simulated,omitempty"`
+}
+
+// Field is one labelled part of a preview. Its value may span lines.
+type Field struct {
+	Label string `json:"label"`
+	Value string `json:"value"`
+}
+
+// Approver is where one approver stands with a request.
+type Approver struct {
+	Name      string    `json:"name"`
+	State     string    `json:"state"`                // queued, sent, lapsed, undeliverable, blocked or approved
+	TriesLeft int       `json:"tries_left,omitempty"` // when sent
+	Until     time.Time `json:"until,omitzero"`       // when sent, the code's end; when blocked, when to try again
+	Terms     string    `json:"terms,omitempty"`      // when the code that is out would make a reusable approval
+}
+
+// Scope is a reusable approval.
+type Scope struct {
+	ID       string    `json:"id"` // of the request that it was given for
+	Subject  string    `json:"subject"`
+	Summary  string    `json:"summary"`
+	By       string    `json:"by"`
+	UsesLeft int       `json:"uses_left"`
+	Expires  time.Time `json:"expires"`
+}
+
+// Switch is an engaged kill switch.
+type Switch struct {
+	Subject string    `json:"subject"` // "*" for all
+	By      string    `json:"by"`
+	Reason  string    `json:"reason,omitempty"`
+	Since   time.Time `json:"since"`
+}
+
+// Health is the broker's view of itself.
+type Health struct {
+	OK        bool     `json:"ok"`
+	Problems  []string `json:"problems"`
+	Broker    string   `json:"broker"`
+	Policy    int64    `json:"policy"`
+	Records   int64    `json:"records"`
+	Pending   int      `json:"pending"`
+	Running   int      `json:"running"`
+	Unknown   int      `json:"unknown"`
+	Switches  []Switch `json:"switches"`
+	Simulated bool     `json:"simulated"`
+}

@@ -1,0 +1,106 @@
+// Package wire is the framing on the broker's sockets. A client sends one line
+// of JSON, and the broker answers with one: {"reply":...} or {"error":...}.
+package wire
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// MaxMessage is the longest line that the broker reads.
+const MaxMessage = 8 << 20
+
+// The files in the public directory.
+const (
+	AgentSocket    = "agent/agent.sock"
+	OperatorSocket = "operator.sock"
+	SharedDB       = "shared.db"
+	PublicKey      = "broker.pub"
+)
+
+// Dir returns the public directory that clients use.
+func Dir() string {
+	if dir := os.Getenv("COUNTERSIGN_DIR"); dir != "" {
+		return dir
+	}
+	return "/run/countersign"
+}
+
+// Reasons that an Error can have on either socket.
+const (
+	Invalid    = "invalid"     // the message or its arguments are malformed
+	Killed     = "killed"      // the switch is engaged
+	BrokerDown = "broker_down" // nothing was sent
+	ReplyLost  = "reply_lost"  // the message was sent, and may have been acted on
+)
+
+// Error is an operation that was refused or could not be done.
+type Error struct {
+	ID        string    `json:"id,omitempty"`
+	Status    string    `json:"status"` // "error", "denied", or the status in which the request remains
+	Reason    string    `json:"reason"` // a stable code
+	Message   string    `json:"message"`
+	TriesLeft *int      `json:"tries_left,omitempty"`
+	RetryAt   time.Time `json:"retry_at,omitzero"`
+}
+
+// Broken is the Status of an Error that is a fault, not a refusal.
+const Broken = "error"
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf returns an Error for something that could not be done.
+func Errorf(reason, format string, args ...any) *Error {
+	return &Error{Status: Broken, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Refusef returns an Error for something that is not allowed.
+func Refusef(reason, format string, args ...any) *Error {
+	return &Error{Status: "denied", Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Envelope is the broker's line.
+type Envelope struct {
+	Reply any    `json:"reply,omitempty"`
+	Error *Error `json:"error,omitempty"`
+}
+
+// Call sends message to a socket in dir and decodes the answer into reply.
+// Every error that it returns is an *Error.
+func Call(ctx context.Context, dir, socket string, message, reply any) error {
+	line, err := json.Marshal(message)
+	if err != nil {
+		return Errorf(Invalid, "cannot encode the message: %v", err)
+	}
+	if len(line) >= MaxMessage {
+		return Errorf(Invalid, "the message has %d bytes, and the most is 8 MiB", len(line))
+	}
+	path := filepath.Join(dir, socket)
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
+	if err != nil {
+		return Errorf(BrokerDown, "cannot reach the broker at %s (%v), so nothing was sent; "+
+			"check that it is running and that COUNTERSIGN_DIR names its public_dir", path, errors.Unwrap(err))
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+
+	// A broker that refuses early closes its end, so read even if the write failed.
+	_, unsent := conn.Write(append(line, '\n'))
+	envelope := Envelope{Reply: reply}
+	switch err := json.NewDecoder(conn).Decode(&envelope); {
+	case err != nil && unsent != nil:
+		return Errorf(BrokerDown, "the broker at %s closed the connection before the message was sent; try again", path)
+	case err != nil:
+		return &Error{Status: "unknown", Reason: ReplyLost,
+			Message: "the broker's reply was lost, and it may have acted; look at the list before trying again"}
+	case envelope.Error != nil:
+		return envelope.Error
+	}
+	return nil
+}

@@ -1,0 +1,30 @@
+package action
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+)
+
+// Resolved is what a call really does, once the facts have been fetched. The
+// policy judges it, and all of it enters the request's fingerprint.
+type Resolved struct {
+	Resource     string              `json:"resource,omitempty"` // the one true name of what is acted on
+	Amount       Money               `json:"amount,omitzero"`
+	Destinations []string            `json:"destinations,omitempty"` // parsed and normalised, one each
+	Facts        map[string]string   `json:"facts,omitempty"`        // if one changes, an approval is stale
+	Measures     map[string]int64    `json:"measures,omitempty"`     // compared with the ceiling of the same name
+	Attributes   map[string][]string `json:"attributes,omitempty"`   // compared with the patterns of the same name
+}
+
+// Digest returns the HMAC-SHA256, in hex, of a label and the JSON form of
+// terms, which must have one. It is keyed so that nobody can confirm a guess at
+// a request from its fingerprint.
+func Digest(key []byte, label string, terms ...any) string {
+	mac := hmac.New(sha256.New, key)
+	if err := json.NewEncoder(mac).Encode(append([]any{label}, terms...)); err != nil {
+		panic("action: " + err.Error())
+	}
+	return hex.EncodeToString(mac.Sum(nil))
+}

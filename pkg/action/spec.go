@@ -1,0 +1,85 @@
+// Package action describes what an agent can ask for: one table of actions and
+// their arguments, exact money, and the canonical form of a call. The flags,
+// the help and the policy's vocabulary all come from the table.
+package action
+
+import "slices"
+
+// Spec is one row of the table of actions.
+type Spec struct {
+	Name    string
+	Summary string
+	Example string // the flags of a typical call
+	Args    []Arg
+	Options []Option // keys that only this action's grants take
+
+	Read       bool // changes nothing, so it needs no approval unless its grant says so
+	Money      bool // moves money: its grant names a currency
+	Merge      bool // a repeat without a key returns the earlier request
+	Idempotent bool // may be sent again after a lost reply
+	Egress     bool // each destination must match an [[egress]]
+	Admin      bool // made by an administrator's command; never granted to a subject
+}
+
+// Arg is one argument of an action.
+type Arg struct {
+	Name     string
+	Help     string
+	Kind     Kind
+	Required bool
+	List     bool // may be given several times
+	Max      int  // bytes per value; 0 means 256
+}
+
+// Kind says what an argument holds, and so how it is checked and logged.
+type Kind int
+
+// The kinds of argument.
+const (
+	Word        Kind = iota // one line that names or selects something
+	Resource                // a Word that names what the action works on
+	Destination             // a Word that says where something is sent
+	Amount                  // a plain positive decimal, in the call's currency
+	Currency                // a three-letter code
+	Text                    // free text: the log holds only its length and keyed digest
+	Reason                  // Text that only the approver sees
+)
+
+// Option is a grant key that belongs to one action.
+type Option struct {
+	Name    string
+	Help    string
+	Kind    OptionKind
+	Default int64 // for a ceiling that the grant leaves out
+}
+
+// OptionKind says how the policy reads and applies an Option.
+type OptionKind int
+
+// Count, Bytes and Duration are ceilings. The lowest among the grant and every
+// matching limit holds, and a call whose measure of that name is higher is denied.
+const (
+	Count    OptionKind = iota
+	Bytes               // a number, or a string such as "10MiB"
+	Duration            // a string such as "30s"; held in milliseconds
+	Patterns            // the grant matches only if each of the call's attributes of that name matches one
+	Words               // a list of strings, which the effect reads
+	Flag                // true or false, which the effect reads
+)
+
+// Ceiling reports whether options of this kind are numeric ceilings.
+func (k OptionKind) Ceiling() bool { return k <= Duration }
+
+// Lookup finds an action by name.
+func Lookup(name string) (Spec, bool) {
+	i := slices.IndexFunc(table, func(s Spec) bool { return s.Name == name })
+	if i < 0 {
+		return Spec{}, false
+	}
+	return table[i], true
+}
+
+// All returns the actions that a subject can be granted.
+func All() []Spec {
+	return slices.DeleteFunc(slices.Clone(table), func(s Spec) bool { return s.Admin })
+}

@@ -1,0 +1,82 @@
+package client
+
+import (
+	"encoding/json"
+	"time"
+
+	"countersign/internal/wire"
+	"countersign/pkg/action"
+)
+
+// Message is what an agent sends. It has no field for a subject, a purpose or
+// an approval, and the broker refuses fields that it does not know.
+type Message struct {
+	Op     string      `json:"op"`                // submit, status, wait, cancel, list or grants
+	Action string      `json:"action,omitempty"`  // submit
+	Args   action.Args `json:"args,omitempty"`    // submit
+	Key    string      `json:"key,omitempty"`     // submit
+	ID     string      `json:"id,omitempty"`      // status, wait, cancel
+	WaitMS int64       `json:"wait_ms,omitempty"` // wait: how long the broker may hold its reply; it caps this at a minute
+}
+
+// Status is where a request stands.
+type Status string
+
+// The statuses of a request.
+const (
+	Done    Status = "done"
+	Pending Status = "pending" // waits for a person
+	Running Status = "running"
+	Denied  Status = "denied"
+	Failed  Status = "failed"  // had no effect
+	Unknown Status = "unknown" // may have had an effect; the broker is finding out
+)
+
+// Effect is what reading back from the provider showed.
+type Effect string
+
+// The results of a read-back.
+const (
+	Confirmed   Effect = "confirmed"
+	Unconfirmed Effect = "unconfirmed"
+	Mismatch    Effect = "mismatch" // differs from what was authorized
+	Reversed    Effect = "reversed" // the provider undid it later
+)
+
+// Answer is the state of one request.
+type Answer struct {
+	ID      string          `json:"id"`
+	Action  string          `json:"action,omitempty"`
+	Status  Status          `json:"status"`
+	Reason  string          `json:"reason"`  // a stable code
+	Message string          `json:"message"` // what to do next
+	Result  json.RawMessage `json:"result,omitempty"`
+	Effect  Effect          `json:"effect,omitempty"`
+	Repeat  bool            `json:"repeat,omitempty"` // this is an earlier request, returned again
+	Created time.Time       `json:"created,omitzero"`
+	Expires time.Time       `json:"expires,omitzero"` // while pending
+}
+
+// Requests is the reply to list: the caller's newest 100, without their results.
+type Requests struct {
+	Requests []Answer `json:"requests"`
+}
+
+// Grants is the reply to grants.
+type Grants struct {
+	Subject string  `json:"subject"`
+	Purpose string  `json:"purpose"`
+	Grants  []Grant `json:"grants"`
+}
+
+// Grant is something that the caller may ask for. It tells no threshold or rule name.
+type Grant struct {
+	Action    string   `json:"action"`
+	Resources []string `json:"resources"`
+	Currency  string   `json:"currency,omitempty"`
+	Approval  string   `json:"approval"` // never, sometimes or always
+}
+
+// Error is an operation that the broker refused, or a broker that could not be
+// reached. A denied request is not an Error but an Answer.
+type Error = wire.Error
