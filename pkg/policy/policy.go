@@ -5,6 +5,7 @@ package policy
 import (
 	"time"
 
+	"countersign/internal/tomlfile"
 	"countersign/pkg/action"
 )
 
@@ -20,6 +21,10 @@ type Policy struct {
 
 	byUID map[uint32]*Subject
 	index map[holder]*grantIndex
+
+	file     *tomlfile.File
+	sections map[string]*section // by title
+	titles   []string            // in order
 }
 
 // Subject is an agent: one account.

@@ -1,0 +1,99 @@
+package account
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// Access judges from owners and mode bits what one account could do to paths.
+// It does not read access control lists, so where a file has one it assumes
+// that the account has the list's mask.
+type Access struct {
+	uid    uint32
+	groups []uint32
+}
+
+// AccessOf returns the Access of an account.
+func AccessOf(uid uint32) Access { return Access{uid, Groups(uid)} }
+
+// step is a file or folder on the way to a path.
+type step struct {
+	path string
+	mode fs.FileMode
+	uid  uint32
+	gid  uint32
+}
+
+// walk returns everything that the kernel passes through to open path, links included. The last is the file itself.
+func walk(path string) (steps []step, err error) {
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	at, rest := "/", strings.Split(path, "/")
+	for len(rest) > 0 {
+		next := filepath.Join(at, rest[0])
+		rest = rest[1:]
+		info, err := os.Lstat(next)
+		if err != nil {
+			return nil, err
+		}
+		st, ok := info.Sys().(*syscall.Stat_t)
+		if !ok || len(steps) > 1000 {
+			return nil, fmt.Errorf("cannot follow %s", path)
+		}
+		steps = append(steps, step{next, info.Mode(), st.Uid, st.Gid})
+		if info.Mode()&fs.ModeSymlink == 0 {
+			at = next
+			continue
+		}
+		target, err := os.Readlink(next)
+		if err != nil {
+			return nil, err
+		}
+		if rest = append(strings.Split(target, "/"), rest...); filepath.IsAbs(target) {
+			at = "/"
+		}
+	}
+	return steps, nil
+}
+
+// may reports whether the account has a permission (4, 2 or 1), or as the owner could give itself that.
+func (a Access) may(s step, bit fs.FileMode) bool {
+	if a.uid == 0 || a.uid == s.uid {
+		return true
+	}
+	link := s.mode&fs.ModeSymlink != 0
+	return !link && (s.mode&bit != 0 || s.mode&(bit<<3) != 0 && (slices.Contains(a.groups, s.gid) || hasACL(s.path)))
+}
+
+// Change returns a file or folder through which the account could change what path holds, or "".
+func (a Access) Change(path string) (string, error) {
+	steps, err := walk(path)
+	for i, s := range steps {
+		// In a sticky folder, such as /tmp, only an entry's owner can replace it.
+		guarded := s.mode&fs.ModeSticky != 0 && s.uid != a.uid && i < len(steps)-1
+		if a.may(s, 2) && !guarded {
+			return s.path, nil
+		}
+	}
+	return "", err
+}
+
+// Read reports whether the account could read path.
+func (a Access) Read(path string) (bool, error) {
+	resolved, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return false, err
+	}
+	steps, err := walk(resolved)
+	if err != nil {
+		return false, err
+	}
+	last := len(steps) - 1
+	return a.may(steps[last], 4) && !slices.ContainsFunc(steps[:last], func(s step) bool { return !a.may(s, 1) }), nil
+}

@@ -1,0 +1,199 @@
+package policy
+
+import (
+	"maps"
+	"time"
+
+	"countersign/pkg/action"
+)
+
+// Verdict is the policy's answer. Its zero value refuses.
+type Verdict int
+
+// The verdicts.
+const (
+	Deny Verdict = iota
+	NeedApproval
+	Allow
+)
+
+func (v Verdict) String() string { return [...]string{"deny", "need approval", "allow"}[v] }
+
+// Reasons that a Decision can have. They are stable, and name no rule.
+const (
+	Allowed           = "allowed"
+	NeedsApproval     = "needs_approval"
+	NoGrant           = "no_grant"
+	GrantExpired      = "grant_expired"
+	OverMaxAmount     = "over_max_amount"
+	OverLimit         = "over_limit"
+	OverBudget        = "over_budget"
+	DestinationDenied = "destination_denied"
+)
+
+// Decision is the verdict on one call.
+type Decision struct {
+	Verdict Verdict
+	Reason  string
+	Grant   *Grant  // the one that decided; nil if none matched
+	Quorum  int     // how many people an approval takes
+	Options Options // the grant's, narrowed by the limits
+	Budgets []Budget
+	Left    int64 // after Afford: what the tightest budget leaves before this call, or Unlimited
+}
+
+// Budget is a ceiling on the spending, in the call's currency, of a rolling day.
+type Budget struct {
+	Scope
+	Max        int64
+	Unattended bool // counts only what no person approved; past it, a person is needed
+}
+
+// Spent is a scope's spending in a rolling day.
+type Spent struct{ Total, Unattended int64 }
+
+// Grantable reports whether the caller has any grant for the action. If not, no provider need be asked.
+func (p *Policy) Grantable(c Caller, name string) bool {
+	return p.index[holder{c.Subject, c.Purpose, name}] != nil
+}
+
+// Covers reports whether any of the caller's grants for the action names the resource.
+func (p *Policy) Covers(c Caller, name, resource string) bool {
+	for range p.grantsFor(c, name, resource) {
+		return true
+	}
+	return false
+}
+
+// Match returns the first grant that matches the caller, the action and what it resolved to, or nil.
+func (p *Policy) Match(c Caller, name string, r action.Resolved) *Grant {
+	if p.Admin != nil && name == p.Admin.Action && c == (Caller{}) {
+		return p.Admin
+	}
+	for g := range p.grantsFor(c, name, r.Resource) {
+		if g.Currency == r.Amount.Currency && g.Options.admit(r.Attributes) {
+			return g
+		}
+	}
+	return nil
+}
+
+func (o Options) admit(attributes map[string][]string) bool {
+	for name, values := range attributes {
+		for _, value := range values {
+			if !MatchAny(o.Patterns[name], value) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Decide judges a resolved call: the first grant that matches decides, and every
+// matching limit narrows it. The caller must still check the budgets, with Afford.
+func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time) Decision {
+	g := p.Match(c, name, r)
+	if g == nil {
+		return Decision{Reason: NoGrant}
+	}
+	d := Decision{Verdict: Allow, Reason: Allowed, Grant: g, Quorum: 1, Options: g.Options, Left: Unlimited}
+	if !g.NotAfter.IsZero() && now.After(g.NotAfter) {
+		return d.deny(GrantExpired)
+	}
+	own := Scope{Subject: c.Subject, Purpose: c.Purpose, Action: name}
+	maxAmount := g.MaxAmount
+	d.budget(Budget{own, g.PerDay, false})
+	for _, l := range p.Limits {
+		if !l.matches(c, name) {
+			continue
+		}
+		d.Options = d.Options.narrow(l.Options)
+		if l.Currency == r.Amount.Currency {
+			maxAmount = min(maxAmount, l.MaxAmount)
+			d.budget(Budget{l.Scope, l.PerDay, false})
+		}
+	}
+	if r.Amount.Minor > maxAmount {
+		return d.deny(OverMaxAmount)
+	}
+	for measure, n := range r.Measures {
+		if n > d.Options.Ceilings[measure] {
+			return d.deny(OverLimit)
+		}
+	}
+	for _, to := range r.Destinations {
+		if !p.allows(to) {
+			return d.deny(DestinationDenied)
+		}
+	}
+	if r.Amount.Minor > g.QuorumAbove {
+		d.Quorum = int(g.Quorum)
+	}
+	if r.Amount.Minor > g.ApproveAbove {
+		return d.hold()
+	}
+	d.budget(Budget{own, g.UnattendedPerDay, true})
+	return d
+}
+
+// Afford applies the decision's budgets to an amount, given what has been spent.
+func (d Decision) Afford(amount int64, spent func(Scope) (Spent, error)) (Decision, error) {
+	if d.Verdict == Deny {
+		return d, nil
+	}
+	for _, b := range d.Budgets {
+		used, err := spent(b.Scope)
+		switch {
+		case err != nil:
+			return Decision{}, err
+		case b.Unattended && amount > b.Max-used.Unattended:
+			d = d.hold()
+		case !b.Unattended:
+			d.Left = min(d.Left, b.Max-used.Total)
+		}
+	}
+	if amount > d.Left {
+		return d.deny(OverBudget), nil
+	}
+	return d, nil
+}
+
+func (d *Decision) budget(b Budget) {
+	if b.Max != Unlimited {
+		d.Budgets = append(d.Budgets, b)
+	}
+}
+
+func (d Decision) deny(reason string) Decision {
+	d.Verdict, d.Reason = Deny, reason
+	return d
+}
+
+func (d Decision) hold() Decision {
+	d.Verdict, d.Reason = NeedApproval, NeedsApproval
+	return d
+}
+
+func (s Scope) matches(c Caller, name string) bool {
+	is := func(want, got string) bool { return want == "" || want == got }
+	return is(s.Subject, c.Subject) && is(s.Purpose, c.Purpose) && is(s.Workspace, c.Workspace) && is(s.Action, name)
+}
+
+func (o Options) narrow(limit Options) Options {
+	o.Ceilings = maps.Clone(o.Ceilings)
+	for name, own := range o.Ceilings {
+		if n, ok := limit.Ceilings[name]; ok {
+			o.Ceilings[name] = min(own, n)
+		}
+	}
+	return o
+}
+
+func (p *Policy) allows(destination string) bool {
+	for _, e := range p.Egress {
+		if MatchAny(e.To, destination) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,182 @@
+package policy
+
+import (
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"countersign/internal/tomlfile"
+)
+
+// NoAccount is the uid of an account that this host lacks. No caller has it.
+const NoAccount = math.MaxUint32
+
+// Accounts finds the uid of an account's name.
+type Accounts func(name string) (uid uint32, err error)
+
+type parser struct {
+	*Policy
+	accounts Accounts
+	ids      map[string]bool
+}
+
+// Parse reads and checks a policy. Each error names the file, its line and what to change.
+func Parse(name, source string, accounts Accounts) (*Policy, error) {
+	file, top, err := tomlfile.Parse(name, source)
+	if err != nil {
+		return nil, err
+	}
+	p := parser{accounts: accounts, ids: map[string]bool{}, Policy: &Policy{
+		Subjects: map[string]*Subject{}, Approvers: map[string]*Approver{}, Workspaces: map[string]*Workspace{},
+		byUID: map[uint32]*Subject{}, file: file, sections: map[string]*section{},
+	}}
+	switch version := top.Int("version", 1, 0); {
+	case !top.Has("version"):
+		top.Errorf("version", "version is missing; start the file with version = 1")
+	case version > 1:
+		top.Errorf("version", "this program reads version 1, not %d; upgrade Countersign", version)
+	}
+	top.Named("workspace", p.workspace)
+	top.Named("subject", p.subject)
+	top.Named("approver", p.approver)
+	top.List("grant", p.grant)
+	top.List("limit", p.limit)
+	top.List("egress", p.egress)
+	if t := top.Table("admin"); t != nil {
+		p.admin(t)
+	}
+	if err := file.Err(); err != nil {
+		return nil, err
+	}
+	p.buildIndex()
+	return p.Policy, nil
+}
+
+// Where returns "file:line" for a path into the policy's source, such as "grant", 0, "action".
+func (p *Policy) Where(path ...any) string { return p.file.Where(path...) }
+
+// ValidName reports whether s can name a subject, an approver or the like.
+// Names reach phones, terminals and the log as they are.
+func ValidName(s string) bool {
+	return s != "" && len(s) <= 64 && !strings.ContainsFunc(s, func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("_-.@", r)
+	})
+}
+
+func checkName(t *tomlfile.Table, key, name string) string {
+	if !ValidName(name) && (name != "" || key == "") {
+		t.Errorf(key, "%.70q is not a valid name: use up to 64 letters, digits and _ - . @ (there are no wildcards)", name)
+	}
+	return name
+}
+
+// refer checks that name, if set, is defined in a [kind.NAME] table.
+func refer[T any](t *tomlfile.Table, key, kind, name string, defined map[string]T) string {
+	if _, ok := defined[name]; !ok && name != "" {
+		hint := "add [" + kind + ".NAME]"
+		if len(defined) > 0 {
+			hint = "the nearest is " + strconv.Quote(tomlfile.Nearest(name, slices.Sorted(maps.Keys(defined))))
+		}
+		t.Errorf(key, "there is no %s %.70q; %s", kind, name, hint)
+	}
+	return name
+}
+
+func (p parser) account(t *tomlfile.Table) (name string, uid uint32) {
+	t.Require("account")
+	if n, ok := t.Get("account").(int64); ok {
+		name = strconv.FormatInt(n, 10)
+	} else if name = t.String("account"); name == "" {
+		return "", NoAccount
+	}
+	if n, err := strconv.ParseUint(name, 10, 32); err == nil {
+		return name, uint32(n)
+	}
+	uid, err := p.accounts(name)
+	if err != nil {
+		t.Errorf("account", "this host has no account %.70q; create it, or give a numeric uid", name)
+		return name, NoAccount
+	}
+	return name, uid
+}
+
+func (p parser) workspace(name string, t *tomlfile.Table) {
+	t.Require("root")
+	w := &Workspace{Name: checkName(t, "", name), Root: t.String("root")}
+	if w.Root != "" && !filepath.IsAbs(w.Root) {
+		t.Errorf("root", "root must be an absolute path")
+	}
+	w.Root = filepath.Clean(w.Root)
+	p.Workspaces[name] = w
+	p.section("workspace", name, t, nil)
+}
+
+func (p parser) subject(name string, t *tomlfile.Table) {
+	s := &Subject{
+		Name:              checkName(t, "", name),
+		Purpose:           checkName(t, "purpose", t.String("purpose")),
+		Workspace:         refer(t, "workspace", "workspace", t.String("workspace"), p.Workspaces),
+		RequestsPerMinute: t.Int("requests_per_minute", 1, 600),
+		MaxPending:        t.Int("max_pending", 1, 20),
+	}
+	s.Account, s.UID = p.account(t)
+	if other := p.byUID[s.UID]; other != nil {
+		t.Errorf("account", "subjects %s and %s share an account, so the kernel cannot tell them apart; give each its own", other.Name, name)
+	} else if s.UID != NoAccount {
+		p.byUID[s.UID] = s
+	}
+	p.Subjects[name] = s
+	p.section("subject", name, t, bounds{"requests_per_minute": s.RequestsPerMinute, "max_pending": s.MaxPending})
+}
+
+func (p parser) approver(name string, t *tomlfile.Table) {
+	t.Require("phone")
+	a := &Approver{Name: checkName(t, "", name), Channel: "sms", TextsPerHour: t.Int("texts_per_hour", 1, 30)}
+	a.Account, a.UID = p.account(t)
+	if t.Choice("channel", "sms", "call", "voice") != "" && !strings.EqualFold(t.String("channel"), "sms") {
+		a.Channel = "call"
+	}
+	var ok bool
+	if a.Phone, ok = phone(t.String("phone")); !ok && t.String("phone") != "" {
+		t.Errorf("phone", `phone must start with + and its country code, such as "+15555550100"`)
+	}
+	p.Approvers[name] = a
+	p.section("approver", name, t, nil)
+}
+
+// phone returns the E.164 form of a number as people type it.
+func phone(text string) (string, bool) {
+	// "+44 (0)20" has a digit that must not be dialled, which is for its writer to remove.
+	number, plus := strings.CutPrefix(strings.NewReplacer(" ", "", "\u00a0", "", "-", "", ".", "", "(", "", ")", "").Replace(text), "+")
+	return "+" + number, plus && !strings.Contains(text, "(0)") &&
+		len(number) >= 7 && len(number) <= 15 && number[0] != '0' && strings.Trim(number, "0123456789") == ""
+}
+
+func (p parser) egress(t *tomlfile.Table) {
+	t.Require("to")
+	e := &Egress{}
+	for _, to := range t.Strings("to") {
+		to = strings.ToLower(strings.TrimSpace(to))
+		if strings.HasPrefix(to, "+") && !strings.Contains(to, "@") {
+			to, _ = phone(to)
+		}
+		if strings.ContainsAny(to, ",; ") {
+			t.Errorf("to", `to holds several destinations in one string; write them as a list, such as ["a@x.example", "b@x.example"]`)
+		}
+		e.To = append(e.To, Pattern(to))
+	}
+	p.Egress = append(p.Egress, e)
+	p.section("egress", strings.Join(t.Strings("to"), ", "), t, nil)
+}
+
+func (p parser) admin(t *tomlfile.Table) {
+	p.Admin = &Grant{
+		ID: "admin", Action: "policy.modify", Resources: []Pattern{"**"}, Approval: Always,
+		Ceilings: Ceilings{MaxAmount: Unlimited, PerDay: Unlimited}, QuorumAbove: -1,
+	}
+	p.approvers(t, p.Admin)
+	p.section("admin", "", t, nil)
+}

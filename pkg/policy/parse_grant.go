@@ -1,0 +1,246 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"countersign/internal/tomlfile"
+	"countersign/pkg/action"
+)
+
+func (p parser) grant(t *tomlfile.Table) {
+	t.Require("id", "subject", "purpose", "action")
+	g := &Grant{
+		ID:        checkName(t, "id", t.String("id")),
+		Subject:   refer(t, "subject", "subject", t.String("subject"), p.Subjects),
+		Purpose:   checkName(t, "purpose", t.String("purpose")),
+		Action:    t.String("action"),
+		Resources: patterns(t, "resource"),
+		NotAfter:  moment(t, "not_after"),
+	}
+	if p.ids[g.ID] && g.ID != "" {
+		t.Errorf("id", "another grant has the id %q; give each its own", g.ID)
+	}
+	p.ids[g.ID] = true
+	if g.Resources == nil {
+		g.Resources = []Pattern{"**"}
+	}
+	spec := specOf(t)
+	g.Ceilings = ceilings(t, spec.Options, true)
+	if spec.Money {
+		t.Require("currency")
+	} else if g.Currency != "" && spec.Name != "" {
+		t.Errorf("currency", "%s moves no money, so its grant takes no currency or amounts", g.Action)
+	}
+	p.approval(t, g, spec)
+	p.Grants = append(p.Grants, g)
+
+	b := g.Ceilings.bounds()
+	b["approval"], b["approve_above"], b["unattended_per_day"] = g.ApproveAbove, g.ApproveAbove, g.UnattendedPerDay
+	b["quorum"], b["quorum_above"], b["pending_for"] = -g.Quorum, g.QuorumAbove, int64(g.PendingFor)
+	b["reusable_uses"], b["reusable_for"], b["not_after"] = g.ReusableUses, int64(g.ReusableFor), Unlimited
+	if !g.NotAfter.IsZero() {
+		b["not_after"] = g.NotAfter.UnixMilli()
+	}
+	p.section("grant", g.ID, t, b)
+}
+
+func specOf(t *tomlfile.Table) action.Spec {
+	name := t.String("action")
+	var names []string
+	for _, spec := range action.All() {
+		if spec.Name == name {
+			return spec
+		}
+		names = append(names, spec.Name)
+	}
+	if name != "" {
+		t.Errorf("action", "there is no action %.70q; the nearest is %q", name, tomlfile.Nearest(name, names))
+	}
+	return action.Spec{}
+}
+
+// approval reads when a grant needs a person. Afterwards the thresholds say it
+// all: -1 where a person is always needed, Unlimited where never.
+func (p parser) approval(t *tomlfile.Table, g *Grant, spec action.Spec) {
+	g.Approval = Approval(t.Choice("approval", string(Always), string(Never)))
+	g.ApproveAbove = amount(t, "approve_above", g.Currency, Unlimited)
+	g.UnattendedPerDay = amount(t, "unattended_per_day", g.Currency, Unlimited)
+	switch {
+	case g.Approval != "" && t.Has("approve_above"):
+		t.Errorf("approve_above", "approve_above contradicts approval = %q; keep one", g.Approval)
+	case g.Approval == Always && t.Has("unattended_per_day"):
+		t.Errorf("unattended_per_day", `unattended_per_day contradicts approval = "always"; keep one`)
+	case t.Has("approve_above") || t.Has("unattended_per_day"):
+		g.Approval = Sometimes
+	case g.Approval == Never || g.Approval == "" && spec.Read:
+		g.Approval = Never
+	default:
+		g.Approval, g.ApproveAbove, g.UnattendedPerDay = Always, -1, -1
+	}
+	g.QuorumAbove = amount(t, "quorum_above", g.Currency, -1)
+	p.approvers(t, g)
+	if g.ReusableUses = t.Int("reusable_uses", 2, 0); g.ReusableUses > 0 {
+		g.ReusableFor = t.Duration("reusable_for", time.Hour)
+	} else if t.Get("reusable_for") != nil {
+		t.Errorf("reusable_for", "reusable_for needs reusable_uses, the most uses of one approval")
+	}
+}
+
+func (p parser) approvers(t *tomlfile.Table, g *Grant) {
+	g.PendingFor = t.Duration("pending_for", time.Hour)
+	if g.Quorum = t.Int("quorum", 1, 1); g.QuorumAbove >= 0 && !t.Has("quorum") {
+		g.Quorum = 2
+	}
+	phones := map[string]bool{}
+	for _, name := range t.Strings("approvers") {
+		if a := p.Approvers[refer(t, "approvers", "approver", name, p.Approvers)]; a != nil && !slices.Contains(g.Approvers, name) {
+			g.Approvers, phones[a.Phone] = append(g.Approvers, name), true
+		} else if name == "" {
+			t.Errorf("approvers", "approvers holds an empty name")
+		}
+	}
+	switch {
+	case len(t.Strings("approvers")) == 0 && g == p.Admin:
+		t.Errorf("approvers", "[admin] needs approvers, the people who must approve a wider policy")
+	case len(t.Strings("approvers")) == 0 && g.Approval != Never:
+		t.Errorf("approvers", `this grant can need a person, so list its approvers, or set approval = "never"`)
+	case g.Quorum > 1 && g.Quorum > int64(len(phones)):
+		t.Errorf("approvers", "a quorum of %d needs that many approvers with distinct phones, and there are %d", g.Quorum, len(phones))
+	case g.Quorum == 1 && g.QuorumAbove >= 0:
+		t.Errorf("quorum_above", "quorum_above has no effect with quorum = 1; raise the quorum")
+	}
+}
+
+func (p parser) limit(t *tomlfile.Table) {
+	l := &Limit{Scope: Scope{
+		Subject:   refer(t, "subject", "subject", t.String("subject"), p.Subjects),
+		Purpose:   checkName(t, "purpose", t.String("purpose")),
+		Workspace: refer(t, "workspace", "workspace", t.String("workspace"), p.Workspaces),
+		Action:    specOf(t).Name,
+	}}
+	var options []action.Option
+	for _, spec := range action.All() {
+		for _, o := range spec.Options {
+			if o.Kind.Ceiling() && (l.Action == "" || l.Action == spec.Name) && !slices.ContainsFunc(options, func(seen action.Option) bool { return seen.Name == o.Name }) {
+				options = append(options, o)
+			}
+		}
+	}
+	l.Ceilings = ceilings(t, options, false)
+	b := l.bounds()
+	if !slices.ContainsFunc(t.Keys(), func(key string) bool { _, ok := b[key]; return ok }) {
+		t.Errorf("", "this limit has no ceiling; give it one, such as per_day or max_amount")
+	}
+	p.Limits = append(p.Limits, l)
+	selects := strings.Fields(l.Subject + " " + l.Purpose + " " + l.Workspace + " " + l.Action + " " + l.Currency)
+	p.section("limit", "on "+cmp.Or(strings.Join(selects, " "), "everything"), t, b)
+}
+
+// ceilings reads the keys that grants and limits share. Only a grant has defaults.
+func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceilings {
+	var c Ceilings
+	if text := t.String("currency"); text != "" {
+		var err error
+		if c.Currency, err = action.ParseCurrency(text); err != nil {
+			t.Errorf("currency", "%v", err)
+		}
+	}
+	c.MaxAmount = amount(t, "max_amount", c.Currency, Unlimited)
+	c.PerDay = amount(t, "per_day", c.Currency, Unlimited)
+	if len(options) > 0 {
+		c.Options = Options{map[string]int64{}, map[string][]Pattern{}, map[string][]string{}, map[string]bool{}}
+	}
+	for _, o := range options {
+		fallback := Unlimited
+		if defaults {
+			fallback = o.Default
+		}
+		switch o.Kind {
+		case action.Count:
+			c.Options.Ceilings[o.Name] = t.Int(o.Name, 0, fallback)
+		case action.Bytes:
+			c.Options.Ceilings[o.Name] = t.Bytes(o.Name, fallback)
+		case action.Duration:
+			c.Options.Ceilings[o.Name] = fallback
+			if d := t.Duration(o.Name, 0); d > 0 {
+				c.Options.Ceilings[o.Name] = max(d.Milliseconds(), 1)
+			}
+		case action.Patterns:
+			c.Options.Patterns[o.Name] = patterns(t, o.Name)
+		case action.Words:
+			c.Options.Words[o.Name] = t.Strings(o.Name)
+		case action.Flag:
+			c.Options.Flags[o.Name] = t.Bool(o.Name)
+		}
+	}
+	return c
+}
+
+func patterns(t *tomlfile.Table, key string) (all []Pattern) {
+	for _, text := range t.Strings(key) {
+		all = append(all, Pattern(text))
+	}
+	if t.Has(key) && len(all) == 0 {
+		t.Errorf(key, "%s is empty; give it a pattern", key)
+	}
+	return all
+}
+
+// amount reads money exactly: a TOML number goes through its shortest decimal form.
+func amount(t *tomlfile.Table, key, currency string, fallback int64) int64 {
+	var text string
+	switch value := t.Get(key).(type) {
+	case nil:
+		return fallback
+	case int64:
+		text = strconv.FormatInt(value, 10)
+	case float64:
+		text = strconv.FormatFloat(value, 'f', -1, 64)
+	case string:
+		text = value
+	default:
+		t.Errorf(key, `%s must be an amount, such as "25.00"`, key)
+		return fallback
+	}
+	if currency == "" {
+		if !t.Has("currency") {
+			t.Errorf("currency", `%s needs a currency beside it, such as currency = "USD"`, key)
+		}
+		return fallback
+	}
+	m, err := action.ParseMoney(text, currency)
+	if err != nil {
+		t.Errorf(key, "%s: %v", key, err)
+	}
+	return m.Minor
+}
+
+// moment reads a time. A bare date lasts to its end, and without an offset a time is in UTC.
+func moment(t *tomlfile.Table, key string) time.Time {
+	value := t.Get(key)
+	at, ok := value.(time.Time)
+	zone := at.Location().String()
+	if text, quoted := value.(string); quoted {
+		var err error
+		if at, err = time.Parse(time.RFC3339, text); err != nil {
+			at, err = time.Parse(time.DateOnly, text)
+			zone = "date-local"
+		}
+		ok = err == nil
+	}
+	switch {
+	case value == nil:
+		return time.Time{}
+	case !ok || at.Year() < 1970:
+		t.Errorf(key, "%s must be a date such as 2030-01-31, or a time such as 2030-01-31T17:00:00Z", key)
+	case zone == "date-local":
+		return time.Date(at.Year(), at.Month(), at.Day(), 23, 59, 59, 999e6, time.UTC)
+	case zone == "datetime-local":
+		return time.Date(at.Year(), at.Month(), at.Day(), at.Hour(), at.Minute(), at.Second(), 0, time.UTC)
+	}
+	return at
+}
