@@ -1,0 +1,174 @@
+package message
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"countersign/internal/effect"
+	"countersign/internal/simulator"
+	"countersign/internal/twilio"
+	"countersign/pkg/client"
+)
+
+var phones = []string{"+15555550121", "+15555550122", "+15555550123"}
+
+func texter(t *testing.T) (effect.Effect, *simulator.Twilio) {
+	t.Helper()
+	sim, err := simulator.NewTwilio("")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(sim.Close)
+	return mustNew(t, &twilio.Settings{
+		AccountSID: simulator.TwilioAccountSID, AuthToken: simulator.TwilioAuthToken, From: simulator.TwilioFrom, BaseURL: sim.URL,
+	}, nil), sim
+}
+
+func resolved(t *testing.T, e effect.Effect, job effect.Job) effect.Job {
+	t.Helper()
+	var err error
+	if job.Plan, err = e.Resolve(t.Context(), job); err != nil {
+		t.Fatal(err)
+	}
+	return job
+}
+
+// performed returns the job as the broker would pass it to Observe, and the result's states.
+func performed(t *testing.T, e effect.Effect, job effect.Job) (effect.Job, string) {
+	t.Helper()
+	job = resolved(t, e, job)
+	out, err := e.Perform(t.Context(), job)
+	if err != nil {
+		t.Fatal(err)
+	}
+	job.Ref = out.Ref
+	return job, strings.Join(out.Result.(Result).Recipients, " ")
+}
+
+func observed(t *testing.T, e effect.Effect, job effect.Job) effect.Observation {
+	t.Helper()
+	seen, err := e.Observe(t.Context(), job)
+	if err != nil || strings.Contains(fmt.Sprint(seen.Result, seen.Detail), "+1555") {
+		t.Fatalf("%+v, %v", seen, err)
+	}
+	return seen
+}
+
+func textedTo(sim *simulator.Twilio) (to []string) {
+	for _, text := range sim.Texts("") {
+		to = append(to, text.To)
+	}
+	return to
+}
+
+func TestATextGoesOnceAndOnlyToThePlansDestinations(t *testing.T) {
+	e, sim := texter(t)
+	job := resolved(t, e, newJob("", "50% off & more\n€", phones[0], "+1 555 555 0121", phones[1]))
+	job.Call.Args["to"] = phones[2:]
+	if _, err := e.Perform(t.Context(), job); err != nil {
+		t.Fatal(err)
+	}
+	job.Resend = true
+	if _, err := e.Perform(t.Context(), job); err == nil || reasonOf(err) != "" {
+		t.Errorf("a resend must stay unknown: %v", err)
+	}
+	if !slices.Equal(textedTo(sim), phones[:2]) || sim.Texts("")[0].Body != "50% off & more\n€" {
+		t.Errorf("sent %+v", sim.Texts(""))
+	}
+}
+
+func TestATextIsRefusedOnlyIfNoneCanHaveGone(t *testing.T) {
+	for _, tc := range []struct {
+		fault  simulator.Fault
+		reason string
+		sent   int
+	}{
+		{simulator.Fault{Kind: simulator.Refuse, Status: 400, Code: "21610", Times: -1}, refused, 0},
+		{simulator.Fault{Kind: simulator.Refuse}, unavailable, 0},
+		{simulator.Fault{Kind: simulator.DropReply}, "", 1},
+		{simulator.Fault{Kind: simulator.FailAfter}, "", 1},
+		{simulator.Fault{Kind: simulator.DropRequest}, "", 0},
+	} {
+		e, sim := texter(t)
+		tc.fault.Message = "cannot reach " + phones[0]
+		sim.Arm(tc.fault)
+		job := resolved(t, e, newJob("", "hello", phones...))
+		_, err := e.Perform(t.Context(), job)
+		if err == nil || reasonOf(err) != tc.reason || strings.Contains(err.Error(), phones[0]) || len(textedTo(sim)) != tc.sent {
+			t.Errorf("%+v: sent to %v, %v", tc.fault, textedTo(sim), err)
+		}
+		if _, err := e.Observe(t.Context(), job); !errors.Is(err, effect.ErrNoTrace) {
+			t.Errorf("without a ref: %v", err)
+		}
+	}
+}
+
+func TestALostReplyAfterARefusalIsStillUnknown(t *testing.T) {
+	e, sim := texter(t)
+	sim.Arm(simulator.Fault{Kind: simulator.Refuse, Status: 400})
+	sim.Arm(simulator.Fault{Kind: simulator.DropReply})
+	_, err := e.Perform(t.Context(), resolved(t, e, newJob("", "hello", phones...)))
+	if err == nil || reasonOf(err) != "" || !slices.Equal(textedTo(sim), phones[1:2]) {
+		t.Errorf("sent to %v, %v", textedTo(sim), err)
+	}
+}
+
+func TestAPartialSendSaysWhichWent(t *testing.T) {
+	for kind, want := range map[simulator.Kind]struct {
+		states string
+		to     []string
+	}{
+		simulator.Refuse:    {"accepted not_sent accepted", []string{phones[0], phones[2]}},
+		simulator.DropReply: {"accepted unknown not_sent", phones[:2]},
+	} {
+		e, sim := texter(t)
+		sim.Arm(simulator.Fault{Kind: kind, Skip: 1, Status: 400})
+		job, states := performed(t, e, newJob("", "hello", phones...))
+		if states != want.states || !slices.Equal(textedTo(sim), want.to) {
+			t.Errorf("%s: %s, sent to %v", kind, states, textedTo(sim))
+		}
+		if seen := observed(t, e, job); seen.Effect != client.Unconfirmed || seen.Again != 0 || !strings.HasPrefix(seen.Detail, "recipient 2:") {
+			t.Errorf("%s: %+v", kind, seen)
+		}
+	}
+}
+
+func TestReadBackFollowsDelivery(t *testing.T) {
+	e, sim := texter(t)
+	job, _ := performed(t, e, newJob("", "hello", phones[:2]...))
+	for _, tc := range []struct {
+		statuses string
+		want     client.Effect
+		again    bool
+	}{
+		{"delivered delivered", client.Confirmed, false},
+		{"undelivered failed", client.Reversed, false},
+		{"delivered undelivered", client.Unconfirmed, false},
+		{"queued failed", client.Unconfirmed, true},
+		{"delivered sent", client.Unconfirmed, true},
+	} {
+		for i, status := range strings.Fields(tc.statuses) {
+			if err := sim.SetMessageStatus(sim.Texts("")[i].SID, status); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if seen := observed(t, e, job); seen.Effect != tc.want || (seen.Again > 0) != tc.again {
+			t.Errorf("%s: %+v", tc.statuses, seen)
+		}
+	}
+	job.Claimed = job.Claimed.Add(-followFor)
+	if seen := observed(t, e, job); seen.Effect != client.Unconfirmed || seen.Again != 0 {
+		t.Errorf("followed for ever: %+v", seen)
+	}
+	job.Plan.Destinations[1] = phones[2]
+	if seen := observed(t, e, job); seen.Effect != client.Mismatch {
+		t.Errorf("another phone: %+v", seen)
+	}
+	sim.Arm(simulator.Fault{Kind: simulator.Refuse})
+	if _, err := e.Observe(t.Context(), job); err == nil || reasonOf(err) != "" {
+		t.Errorf("a failed look must prove nothing: %v", err)
+	}
+}
