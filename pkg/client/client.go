@@ -1,0 +1,116 @@
+// Package client is the agent's side of the broker's socket: it proposes
+// actions and follows them. It holds no credential and decides nothing.
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"countersign/internal/wire"
+	"countersign/pkg/action"
+)
+
+// noReply is the reason when the reply to an operation that changes nothing is lost.
+const noReply = "no_reply"
+
+// The pauses between attempts to reach a broker that is away.
+const (
+	firstPause = 20 * time.Millisecond
+	lastPause  = 500 * time.Millisecond
+)
+
+// Client talks to one broker, as the account that the process runs under. It is
+// safe for concurrent use. Every error that it returns is an *Error.
+type Client struct{ dir string }
+
+// New returns a client for the broker whose public directory is dir. An empty
+// dir means $COUNTERSIGN_DIR, or else /run/countersign.
+func New(dir string) *Client {
+	if dir == "" {
+		dir = wire.Dir()
+	}
+	return &Client{dir}
+}
+
+// Submit proposes a call. The same key, which may be empty, always returns the
+// same request. After an error whose Reason is "reply_lost" the broker may have acted.
+func (c *Client) Submit(ctx context.Context, call action.Call, key string) (Answer, error) {
+	return send[Answer](ctx, c, Message{Op: "submit", Action: call.Action, Args: call.Args, Key: key})
+}
+
+// Cancel withdraws one of the caller's pending requests.
+func (c *Client) Cancel(ctx context.Context, id string) (Answer, error) {
+	return send[Answer](ctx, c, Message{Op: "cancel", ID: id})
+}
+
+// Status returns the state of one of the caller's requests.
+func (c *Client) Status(ctx context.Context, id string) (Answer, error) {
+	return read[Answer](ctx, c, Message{Op: "status", ID: id})
+}
+
+// List returns the caller's newest requests.
+func (c *Client) List(ctx context.Context) (Requests, error) {
+	return read[Requests](ctx, c, Message{Op: "list"})
+}
+
+// Grants returns what the caller may ask for.
+func (c *Client) Grants(ctx context.Context) (Grants, error) {
+	return read[Grants](ctx, c, Message{Op: "grants"})
+}
+
+// Wait returns as soon as a request is no longer pending or running. It redials
+// a broker that is away. When ctx ends it returns the last answer that it had,
+// with no error, or an error if the broker never answered.
+func (c *Client) Wait(ctx context.Context, id string) (Answer, error) {
+	var last Answer
+	// Ask for the status first, to have an answer in hand if ctx ends during the wait.
+	m := Message{Op: "status", ID: id}
+	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+		asked := time.Now()
+		a, err := read[Answer](ctx, c, m)
+		switch {
+		case err != nil && !away(err):
+			return last, err
+		case err == nil && a.Status != Pending && a.Status != Running:
+			return a, nil
+		case err == nil:
+			last = a
+			if m.Op == "status" {
+				m.Op, m.WaitMS = "wait", time.Minute.Milliseconds()
+				continue
+			}
+		}
+		if time.Since(asked) > lastPause {
+			pause = firstPause
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			if last.Status == "" {
+				return last, err
+			}
+			return last, nil
+		}
+	}
+}
+
+func away(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && (e.Reason == wire.BrokerDown || e.Reason == noReply)
+}
+
+func send[T any](ctx context.Context, c *Client, m Message) (T, error) {
+	var reply T
+	err := wire.Call(ctx, c.dir, wire.AgentSocket, m, &reply)
+	return reply, err
+}
+
+// read is send for operations that change nothing, where a lost reply leaves no outcome in doubt.
+func read[T any](ctx context.Context, c *Client, m Message) (T, error) {
+	reply, err := send[T](ctx, c, m)
+	if e, ok := errors.AsType[*Error](err); ok && e.Reason == wire.ReplyLost {
+		err = wire.Errorf(noReply, "the broker did not answer; nothing was changed, so try again")
+	}
+	return reply, err
+}
