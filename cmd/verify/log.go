@@ -1,0 +1,115 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/mod/sumdb/note"
+
+	"countersign/internal/cli"
+	"countersign/internal/plain"
+	"countersign/pkg/audit"
+)
+
+const maxKeyFile = 64 << 10
+
+// verified is the result for a log that holds.
+type verified struct {
+	OK        bool   `json:"ok"`
+	Origin    string `json:"origin"`
+	Records   int64  `json:"records"`
+	Root      string `json:"root"`
+	Simulated int64  `json:"simulated"`
+	Erased    int64  `json:"erased"`
+}
+
+func (v verified) String() string {
+	text := fmt.Sprintf("ok: %d records verified, signed by %s, root %s", v.Records, plain.Line(v.Origin), v.Root)
+	if v.Simulated > 0 {
+		text += fmt.Sprintf("\nsimulated: %d of them were made with a simulator in place of a real provider", v.Simulated)
+	}
+	if v.Erased > 0 {
+		text += fmt.Sprintf("\nerased: the arguments of %d of them, as the log records", v.Erased)
+	}
+	return text
+}
+
+func logCommand() *cobra.Command {
+	return withKey(&cobra.Command{
+		Use:   "log FILE --key broker.pub",
+		Short: "Check that a log is exactly what the broker signed",
+		Long: `Check that a log is exactly what the broker signed, and name the first bad
+record if it is not. FILE may be - for standard input.
+
+Use a copy of broker.pub that whoever handed you the log could not replace.`,
+		Example: `  countersign-verify log log.jsonl --key broker.pub
+  countersign-broker export | countersign-verify log - --key broker.pub --json`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			v, err := verifyFile(cmd, args[0], nil)
+			if err != nil {
+				return err
+			}
+			return cli.Print(cmd, v, v.String())
+		},
+	})
+}
+
+// withKey gives a command the arguments that verifyFile needs.
+func withKey(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = cobra.ExactArgs(1)
+	cmd.Flags().String("key", "", "the `file` that holds the broker's public keys (required)")
+	_ = cmd.MarkFlagRequired("key") // The flag exists.
+	return cmd
+}
+
+// verifyFile verifies a log, and reports a fault in it itself.
+func verifyFile(cmd *cobra.Command, path string, visit func(audit.Record), types ...audit.Type) (verified, error) {
+	keys, err := readKeys(cmd.Flag("key").Value.String())
+	if err != nil {
+		return verified{}, fmt.Errorf("--key: %w", err)
+	}
+	in := cmd.InOrStdin()
+	if path != "-" {
+		f, err := os.Open(path)
+		if err != nil {
+			return verified{}, fmt.Errorf("%w; give a file written by 'countersign-broker export'", err)
+		}
+		defer f.Close()
+		in = f
+	}
+	s, err := audit.Verify(in, keys, visit, types...)
+	if fault, ok := errors.AsType[*audit.Fault](err); ok {
+		cmd.PrintErrf("%s: the log does not verify: %s\n", cmd.Root().Name(), plain.Line(fault.Error()))
+		if cli.JSON(cmd) {
+			_ = cli.Print(cmd, struct { // The exit code says it, even if this cannot be written.
+				OK bool `json:"ok"`
+				*audit.Fault
+			}{false, fault}, "")
+		}
+		return verified{}, cli.Error
+	}
+	return verified{OK: err == nil, Origin: s.Origin, Records: s.N, Root: s.Hash.String(), Simulated: s.Simulated, Erased: s.Erased}, err
+}
+
+func readKeys(path string) (note.Verifiers, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxKeyFile+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxKeyFile {
+		return nil, fmt.Errorf("%s is over 64 KiB, so it is not broker.pub", path)
+	}
+	keys, err := audit.ParseKeys(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return keys, nil
+}

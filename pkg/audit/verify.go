@@ -1,0 +1,241 @@
+package audit
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"golang.org/x/mod/sumdb/note"
+	"golang.org/x/mod/sumdb/tlog"
+)
+
+// maxLine is the longest line of a log, without its line ending.
+const maxLine = 1 << 20
+
+const byteOrderMark = "\ufeff"
+
+// Summary describes a log that verified.
+type Summary struct {
+	Checkpoint
+	Simulated int64 // records made with a simulator in place of a provider
+	Erased    int64 // records whose args opening was erased
+}
+
+// Fault is why a log does not verify.
+type Fault struct {
+	Seq     int64  `json:"seq,omitempty"`  // the first bad record; 0 if no single record is to blame
+	Line    int64  `json:"line,omitempty"` // from 1
+	Reason  string `json:"reason"`         // a stable code
+	Message string `json:"message"`
+}
+
+func (f *Fault) Error() string {
+	if f.Seq == 0 {
+		return fmt.Sprintf("line %d: %s", f.Line, f.Message)
+	}
+	return fmt.Sprintf("record %d (line %d): %s", f.Seq, f.Line, f.Message)
+}
+
+// badRecord blames a record. Up to the first fault, record n is on line n.
+func badRecord(seq int64, reason, format string, args ...any) *Fault {
+	return &Fault{Seq: seq, Line: seq, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Verify checks an exported log against the broker's keys, in one pass and in
+// constant memory. A log that does not verify gives a *Fault.
+//
+// It calls visit with each record whose type is among types. The signature comes
+// last, so trust nothing that visit saw unless Verify returns no error.
+func Verify(r io.Reader, keys note.Verifiers, visit func(Record), types ...Type) (Summary, error) {
+	v := verifier{visit: visit, types: types}
+	in := bufio.NewReaderSize(r, maxLine+len(byteOrderMark+"\r\n"))
+	for {
+		seq := v.tree.size + 1
+		raw, err := in.ReadSlice('\n')
+		if seq == 1 {
+			raw = bytes.TrimPrefix(raw, []byte(byteOrderMark))
+		}
+		b, whole := bytes.CutSuffix(raw, []byte("\n"))
+		if whole {
+			b = bytes.TrimSuffix(b, []byte("\r"))
+		}
+		switch {
+		case len(b) > maxLine:
+			return Summary{}, badRecord(seq, "too_long", "the line is longer than 1 MiB, which no record is")
+		case err != nil && !errors.Is(err, io.EOF):
+			return Summary{}, err
+		case len(raw) == 0:
+			return Summary{}, badRecord(seq, "no_checkpoint",
+				"the file ends after %d records with no checkpoint: it was cut off here, or the export did not finish", v.tree.size)
+		case bytes.HasPrefix(b, []byte(`{"checkpoint":`)):
+			return v.finish(b, in, keys)
+		case !whole:
+			return Summary{}, badRecord(seq, "cut", "the file ends inside this line, with no checkpoint: it was cut off")
+		}
+		if fault := v.add(b); fault != nil {
+			return Summary{}, fault
+		}
+	}
+}
+
+type verifier struct {
+	visit     func(Record)
+	types     []Type
+	tree      frontier
+	last      tlog.Hash
+	simulated int64
+	absent    absences
+}
+
+func (v *verifier) add(b []byte) *Fault {
+	seq := v.tree.size + 1
+	l, ok := splitLine(b)
+	switch {
+	case len(b) == 0:
+		return badRecord(seq, "malformed", "the line is empty, and an export has no empty lines")
+	case !ok:
+		return badRecord(seq, "malformed", "the line is neither a record nor a checkpoint as the broker exports them, in UTF-8: it was edited or reformatted")
+	}
+	h, ok := readHeader(l.record)
+	hash := tlog.RecordHash(l.record)
+	switch {
+	case h.version > Version:
+		return badRecord(seq, "newer_version",
+			"it claims format version %d, and this program reads version %d; check it with a newer countersign-verify", h.version, Version)
+	case !spells(l.hash, hash):
+		return badRecord(seq, "edited", "it does not match its hash: it was edited")
+	case !ok || h.version != Version:
+		return badRecord(seq, "malformed", "its fields are not those of format version %d", Version)
+	case h.seq > seq:
+		return badRecord(seq, "out_of_order", "record %d is in its place: it was removed or moved", h.seq)
+	case h.seq < seq:
+		return badRecord(seq, "out_of_order", "record %d is in its place: an earlier record was repeated", h.seq)
+	case seq == 1 && len(h.prev) > 0:
+		return badRecord(seq, "chain_broken", "it names a predecessor, which a first record does not have")
+	case seq > 1 && !spells(h.prev, v.last):
+		return badRecord(seq-1, "chain_broken", "it is not the predecessor that record %d names: one of the two was rewritten, with a new hash", seq)
+	case l.rule == nil && h.rule != nil:
+		return badRecord(seq, "opening_missing", "its rule opening was removed")
+	case l.rule != nil && !spells(h.rule, sha256.Sum256(l.rule)):
+		return badRecord(seq, "opening_edited", "its rule opening does not match its commitment: it was edited")
+	case l.args != nil && !spells(h.args, sha256.Sum256(l.args)):
+		return badRecord(seq, "opening_edited", "its args opening does not match its commitment: it was edited")
+	case l.args == nil && h.args != nil:
+		v.absent.add(seq)
+	}
+	if h.simulated {
+		v.simulated++
+	}
+	v.last = hash
+	v.tree.add(hash)
+
+	wanted := slices.ContainsFunc(v.types, func(t Type) bool { return string(t) == string(h.kind) })
+	if !wanted && string(h.kind) != string(Erase) {
+		return nil
+	}
+	var r Record
+	if json.Unmarshal(l.record, &r) != nil {
+		return badRecord(seq, "malformed", "its fields are not those of format version %d", Version)
+	}
+	if r.Type == Erase {
+		v.absent.erasedThrough = max(v.absent.erasedThrough, min(r.Through, seq-1))
+	}
+	if wanted {
+		v.visit(r)
+	}
+	return nil
+}
+
+// finish checks the checkpoint on line b, and that nothing follows it.
+func (v *verifier) finish(b []byte, rest *bufio.Reader, keys note.Verifiers) (Summary, error) {
+	n := v.tree.size
+	c, fault := openCheckpoint(b, keys)
+	if fault != nil {
+		fault.Line = n + 1
+		return Summary{}, fault
+	}
+	_, err := rest.Peek(1)
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return Summary{}, err
+	case c.N > n:
+		fault = badRecord(n+1, "cut", "it is not before the checkpoint, which covers %d records: the last %d were removed or moved", c.N, c.N-n)
+	case c.N < n:
+		fault = badRecord(c.N+1, "appended", "the checkpoint covers only %d records: this one and any after it were added", c.N)
+	case c.Hash != v.tree.root():
+		fault = &Fault{Line: n + 1, Reason: "rewritten", Message: "the records agree with each other but not with the signed checkpoint: " +
+			"they were rewritten from some point on. Only the checkpoint shows this, so it cannot name the first; compare with an earlier export"}
+	default:
+		fault = v.absent.fault()
+	}
+	if fault == nil && err == nil {
+		fault = &Fault{Seq: n + 1, Line: n + 2, Reason: "appended",
+			Message: "something follows the checkpoint, if only an empty line, and no signature covers it"}
+	}
+	if fault != nil {
+		return Summary{}, fault
+	}
+	return Summary{Checkpoint: c, Simulated: v.simulated, Erased: v.absent.count}, nil
+}
+
+// frontier holds the roots of the complete subtrees of an RFC 6962 tree, largest first.
+type frontier struct {
+	size  int64
+	roots []tlog.Hash
+}
+
+func (f *frontier) add(h tlog.Hash) {
+	for n := f.size; n&1 == 1; n >>= 1 {
+		top := len(f.roots) - 1
+		h, f.roots = tlog.NodeHash(f.roots[top], h), f.roots[:top]
+	}
+	f.roots = append(f.roots, h)
+	f.size++
+}
+
+func (f *frontier) root() tlog.Hash {
+	if f.size == 0 {
+		return sha256.Sum256(nil)
+	}
+	h := f.roots[len(f.roots)-1]
+	for _, left := range slices.Backward(f.roots[:len(f.roots)-1]) {
+		h = tlog.NodeHash(left, h)
+	}
+	return h
+}
+
+// absences tracks the records that lack their args opening. The newest decides
+// whether all were erased; the others only serve to name the first that was not.
+type absences struct {
+	count, first  int64
+	newest        [4096]int64 // a ring
+	erasedThrough int64
+}
+
+func (a *absences) add(seq int64) {
+	if a.count == 0 {
+		a.first = seq
+	}
+	a.newest[a.count%int64(len(a.newest))] = seq
+	a.count++
+}
+
+func (a *absences) fault() *Fault {
+	const message = "its args opening was removed, and no erase record covers it"
+	uncovered := slices.DeleteFunc(slices.Clone(a.newest[:]), func(seq int64) bool { return seq <= a.erasedThrough })
+	switch {
+	case len(uncovered) == 0:
+		return nil
+	case a.first > a.erasedThrough:
+		return badRecord(a.first, "opening_missing", message)
+	case len(uncovered) == len(a.newest):
+		return badRecord(slices.Min(uncovered), "opening_missing",
+			message+"; so many are gone that the first may lie earlier, after record %d", a.erasedThrough)
+	}
+	return badRecord(slices.Min(uncovered), "opening_missing", message)
+}
