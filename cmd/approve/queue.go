@@ -1,0 +1,148 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"countersign/internal/cli"
+	"countersign/internal/operator"
+	"countersign/internal/plain"
+	"countersign/pkg/client"
+)
+
+func listCommand(b broker) *cobra.Command {
+	return &cobra.Command{
+		Use:     "list",
+		Short:   "List pending requests, unknown outcomes and reusable approvals",
+		Example: "  countersign-approve list --json",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			q, err := call[operator.Queue](cmd.Context(), b, operator.Message{Op: "queue"})
+			if err != nil {
+				return err
+			}
+			return cli.Print(cmd, q, queueText(q, width(terminal(cmd.OutOrStdout()))))
+		},
+	}
+}
+
+// showItem sends an operation whose reply is a request, and shows it.
+func showItem(cmd *cobra.Command, b broker, m operator.Message) error {
+	item, err := call[operator.Item](cmd.Context(), b, m)
+	if err != nil {
+		return err
+	}
+	return cli.Print(cmd, item, preview(item, width(terminal(cmd.OutOrStdout()))))
+}
+
+func showCommand(b broker) *cobra.Command {
+	return &cobra.Command{
+		Use:     "show ID",
+		Short:   "Show the exact effect of a request",
+		Example: "  countersign-approve show ID",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return showItem(cmd, b, operator.Message{Op: "show", ID: args[0]})
+		},
+	}
+}
+
+func sendCommand(b broker) *cobra.Command {
+	m := operator.Message{Op: "send"}
+	cmd := &cobra.Command{
+		Use:   "send ID",
+		Short: "Send a new code for a request, ahead of the queue",
+		Long: `Send a new code for a request, ahead of the queue.
+
+With --uses and --for, the code makes a reusable approval where the grant allows
+one: the same subject, purpose, action and destination, and no larger amount.`,
+		Example: `  countersign-approve send ID --to oncall --channel call
+  countersign-approve send ID --uses 5 --for 1h`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			m.ID, m.Channel = args[0], strings.ToLower(m.Channel)
+			if m.Channel != "" && m.Channel != "sms" && m.Channel != "call" {
+				return cli.Usagef("--channel is sms or call")
+			}
+			if (cmd.Flags().Changed("uses") || cmd.Flags().Changed("for")) && (m.Uses < 1 || m.For <= 0) {
+				return cli.Usagef("a reusable approval needs both --uses and --for, above zero, such as --uses 5 --for 1h")
+			}
+			return showItem(cmd, b, m)
+		},
+	}
+	cmd.Flags().StringVar(&m.By, "to", "", "the approver's `name` (default: each approver tied to this account)")
+	cmd.Flags().StringVar(&m.Channel, "channel", "", "sms or call (default: the approver's own)")
+	cmd.Flags().IntVar(&m.Uses, "uses", 0, "ask for an approval that can be used this many times")
+	cmd.Flags().DurationVar(&m.For, "for", 0, "how long that approval lasts, such as 1h")
+	return cmd
+}
+
+// decide sends a person's decision. It succeeds if the request then stands as they wanted.
+func decide(cmd *cobra.Command, b broker, m operator.Message, want client.Status) error {
+	a, err := call[client.Answer](cmd.Context(), b, m)
+	if err != nil {
+		return err
+	}
+	if a.Status != want {
+		return cli.PrintAnswer(cmd, a)
+	}
+	return cli.Print(cmd, a, plain.Line(a.ID+" "+string(a.Status)+" ("+a.Reason+")"))
+}
+
+func denyCommand(b broker) *cobra.Command {
+	m := operator.Message{Op: "deny"}
+	cmd := &cobra.Command{
+		Use:     "deny ID --denied-by NAME",
+		Short:   "End a pending request; this needs no code",
+		Example: "  countersign-approve deny ID --denied-by oncall",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			m.ID = args[0]
+			return decide(cmd, b, m, client.Denied)
+		},
+	}
+	requiredFlag(cmd, &m.By, "denied-by", "your `name` as an approver in the policy")
+	return cmd
+}
+
+func settleCommand(b broker) *cobra.Command {
+	m := operator.Message{Op: "settle"}
+	cmd := &cobra.Command{
+		Use:     "settle ID --by NAME --outcome done|failed",
+		Short:   "Record an unknown outcome, after checking with the provider yourself",
+		Example: "  countersign-approve settle ID --by oncall --outcome done",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			m.ID, m.Outcome = args[0], strings.ToLower(m.Outcome)
+			want := client.Status(m.Outcome)
+			if want != client.Done && want != client.Failed {
+				return cli.Usagef("--outcome is done if the effect happened, or failed if it did not")
+			}
+			return decide(cmd, b, m, want)
+		},
+	}
+	requiredFlag(cmd, &m.By, "by", "your `name` as an approver in the policy")
+	requiredFlag(cmd, &m.Outcome, "outcome", "done if the effect happened, failed if it did not")
+	return cmd
+}
+
+func revokeCommand(b broker) *cobra.Command {
+	m := operator.Message{Op: "revoke"}
+	cmd := &cobra.Command{
+		Use:     "revoke ID --by NAME",
+		Short:   "End a reusable approval early; list shows them",
+		Example: "  countersign-approve revoke ID --by oncall",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			m.ID = args[0]
+			s, err := call[operator.Scope](cmd.Context(), b, m)
+			if err != nil {
+				return err
+			}
+			return cli.Print(cmd, s, plain.Line("revoked the reusable approval "+s.ID+": "+s.Summary))
+		},
+	}
+	requiredFlag(cmd, &m.By, "by", "your `name` as an approver in the policy")
+	return cmd
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"countersign/internal/operator"
+	"countersign/internal/plain"
+)
+
+// marker starts each row of a value that does not fit beside its label.
+const marker = "    | "
+
+// page lays out text for an approver. All of it is escaped and none is dropped.
+type page struct {
+	rows  []string
+	width int // columns; 0 if unknown
+}
+
+func (p *page) String() string { return strings.Join(p.rows, "\n") }
+
+func (p *page) line(format string, args ...any) {
+	p.rows = append(p.rows, plain.Line(fmt.Sprintf(format, args...)))
+}
+
+// field shows a value beside its label if it fits there, and otherwise behind the marker.
+func (p *page) field(label, value string) {
+	row := plain.Line("  " + label + ": " + value)
+	if !strings.Contains(value, "\n") && fit(row, p.width) == len(row) {
+		p.rows = append(p.rows, row)
+		return
+	}
+	p.quote(label, value)
+}
+
+// quote shows a value behind the marker. It folds long lines itself: left to
+// the terminal, padding could push text to the margin, where it would pass for ours.
+func (p *page) quote(label, value string) {
+	p.line("  %s:", label)
+	for text := range strings.SplitSeq(value, "\n") {
+		text = plain.Line(text)
+		for first := true; first || text != ""; first = false {
+			n := fit(text, p.width-len(marker))
+			p.rows = append(p.rows, marker+text[:n])
+			text = text[n:]
+		}
+	}
+}
+
+// fit returns how many bytes of s surely fit in columns, taking any character
+// beyond ASCII as wide. With no room for even one, all of s is said to fit.
+func fit(s string, columns int) int {
+	if columns < 2 {
+		return len(s)
+	}
+	for i, r := range s {
+		if columns -= min(utf8.RuneLen(r), 2); columns < 0 {
+			return i
+		}
+	}
+	return len(s)
+}
+
+func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// preview shows a request whole. The summary and the terms come last, so that
+// a long value cannot scroll them away from the prompt.
+func preview(item operator.Item, width int) string {
+	p := page{width: width}
+	p.line("Request %s: %s, %s (%s)", item.ID, item.Action, item.Status, item.Reason)
+	p.field("From", item.Subject+", for "+item.Purpose)
+	p.field("Made", clock(item.Created))
+	if !item.Expires.IsZero() {
+		p.field("Expires", clock(item.Expires))
+	}
+	if item.AgentReason != "" {
+		p.quote("The agent's own words, unchecked", item.AgentReason)
+	}
+	for _, f := range item.Preview {
+		p.field(f.Label, f.Value)
+	}
+	if item.Simulated {
+		p.field("Simulated", "a simulator stands in for a real provider")
+	}
+	if item.Quorum > 1 {
+		p.field("Needs", fmt.Sprintf("%d approvers", item.Quorum))
+	}
+	p.field("Effect", item.Summary)
+	p.approvers(item)
+	return p.String()
+}
+
+func (p *page) approvers(item operator.Item) {
+	for _, a := range item.Approvers {
+		state := a.State
+		switch {
+		case a.State == "sent":
+			state = fmt.Sprintf("code sent, good until %s, tries left: %d", clock(a.Until), a.TriesLeft)
+		case !a.Until.IsZero() && a.State == "blocked":
+			state = "blocked until " + clock(a.Until)
+		}
+		p.field("Approver "+a.Name, state)
+		if a.Terms != "" {
+			p.field("REUSABLE: this code also approves", a.Terms)
+		}
+	}
+}
+
+func queueText(q operator.Queue, width int) string {
+	p := page{width: width}
+	for _, s := range q.Switches {
+		p.line("Kill switch engaged for %s by %s since %s", s.Subject, s.By, clock(s.Since))
+		if s.Reason != "" {
+			p.field("Reason", s.Reason)
+		}
+	}
+	if len(q.Pending) == 0 {
+		p.line("Nothing waits for approval.")
+	}
+	for _, item := range q.Pending {
+		p.line("Pending %s from %s, until %s", item.ID, item.Subject, clock(item.Expires))
+		p.field("Effect", item.Summary)
+		p.approvers(item)
+	}
+	for _, item := range q.Unknown {
+		p.line("Unknown outcome %s from %s: check with the provider, then use settle", item.ID, item.Subject)
+		p.field("Effect", item.Summary)
+	}
+	for _, s := range q.Scopes {
+		p.line("Reusable approval %s for %s by %s, until %s, uses left: %d", s.ID, s.Subject, s.By, clock(s.Expires), s.UsesLeft)
+		p.field("Covers", s.Summary)
+	}
+	return p.String()
+}
