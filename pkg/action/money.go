@@ -91,11 +91,8 @@ func digits(s string) bool { return s != "" && strings.Trim(s, "0123456789") == 
 
 // Decimal returns the amount as ParseMoney reads it, such as 12.50.
 func (m Money) Decimal() string {
-	if m.Minor < 0 {
-		return "-" + Money{-m.Minor, m.Currency}.Decimal()
-	}
 	places, _ := decimals(m.Currency)
-	s := fmt.Sprintf("%0*d", places+1, m.Minor)
+	s := fmt.Sprintf("%.*d", places+1, m.Minor) // a precision, unlike a width, does not count the sign
 	if places == 0 {
 		return s
 	}
