@@ -1,0 +1,136 @@
+package stripe
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"testing"
+
+	"countersign/internal/simulator"
+)
+
+func TestRefundIsJudgedByTheFetchedCharge(t *testing.T) {
+	sim, c := start(t)
+	for id, change := range map[string]func(*simulator.Charge){
+		"ch_disputed": func(c *simulator.Charge) { c.Disputed = true },
+		"ch_held":     func(c *simulator.Charge) { c.Captured, c.AmountCaptured = false, 0 },
+		"ch_pending":  func(c *simulator.Charge) { c.Status = "pending" },
+		"ch_part":     func(c *simulator.Charge) { c.AmountCaptured, c.AmountRefunded = 600, 400 },
+		"ch_spent":    func(c *simulator.Charge) { c.AmountRefunded = 1000 },
+	} {
+		sim.AddCharge(id, 1000, "usd")
+		must(t, sim.EditCharge(id, change))
+	}
+	must(t, sim.EditIntent("pi_held", func(i *simulator.Intent) { i.LatestCharge = "" }))
+	for _, r := range []struct{ id, amount, want, resource string }{
+		{"ch_1", "200.00 USD", "ok", "ch_1"},
+		{"pi_1", "200.00 USD", "ok", "ch_1"},
+		{"pi_1", "200.01 USD", "exceeds_refundable", "ch_1"},
+		{"ch_1", "1.00 EUR", "currency_mismatch", "ch_1"},
+		{"ch_2", "1.00 USD", "not_found", "ch_2"},
+		{"pi_2", "1.00 USD", "not_found", "pi_2"},
+		{"pi_disputed", "1.00 USD", "disputed", "ch_disputed"},
+		{"ch_held", "1.00 USD", "not_refundable", "ch_held"},
+		{"pi_held", "1.00 USD", "not_refundable", "pi_held"},
+		{"ch_pending", "1.00 USD", "not_refundable", "ch_pending"},
+		{"ch_part", "6.00 USD", "ok", "ch_part"},
+		{"ch_part", "6.01 USD", "exceeds_refundable", "ch_part"},
+		{"ch_spent", "0.01 USD", "exceeds_refundable", "ch_spent"},
+	} {
+		job := ask("r1", r.amount, "charge", r.id)
+		plan, err := c.Refund().Resolve(t.Context(), job)
+		if verdict(err) != r.want || plan.Resource != r.resource || plan.Amount != job.Call.Money() {
+			t.Errorf("%v: got %s of %s, %v", r, plan.Amount, plan.Resource, err)
+		}
+	}
+	if n := sim.Calls("POST", ""); n != 0 {
+		t.Errorf("resolving made %d changes", n)
+	}
+	for _, status := range []int{401, 403, 429, 500} {
+		sim.Arm(simulator.Fault{Kind: simulator.Refuse, Status: status})
+		_, err := c.Refund().Resolve(t.Context(), ask("r1", "1.00 USD", "charge", "ch_1"))
+		expect(t, err, "unknown")
+	}
+}
+
+func TestMisshapenIDsNeverReachStripe(t *testing.T) {
+	sim, c := start(t)
+	for _, tail := range []string{"", "_", "_1/refunds", "_1?expand=x", "_1 ", "_1\n", "_../1", "_é"} {
+		_, err := c.Refund().Resolve(t.Context(), ask("r1", "1 USD", "charge", "ch"+tail))
+		expect(t, err, "not_found")
+		_, err = c.Charge().Resolve(t.Context(), ask("r1", "1 USD", "customer", "cus"+tail))
+		expect(t, err, "not_found")
+		_, err = c.Transfer().Resolve(t.Context(), ask("r1", "1 USD", "destination", "acct"+tail))
+		expect(t, err, "not_found")
+		job := storedRefund()
+		job.Ref = "re" + tail
+		_, err = c.Refund().Observe(t.Context(), job)
+		expect(t, err, "unknown")
+	}
+	if n := sim.Calls("", ""); n != 0 {
+		t.Errorf("%d calls", n)
+	}
+}
+
+func TestFactsMoveOnlyWithOtherPeoplesRefunds(t *testing.T) {
+	sim, c := start(t)
+	e, job := c.Refund(), ask("r1", "150.00 USD", "charge", "ch_1")
+	before := planned(t, e, job).Plan
+	if n := sim.Calls("GET", "/v1/refunds"); n != 0 {
+		t.Errorf("an untouched charge cost %d list calls", n)
+	}
+	performed(t, e, ask("r2", "10.00 USD", "charge", "ch_1"))
+	if after := planned(t, e, job).Plan; !reflect.DeepEqual(before.Resolved, after.Resolved) {
+		t.Errorf("our own refund changed %v to %v", before.Resolved, after.Resolved)
+	}
+
+	outside, err := sim.OutsideRefund("ch_1", 500)
+	must(t, err)
+	plan := planned(t, e, job).Plan
+	const want = "refund 150.00 USD of charge ch_1 [{Refund 150.00 USD} {Charge ch_1} {Charge total 200.00 USD} " +
+		"{Already refunded 15.00 USD (5.00 USD outside Countersign)} {Left afterwards 35.00 USD} {Customer none} {Stripe mode simulated}]"
+	if got := fmt.Sprint(plan.Summary, " ", plan.Preview); got != want || maps.Equal(plan.Facts, before.Facts) {
+		t.Errorf("got %s with %v", got, plan.Facts)
+	}
+	must(t, sim.SetRefundStatus(outside.ID, "failed"))
+	if facts := planned(t, e, job).Plan.Facts; !maps.Equal(facts, before.Facts) {
+		t.Errorf("a failed refund counts: %v", facts)
+	}
+
+	other := ask("r2", "1.00 USD", "charge", "ch_1")
+	other.Ledger = "theirs"
+	performed(t, e, other)
+	if got := planned(t, e, job).Plan.Facts["refunded_elsewhere"]; got != "1.00 USD" {
+		t.Errorf("another ledger's refund shows as %s", got)
+	}
+	sim.Arm(simulator.Fault{Kind: simulator.FailBefore, Path: "/v1/refunds"})
+	_, err = e.Resolve(t.Context(), job)
+	expect(t, err, "unknown")
+}
+
+func TestChargeUsesOnlyTheCustomersOwnMethod(t *testing.T) {
+	sim, c := start(t)
+	sim.AddPaymentMethod("cus_1", "pm_second", simulator.CardSucceeds)
+	sim.AddPaymentMethod("cus_2", "pm_theirs", simulator.CardSucceeds)
+	for _, r := range []struct{ customer, method, want, fact string }{
+		{"cus_1", "", "ok", "pm_1"},
+		{"cus_1", "pm_second", "ok", "pm_second"},
+		{"cus_1", "pm_theirs", "not_found", ""},
+		{"cus_1", "pm_absent", "not_found", ""},
+		{"cus_1", "pm_1/detach", "not_found", ""},
+		{"cus_3", "", "not_found", ""},
+	} {
+		plan, err := c.Charge().Resolve(t.Context(), ask("r1", "5 USD", "customer", r.customer, "payment-method", r.method))
+		if verdict(err) != r.want || plan.Facts[methodFact] != r.fact || plan.Resource != r.customer {
+			t.Errorf("%v: got %v, %v", r, plan.Resolved, err)
+		}
+	}
+}
+
+func TestTransferNeedsAConnectedAccount(t *testing.T) {
+	_, c := start(t)
+	for id, want := range map[string]string{"acct_1": "ok", "acct_2": "not_found", "cus_1": "not_found"} {
+		_, err := c.Transfer().Resolve(t.Context(), ask("r1", "5 USD", "destination", id))
+		expect(t, err, want)
+	}
+}
