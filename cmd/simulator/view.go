@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"os"
 	"strings"
 	"time"
@@ -26,11 +25,11 @@ func withURL(cmd *cobra.Command) fetcher {
 	url := cmd.Flags().String("url", cmp.Or(os.Getenv("SIMULATOR_URL"), "http://127.0.0.1:7001"),
 		"the twilio_url that serve printed; SIMULATOR_URL sets the default")
 	return func(name string, into any) error {
-		addr, err := netip.ParseAddrPort(strings.TrimSuffix(strings.TrimPrefix(*url, "http://"), "/"))
-		if err != nil || !addr.Addr().IsLoopback() {
+		addr := strings.TrimSuffix(strings.TrimPrefix(*url, "http://"), "/")
+		if !simulator.Loopback(addr) {
 			return cli.Usagef("--url %q is not a loopback URL, such as http://127.0.0.1:7001", *url)
 		}
-		resp, err := (&http.Client{Timeout: 30 * time.Second}).Get("http://" + addr.String() + "/_sim/" + name)
+		resp, err := (&http.Client{Timeout: 30 * time.Second}).Get("http://" + addr + "/_sim/" + name)
 		if err != nil {
 			return fmt.Errorf("%w; start `simulator serve`, or pass --url", err)
 		}

@@ -28,12 +28,17 @@ const (
 	SMTPPassword        = "simulatedSMTPPassword"
 )
 
-// listen takes a literal loopback address only: a name could resolve to anything.
+// Loopback reports whether addr is a literal loopback address and port. A name could resolve to anything.
+func Loopback(addr string) bool {
+	parsed, err := netip.ParseAddrPort(addr)
+	return err == nil && parsed.Addr().IsLoopback()
+}
+
 func listen(addr string) (net.Listener, error) {
 	if addr == "" {
 		addr = "127.0.0.1:0"
 	}
-	if parsed, err := netip.ParseAddrPort(addr); err != nil || !parsed.Addr().IsLoopback() {
+	if !Loopback(addr) {
 		return nil, fmt.Errorf("%q is not a loopback address and port, such as 127.0.0.1:7001", addr)
 	}
 	return net.Listen("tcp", addr)
