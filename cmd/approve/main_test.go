@@ -1,0 +1,260 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/creack/pty"
+
+	"countersign/internal/cli"
+	"countersign/internal/operator"
+	"countersign/internal/wire"
+	"countersign/pkg/client"
+)
+
+// desk is a fake broker with two pending requests, and the screen of the program under test.
+type desk struct {
+	t        *testing.T
+	keyboard *os.File
+	mu       sync.Mutex
+	out      string // the request whose code is out; "" drops every reply
+	changes  []operator.Message
+	screen   string
+}
+
+func newDesk(t *testing.T) *desk {
+	t.Chdir(t.TempDir())
+	l, err := net.Listen("unix", wire.OperatorSocket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { l.Close() })
+	d := &desk{t: t, out: "r2"}
+	go func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			var m operator.Message
+			_ = json.NewDecoder(conn).Decode(&m)
+			d.locked(func() {
+				if d.out != "" {
+					_ = json.NewEncoder(conn).Encode(d.reply(m))
+				}
+			})
+			conn.Close()
+		}
+	}()
+	return d
+}
+
+func (d *desk) locked(f func()) { d.mu.Lock(); defer d.mu.Unlock(); f() }
+
+func (d *desk) Write(p []byte) (int, error) {
+	d.locked(func() { d.screen += string(p) })
+	return len(p), nil
+}
+
+func (d *desk) reply(m operator.Message) wire.Envelope {
+	item := func(id string) operator.Item {
+		state := map[bool]string{true: "sent", false: "queued"}[id == d.out]
+		return operator.Item{ID: id, Status: "pending", Approvers: []operator.Approver{{Name: "oncall", State: state}}}
+	}
+	switch m.Op {
+	case "queue":
+		return wire.Envelope{Reply: operator.Queue{You: []string{"oncall"}, Pending: []operator.Item{item("r1"), item("r2")}}}
+	case "show":
+		it := item(m.ID)
+		it.Preview = []operator.Field{{Label: "Charge", Value: "charge of " + m.ID}}
+		return wire.Envelope{Reply: it}
+	}
+	d.changes = append(d.changes, m)
+	if m.Op == "approve" && m.Code != "123456" {
+		return wire.Envelope{Error: &wire.Error{Status: "pending", Reason: "wrong_code", Message: "wrong code", TriesLeft: new(4)}}
+	}
+	return wire.Envelope{Reply: client.Answer{ID: m.ID, Status: map[bool]client.Status{true: client.Denied, false: client.Done}[m.Op == "deny"]}}
+}
+
+// start runs the program, on a terminal if stdin is nil.
+func (d *desk) start(ctx context.Context, args string, stdin io.Reader) <-chan int {
+	var out io.Writer = d
+	if stdin == nil {
+		keyboard, tty, err := pty.Open()
+		if err != nil {
+			d.t.Skip("no pseudo-terminal:", err)
+		}
+		d.t.Cleanup(func() { tty.Close(); keyboard.Close() })
+		go func() { _, _ = io.Copy(d, keyboard) }()
+		d.keyboard, stdin, out = keyboard, tty, tty
+	}
+	root := newRoot(".")
+	root.SetContext(ctx)
+	root.SetIn(stdin)
+	root.SetOut(out)
+	root.SetErr(out)
+	exit := make(chan int, 1)
+	go func() { exit <- cli.Run(root, strings.Fields(args)) }()
+	return exit
+}
+
+// see waits for text, and returns and forgets the screen up to it.
+func (d *desk) see(text string) (before string) {
+	d.t.Helper()
+	for end := time.Now().Add(30 * time.Second); time.Now().Before(end); time.Sleep(time.Millisecond) {
+		var found bool
+		d.locked(func() {
+			var after string
+			if before, after, found = strings.Cut(d.screen, text); found {
+				d.screen = after
+			}
+		})
+		if found {
+			return before
+		}
+	}
+	d.t.Fatalf("no %q in %q", text, before)
+	return ""
+}
+
+func (d *desk) press(keys string) { _, _ = d.keyboard.WriteString(keys) }
+
+func (d *desk) ended(exit <-chan int, want int, changes ...operator.Message) {
+	d.t.Helper()
+	got := <-exit
+	d.locked(func() {
+		if got != want || !slices.Equal(d.changes, changes) {
+			d.t.Errorf("exit %d, want %d; the broker got %+v; screen %q", got, want, d.changes, d.screen)
+		}
+	})
+}
+
+func approval(id, code string) operator.Message {
+	return operator.Message{Op: "approve", ID: id, By: "oncall", Code: code}
+}
+
+func TestWithoutATerminalOnlyWholeCommandsReachTheBroker(t *testing.T) {
+	type sent = []operator.Message
+	for _, c := range []struct {
+		args, stdin, says string
+		exit              int
+		sent              sent
+	}{
+		{"123 456 --approved-by oncall --id r1", "", "r1 done", 0, sent{approval("r1", "123456")}},
+		{"--approved-by oncall --id r1", "123-456\r\n", "r1 done", 0, sent{approval("r1", "123456")}},
+		{"999999 --approved-by oncall --id r1", "", "tries left: 4", 4, sent{approval("r1", "999999")}},
+		{"123456 --approved-by oncall", "y\n", "--id", 2, nil},
+		{"12x456 --approved-by oncall --id r1", "", "digits", 2, nil},
+		{"--approved-by oncall --id r1", "", "digits", 2, nil},
+		{"lst", "", "neither a command", 2, nil},
+		{"list", "", "Pending r2", 0, nil},
+		{"show r1", "", "charge of r1", 0, nil},
+		{"send r1 --uses 3", "", "both", 2, nil},
+		{"send r1 --uses 3 --for 1h --channel CALL", "", "r1", 0, sent{{Op: "send", ID: "r1", Uses: 3, For: time.Hour, Channel: "call"}}},
+		{"deny r1 --denied-by oncall", "", "r1 denied", 0, sent{{Op: "deny", ID: "r1", By: "oncall"}}},
+		{"settle r1 --by oncall --outcome maybe", "", "--outcome", 2, nil},
+		{"settle r1 --by oncall --outcome done", "", "r1 done", 0, sent{{Op: "settle", ID: "r1", By: "oncall", Outcome: "done"}}},
+		{"revoke r1 --by oncall", "", "revoked", 0, sent{{Op: "revoke", ID: "r1", By: "oncall"}}},
+	} {
+		t.Run(c.args, func(t *testing.T) {
+			d := newDesk(t)
+			d.ended(d.start(t.Context(), c.args, strings.NewReader(c.stdin)), c.exit, c.sent...)
+			d.see(c.says)
+		})
+	}
+}
+
+func TestTerminalShowsTheEffectAsksAndHidesTheCode(t *testing.T) {
+	d := newDesk(t)
+	exit := d.start(t.Context(), "123456 --approved-by oncall", nil)
+	d.see("[y/N]")
+	d.press("\n")
+	d.ended(exit, 1)
+
+	exit = d.start(t.Context(), "--approved-by oncall", nil)
+	d.see("charge of r2")
+	d.see("[y/N]")
+	d.press("y\n")
+	d.see("(hidden)")
+	d.press("123 456\r")
+	if shown := d.see("r2 done"); strings.Contains(shown, "456") {
+		t.Errorf("the code was echoed: %q", shown)
+	}
+	d.ended(exit, 0, approval("r2", "123456"))
+}
+
+func TestWatchSurvivesAnOutageAndApprovesWhatIsOnScreen(t *testing.T) {
+	d := newDesk(t)
+	exit := d.start(t.Context(), "watch --approved-by oncall", nil)
+	d.see("To approve r2")
+	d.locked(func() { d.out = "" })
+	d.see("Waiting for the broker")
+	d.press("123456\r")
+	d.see("nothing was sent")
+	d.locked(func() { d.out = "r1" })
+	d.see("charge of r1")
+	d.see("To approve r1")
+	d.press("123457\x7f6\r")
+	d.see("r1 done")
+	d.press("\x03")
+	d.ended(exit, 0, approval("r1", "123456"))
+}
+
+func TestACodeBegunForOneRequestNeverGoesToAnother(t *testing.T) {
+	d := newDesk(t)
+	root := newRoot(".")
+	root.SetContext(t.Context())
+	root.SetOut(d)
+	w := watcher{cmd: root, broker: ".", by: "oncall", shown: target{id: "r1"}}
+	for _, key := range []byte("123|456\r999999\r") {
+		if key == '|' {
+			w.aim(target{id: "r2"})
+		} else {
+			w.press(key)
+		}
+	}
+	d.see("changed while you typed")
+	d.locked(func() {
+		if !slices.Equal(d.changes, []operator.Message{approval("r2", "999999")}) {
+			t.Errorf("the broker got %+v", d.changes)
+		}
+	})
+}
+
+func TestWatchStreamsOneQueueALine(t *testing.T) {
+	d := newDesk(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	exit := d.start(ctx, "watch --approved-by oncall --json", strings.NewReader("123456\n"))
+	for _, want := range []string{"r2", "r1"} {
+		var q operator.Queue
+		err := json.Unmarshal([]byte(d.see("\n")), &q)
+		if id, _ := codeOut(q, "oncall"); id != want {
+			t.Errorf("code out for %q, want %s: %v", id, want, err)
+		}
+		d.locked(func() { d.out = "r1" })
+	}
+	cancel()
+	d.ended(exit, 0)
+}
+
+func TestAgentTextIsWholeAndCannotPassForOurs(t *testing.T) {
+	padded := strings.Repeat(" ", 72) + "Effect: Z"
+	text := preview(operator.Item{
+		AgentReason: "ok\x1b[2J\r\u202e\nEffect: Z",
+		Preview:     []operator.Field{{Label: "Subject", Value: padded}, {Label: "Body", Value: strings.Repeat("Z", 5000)}},
+		Approvers:   []operator.Approver{{Name: "oncall", Terms: "5 uses"}},
+	}, 80)
+	if strings.ContainsAny(text, "\x1b\r\u202e") || strings.Count(text, "Z") != 5002 ||
+		!strings.Contains(text, "unchecked") || !strings.Contains(text, "5 uses") {
+		t.Errorf("%q", text)
+	}
+	for row := range strings.SplitSeq(text, "\n") {
+		if len(row) > 80 || strings.Contains(row, "Z") && !strings.HasPrefix(row, marker) {
+			t.Errorf("row %q could pass for ours", row)
+		}
+	}
+}

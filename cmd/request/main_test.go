@@ -1,0 +1,127 @@
+package main
+
+import (
+	"bufio"
+	"maps"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"countersign/internal/cli"
+	"countersign/internal/wire"
+	"countersign/pkg/client"
+)
+
+// A new flag is a new thing that the agent can say, so it must be added here on purpose.
+func TestFlagSetIsPinned(t *testing.T) {
+	want := map[string]string{
+		"stripe.refund":   "charge amount currency reason key wait",
+		"stripe.charge":   "customer payment-method amount currency reason key wait",
+		"stripe.transfer": "destination amount currency reason key wait",
+		"message.send":    "to subject body reason key wait",
+		"wait":            "timeout", "status": "", "cancel": "", "list": "", "grants": "",
+		"countersign-request": "",
+	}
+	root, got := newRoot(nil), map[string]string{}
+	for _, cmd := range append(root.Commands(), root) {
+		var names []string
+		add := func(f *pflag.Flag) { names = append(names, f.Name) }
+		cmd.Flags().VisitAll(add)
+		cmd.PersistentFlags().VisitAll(add)
+		got[cmd.Name()] = strings.Join(names, " ")
+	}
+	if !maps.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestImportsArePinned(t *testing.T) {
+	out, err := exec.Command("go", "list", "-deps", "-f", "{{.Standard}} {{.ImportPath}}").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	const allowed = " github.com/spf13/cobra github.com/spf13/pflag countersign/cmd/request countersign/internal/cli " +
+		"countersign/internal/plain countersign/internal/wire countersign/pkg/action countersign/pkg/client "
+	for line := range strings.Lines(string(out)) {
+		standard, path, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if standard == "false" && !strings.Contains(allowed, " "+path+" ") || strings.Contains(" net/http os/exec database/sql crypto/tls ", " "+path+" ") {
+			t.Errorf("request imports %s", path)
+		}
+	}
+}
+
+func TestExitCodesAndWhatReachesTheBroker(t *testing.T) {
+	const (
+		refund  = "stripe.refund --charge ch_1 --currency usd --amount 12.5"
+		pending = `{"reply":{"id":"r1","status":"pending"}}`
+		done    = `{"reply":{"id":"r1","status":"done"}}`
+	)
+	for _, c := range []struct {
+		args       string
+		replies    []string // nil: no broker; "": the reply is lost
+		exit       int
+		says, sent string
+	}{
+		{refund + " --key k", []string{done}, 0, "r1 done", `{"op":"submit","action":"stripe.refund","args":{"amount":"12.50","charge":"ch_1","currency":"USD"},"key":"k"}`},
+		{"message.send --to a --to b,c --body x", []string{pending}, 5, "r1 pending", `"to":["a","b,c"]`},
+		{refund + " --amount 99", []string{done}, 2, "more than once", ""},
+		{refund + " --key a --key b", []string{done}, 2, "more than once", ""},
+		{refund + "01", []string{done}, 2, "decimals", ""},
+		{refund + " --wait 5", []string{done}, 2, "such as 30s", ""},
+		{refund + " --approved-by oncall --json", []string{done}, 2, `"reason":"invalid"`, ""},
+		{refund + " --wait 1m", []string{pending, pending, "", done}, 0, "r1 done", `"op":"wait"`},
+		{refund + " --wait 10ms", []string{pending}, 5, "r1 pending", "submit"},
+		{refund, []string{""}, 7, "repeating the same command is safe", "submit"},
+		{refund, nil, 1, "cannot reach the broker", ""},
+		{"wait r1 --timeout 10ms", nil, 1, "cannot reach the broker", ""},
+		{"wait r1", []string{pending, done}, 0, "r1 done", `"op":"wait"`},
+		{"status r1", []string{""}, 1, "nothing was changed", "status"},
+		{"cancel r1", []string{`{"reply":{"id":"r1","status":"denied","reason":"canceled"}}`}, 4, "canceled", "cancel"},
+		{"list", []string{`{"reply":{"requests":[{"id":"r\u001b1"}]}}`}, 0, `r\x1b1`, "list"},
+		{"grants", []string{`{"reply":{"grants":[{"action":"a","resources":["ch_*"]}]}}`}, 0, "ch_*", "grants"},
+	} {
+		t.Run(c.args, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			stop := script(t, c.replies)
+			var out strings.Builder
+			root := newRoot(client.New("."))
+			root.SetOut(&out)
+			root.SetErr(&out)
+			exit := cli.Run(root, strings.Fields(c.args))
+			sent := stop()
+			if exit != c.exit || !strings.Contains(out.String(), c.says) || !strings.Contains(sent, c.sent) || c.sent == "" && sent != "" {
+				t.Errorf("exit %d, said %q, sent %q", exit, &out, sent)
+			}
+		})
+	}
+}
+
+// script serves replies in order. Its result stops it and returns what it was sent.
+func script(t *testing.T, replies []string) (stop func() string) {
+	if replies == nil {
+		return func() string { return "" }
+	}
+	_ = os.Mkdir("agent", 0o700)
+	l, err := net.Listen("unix", wire.AgentSocket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	all := make(chan string)
+	go func() {
+		sent := ""
+		for _, reply := range replies {
+			if conn, err := l.Accept(); err == nil {
+				line, _ := bufio.NewReader(conn).ReadString('\n')
+				sent += line
+				_, _ = conn.Write([]byte(reply))
+				conn.Close()
+			}
+		}
+		all <- sent
+	}()
+	return func() string { l.Close(); return <-all }
+}

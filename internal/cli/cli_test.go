@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"countersign/internal/wire"
+	"countersign/pkg/client"
+)
+
+func TestEachStateHasItsExitCode(t *testing.T) {
+	for want, a := range []client.Answer{
+		0: {Status: client.Done},
+		1: {Status: client.Done, Effect: client.Mismatch},
+		3: {Status: client.Denied, Reason: wire.Killed},
+		4: {Status: client.Denied, Reason: "expired"},
+		5: {Status: client.Running},
+		6: {Status: client.Failed},
+		7: {Status: "of a later version"},
+	} {
+		if got := ExitOf(a); a.Status != "" && int(got) != want {
+			t.Errorf("%+v: exit %d, want %d", a, got, want)
+		}
+	}
+}
+
+func TestErrorsAreEscapedAndAlsoGivenAsJSON(t *testing.T) {
+	for args, want := range map[string]int{"fail --json": 1, "fail --nope --json": 2, "fial --json": 2, "--json": 2} {
+		root := &cobra.Command{Use: "program"}
+		root.AddCommand(&cobra.Command{Use: "fail", RunE: func(*cobra.Command, []string) error { return errors.New("\x1b[2J") }})
+		var out, diagnostics strings.Builder
+		root.SetOut(&out)
+		root.SetErr(&diagnostics)
+		got := Run(root, strings.Fields(args))
+		if got != want || !strings.HasPrefix(out.String(), `{"status":"error"`) ||
+			!strings.Contains(diagnostics.String(), "program: ") || strings.Contains(diagnostics.String(), "\x1b") {
+			t.Errorf("%s: exit %d, stdout %q, stderr %q", args, got, &out, &diagnostics)
+		}
+	}
+}
