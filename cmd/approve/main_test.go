@@ -36,7 +36,7 @@ func newDesk(t *testing.T) *desk {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { l.Close() })
+	t.Cleanup(func() { _ = l.Close() })
 	d := &desk{t: t, out: "r2"}
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
@@ -47,7 +47,7 @@ func newDesk(t *testing.T) *desk {
 					_ = json.NewEncoder(conn).Encode(d.reply(m))
 				}
 			})
-			conn.Close()
+			_ = conn.Close()
 		}
 	}()
 	return d
@@ -88,7 +88,7 @@ func (d *desk) start(ctx context.Context, args string, stdin io.Reader) <-chan i
 		if err != nil {
 			d.t.Skip("no pseudo-terminal:", err)
 		}
-		d.t.Cleanup(func() { tty.Close(); keyboard.Close() })
+		d.t.Cleanup(func() { _ = tty.Close(); _ = keyboard.Close() })
 		go func() { _, _ = io.Copy(d, keyboard) }()
 		d.keyboard, stdin, out = keyboard, tty, tty
 	}

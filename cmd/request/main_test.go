@@ -79,6 +79,8 @@ func TestExitCodesAndWhatReachesTheBroker(t *testing.T) {
 		{refund, nil, 1, "cannot reach the broker", ""},
 		{"wait r1 --timeout 10ms", nil, 1, "cannot reach the broker", ""},
 		{"wait r1", []string{pending, done}, 0, "r1 done", `"op":"wait"`},
+		{refund + " --wait 30s", []string{pending, pending, `{"error":{"status":"error","reason":"stopping"}}`, done}, 0, "r1 done", "wait"},
+		{"wait r9", []string{`{"error":{"status":"error","reason":"not_found","message":"no such request"}}`}, 1, "no such request", "status"},
 		{"status r1", []string{""}, 1, "nothing was changed", "status"},
 		{"cancel r1", []string{`{"reply":{"id":"r1","status":"denied","reason":"canceled"}}`}, 4, "canceled", "cancel"},
 		{"list", []string{`{"reply":{"requests":[{"id":"r\u001b1"}]}}`}, 0, `r\x1b1`, "list"},
@@ -118,10 +120,10 @@ func script(t *testing.T, replies []string) (stop func() string) {
 				line, _ := bufio.NewReader(conn).ReadString('\n')
 				sent += line
 				_, _ = conn.Write([]byte(reply))
-				conn.Close()
+				_ = conn.Close()
 			}
 		}
 		all <- sent
 	}()
-	return func() string { l.Close(); return <-all }
+	return func() string { _ = l.Close(); return <-all }
 }

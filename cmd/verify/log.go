@@ -77,7 +77,7 @@ func verifyFile(cmd *cobra.Command, path string, visit func(audit.Record), types
 		if err != nil {
 			return verified{}, fmt.Errorf("%w; give a file written by 'countersign-broker export'", err)
 		}
-		defer f.Close()
+		defer func() { _ = f.Close() }()
 		in = f
 	}
 	s, err := audit.Verify(in, keys, visit, types...)
@@ -99,7 +99,7 @@ func readKeys(path string) (note.Verifiers, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	data, err := io.ReadAll(io.LimitReader(f, maxKeyFile+1))
 	if err != nil {
 		return nil, err

@@ -70,7 +70,7 @@ func (c *Client) Wait(ctx context.Context, id string) (Answer, error) {
 		asked := time.Now()
 		a, err := read[Answer](ctx, c, m)
 		switch {
-		case err != nil && !away(err):
+		case err != nil && !passing(err, last.Status != ""):
 			return last, err
 		case err == nil && a.Status != Pending && a.Status != Running:
 			return a, nil
@@ -95,9 +95,12 @@ func (c *Client) Wait(ctx context.Context, id string) (Answer, error) {
 	}
 }
 
-func away(err error) bool {
+// passing reports whether waiting may cure err. Once the request is known to
+// exist, that is any fault, such as a broker that is stopping, but no refusal.
+func passing(err error, exists bool) bool {
 	e, ok := errors.AsType[*Error](err)
-	return ok && (e.Reason == wire.BrokerDown || e.Reason == noReply)
+	return ok && (e.Reason == wire.BrokerDown || e.Reason == noReply ||
+		exists && e.Status == wire.Broken && e.Reason != wire.Invalid)
 }
 
 func send[T any](ctx context.Context, c *Client, m Message) (T, error) {

@@ -25,11 +25,11 @@ func TestWaitSurvivesARestartAndKeepsTheLastAnswer(t *testing.T) {
 		}
 		_ = l.SetDeadline(time.Now().Add(time.Minute))
 		conn, err := l.Accept()
-		l.Close()
+		_ = l.Close()
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer conn.Close()
+		defer func() { _ = conn.Close() }()
 		var m Message
 		if _ = json.NewDecoder(conn).Decode(&m); m.Op != op || m.ID != "r1" || op == "wait" && m.WaitMS != 60_000 {
 			t.Errorf("got %+v, want %s", m, op)
@@ -58,7 +58,7 @@ func TestWaitSurvivesARestartAndKeepsTheLastAnswer(t *testing.T) {
 			t.Errorf("got %+v, want %s", a, want)
 		}
 	}
-	if _, err := New(".").Wait(ctx, "r1"); !away(err) {
+	if _, err := New(".").Wait(ctx, "r1"); !passing(err, false) {
 		t.Errorf("a broker that never answered gave %v", err)
 	}
 }
