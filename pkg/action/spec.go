@@ -45,6 +45,9 @@ const (
 	Reason                  // Text that only the approver sees
 )
 
+// Free reports whether arguments of this kind are free text.
+func (k Kind) Free() bool { return k >= Text }
+
 // Option is a grant key that belongs to one action.
 type Option struct {
 	Name    string

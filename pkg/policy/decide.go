@@ -137,25 +137,21 @@ func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time)
 }
 
 // Afford applies the decision's budgets to an amount, given what has been spent.
-func (d Decision) Afford(amount int64, spent func(Scope) (Spent, error)) (Decision, error) {
+func (d Decision) Afford(amount int64, spent func(Scope) Spent) Decision {
 	if d.Verdict == Deny {
-		return d, nil
+		return d
 	}
 	for _, b := range d.Budgets {
-		used, err := spent(b.Scope)
-		switch {
-		case err != nil:
-			return Decision{}, err
-		case b.Unattended && amount > b.Max-used.Unattended:
+		if used := spent(b.Scope); !b.Unattended {
+			d.Left = min(d.Left, max(b.Max-used.Total, 0))
+		} else if amount > b.Max-used.Unattended {
 			d = d.hold()
-		case !b.Unattended:
-			d.Left = min(d.Left, b.Max-used.Total)
 		}
 	}
 	if amount > d.Left {
-		return d.deny(OverBudget), nil
+		return d.deny(OverBudget)
 	}
-	return d, nil
+	return d
 }
 
 func (d *Decision) budget(b Budget) {

@@ -1,0 +1,142 @@
+package ledger
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+
+	"countersign/internal/operator"
+	"countersign/pkg/audit"
+)
+
+// Own takes the lock that only one broker on a state directory can hold, until the file is closed.
+func Own(stateDir string) (*os.File, error) {
+	f, err := os.OpenFile(filepath.Join(stateDir, "broker.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		return nil, errors.Join(fmt.Errorf("another broker is running on %s; stop it first", stateDir), f.Close())
+	}
+	return f, nil
+}
+
+// Backup writes a consistent copy of the ledger, with the signing key in it, while the broker runs on.
+func (l *Ledger) Backup(w io.Writer) error {
+	f, err := os.CreateTemp(l.options.StateDir, ".backup-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	defer f.Close()
+	key, err := os.ReadFile(l.path(keyFile))
+	if err != nil {
+		return err
+	}
+	if _, err := l.db.Exec(`VACUUM INTO $1`, f.Name()); err != nil {
+		return err
+	}
+	db, err := sql.Open("sqlite", DSN(f.Name(), "rw"))
+	if err != nil {
+		return err
+	}
+	_, err = db.Exec(`CREATE TABLE backup AS SELECT $1 AS signing_key`, string(key))
+	if err = errors.Join(err, db.Close()); err != nil {
+		return err
+	}
+	_, err = io.Copy(w, f)
+	return err
+}
+
+// Restore replaces the ledger with a backup, which comes up with the switch
+// engaged, nothing pending, and every budget spent. It returns the backup's last
+// record, and the folder to which it moved any ledger that was there.
+func Restore(o Options, backup io.Reader, by string, uid uint32) (through int64, kept string, err error) {
+	lock, err := Own(o.StateDir)
+	if err != nil {
+		return 0, "", err
+	}
+	defer lock.Close()
+
+	// The copy is made safe before it is moved into place, so no crash can leave it running as it was.
+	staged := o
+	if staged.StateDir, err = os.MkdirTemp(o.StateDir, ".restore-*"); err != nil {
+		return 0, "", err
+	}
+	defer os.RemoveAll(staged.StateDir)
+	staged.PublicDir = staged.StateDir
+	if err := unpack(backup, staged.StateDir); err != nil {
+		return 0, "", fmt.Errorf("this is not a whole Countersign backup (%w); nothing was changed", err)
+	}
+	l, err := Open(staged)
+	if err != nil {
+		return 0, "", err
+	}
+	err = l.Write(func(tx *Tx) error {
+		through, tx.frozen = tx.Seq, tx.Now.Add(Day).UnixMilli()
+		tx.Append(audit.Record{Type: audit.Restore, By: by, UID: &uid, Through: through})
+		tx.Kill(operator.Switch{Subject: Everyone, By: by, Reason: "restored from a backup"}, &uid)
+		return nil
+	})
+	if l.Close(); err != nil {
+		return 0, "", err
+	}
+	if kept, err = moveAside(o.StateDir); err != nil {
+		return 0, "", err
+	}
+	for _, name := range []string{keyFile, "ledger.db"} {
+		if err := rename(filepath.Join(staged.StateDir, name), filepath.Join(o.StateDir, name)); err != nil {
+			return 0, kept, err
+		}
+	}
+	return through, kept, nil
+}
+
+func unpack(backup io.Reader, dir string) error {
+	f, err := os.OpenFile(filepath.Join(dir, "ledger.db"), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, backup)
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	db, err := sql.Open("sqlite", DSN(f.Name(), "rw", "secure_delete(ON)"))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	var verdict, key string
+	if err := db.QueryRow(`SELECT (SELECT * FROM pragma_integrity_check(1)), signing_key FROM backup`).Scan(&verdict, &key); err != nil {
+		return err
+	}
+	if verdict != "ok" {
+		return errors.New(verdict)
+	}
+	_, err = db.Exec(`DROP TABLE backup`)
+	return errors.Join(err, WriteFile(filepath.Join(dir, keyFile), []byte(key), 0o600))
+}
+
+func moveAside(stateDir string) (kept string, err error) {
+	for _, name := range []string{"ledger.db", "ledger.db-wal", "ledger.db-shm", keyFile} {
+		if _, err := os.Stat(filepath.Join(stateDir, name)); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if kept == "" {
+			if kept, err = os.MkdirTemp(stateDir, "replaced-"+strconv.FormatInt(time.Now().Unix(), 10)+"-*"); err != nil {
+				return "", err
+			}
+		}
+		if err := rename(filepath.Join(stateDir, name), filepath.Join(kept, name)); err != nil {
+			return kept, err
+		}
+	}
+	return kept, nil
+}

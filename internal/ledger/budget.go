@@ -1,0 +1,101 @@
+package ledger
+
+import (
+	"time"
+
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
+)
+
+// Day is the window of a budget.
+const Day = 24 * time.Hour
+
+// A spend row is one claim's money. A budget row is the sum of the spend rows
+// with its key, so checking a budget costs the same however busy the day was.
+type spend struct {
+	currency string
+	policy.Scope
+	policy.Spent
+}
+
+const spendColumns = budgetKey + `, total, unattended`
+
+func (s *spend) fields() []any {
+	return []any{&s.currency, &s.Subject, &s.Purpose, &s.Action, &s.Workspace, &s.Total, &s.Unattended}
+}
+
+// Frozen reports whether budgets count as spent, as they do after a restore until reconciling or a day has passed.
+func (tx *Tx) Frozen() bool { return tx.Now.UnixMilli() < tx.frozen }
+
+// Thaw ends Frozen.
+func (tx *Tx) Thaw() { tx.frozen = 0 }
+
+// Spent returns what a scope has spent in the last day.
+func (tx *Tx) Spent(currency string, scope policy.Scope) policy.Spent {
+	if tx.Frozen() {
+		return policy.Spent{Total: policy.Unlimited, Unattended: policy.Unlimited}
+	}
+	const sums = `SELECT COALESCE(SUM(total), 0), COALESCE(SUM(unattended), 0) FROM `
+	where := ` WHERE currency = $1 AND subject IN ($2, '*')`
+	if scope.Subject == "" {
+		where = ` WHERE currency = $1 AND $2 = ''`
+	}
+	where += ` AND ($3 = '' OR purpose IN ($3, '*')) AND ($4 = '' OR action = $4) AND ($5 = '' OR workspace IN ($5, '*'))`
+	args := []any{currency, scope.Subject, scope.Purpose, scope.Action, scope.Workspace}
+	var all, lapsed policy.Spent
+	// One statement, so that a reader cannot see the two tables at different moments.
+	tx.one(`SELECT * FROM (`+sums+`budget`+where+`) AS a, (`+sums+`spend`+where+` AND at <= $6) AS b`,
+		append(args, tx.Now.Add(-Day).UnixMilli()), &all.Total, &all.Unattended, &lapsed.Total, &lapsed.Unattended)
+	return policy.Spent{Total: all.Total - lapsed.Total, Unattended: all.Unattended - lapsed.Unattended}
+}
+
+// Reserve counts a request's money from now. It stays counted unless the request fails.
+func (tx *Tx) Reserve(r *Request, unattended bool) {
+	s := spend{r.Amount.Currency, policy.Scope{Subject: r.Subject, Purpose: r.Purpose, Action: r.Action, Workspace: r.Workspace}, policy.Spent{Total: r.Amount.Minor}}
+	if unattended {
+		s.Unattended = s.Total
+	}
+	tx.reserve(r.ID, tx.Now, s)
+}
+
+// Renew counts a request's money from now, when it is sent again.
+func (tx *Tx) Renew(r *Request) {
+	tx.exec(`UPDATE spend SET at = $2 WHERE id = $1`, r.ID, tx.Now.UnixMilli())
+}
+
+// ReserveUnowned counts money that moved at the provider under a request that
+// the ledger has lost. Its owner is unknown, so it counts against everyone.
+func (tx *Tx) ReserveUnowned(ref, name string, amount action.Money, at time.Time) {
+	scope := policy.Scope{Subject: Everyone, Purpose: Everyone, Action: name, Workspace: Everyone}
+	tx.reserve(ref, at, spend{amount.Currency, scope, policy.Spent{Total: amount.Minor, Unattended: amount.Minor}})
+}
+
+func (tx *Tx) reserve(id string, at time.Time, s spend) {
+	const insert = `INSERT INTO spend (` + spendColumns + `, id, at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING`
+	if s.Total > 0 && tx.exec(insert, append(s.fields(), id, at.UnixMilli())...) > 0 {
+		tx.count(s)
+	}
+}
+
+func (tx *Tx) count(s spend) {
+	tx.exec(`INSERT INTO budget (`+spendColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (`+budgetKey+`)
+		DO UPDATE SET total = budget.total + excluded.total, unattended = budget.unattended + excluded.unattended`, s.fields()...)
+}
+
+func (tx *Tx) release(id string) { tx.forget(`id = $1`, id) }
+
+// Prune drops spending that is over a day old, which keeps Spent quick.
+func (tx *Tx) Prune() { tx.forget(`at <= $1`, tx.Now.Add(-Day).UnixMilli()) }
+
+func (tx *Tx) forget(where string, arg any) {
+	var s spend
+	var sums []spend
+	tx.each(`SELECT `+budgetKey+`, -SUM(total), -SUM(unattended) FROM spend WHERE `+where+` GROUP BY `+budgetKey, []any{arg},
+		func() { sums = append(sums, s) }, s.fields()...)
+	for _, sum := range sums {
+		tx.count(sum)
+	}
+	if len(sums) > 0 {
+		tx.exec(`DELETE FROM spend WHERE `+where, arg)
+	}
+}

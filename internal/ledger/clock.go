@@ -1,0 +1,33 @@
+package ledger
+
+import (
+	"sync"
+	"time"
+)
+
+// clock is the wall clock, except that it never goes back. When the wall clock
+// does, it runs on from where it was, so approvals still expire and budgets
+// refill at their real pace.
+type clock struct {
+	wall func() time.Time
+
+	mu     sync.Mutex
+	anchor time.Time // a reading of the wall clock or the ledger
+	taken  time.Time // when, by the monotonic clock
+}
+
+func (c *clock) now(floor time.Time) time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if wall := c.wall().Round(0); wall.After(floor) {
+		floor = wall
+	}
+	now := c.anchor.Add(time.Since(c.taken))
+	if c.taken.IsZero() || floor.After(now) {
+		c.anchor, c.taken, now = floor, time.Now(), floor
+	}
+	return now.UTC().Truncate(time.Millisecond)
+}
+
+// Ahead returns how far the ledger's time is ahead of the wall clock.
+func (tx *Tx) Ahead() time.Duration { return max(tx.Now.Sub(tx.ledger.clock.wall()), 0) }

@@ -1,0 +1,39 @@
+package ledger
+
+// Kind is a small collection in the ledger, such as the switches or the phones.
+// Its name and the JSON of T are part of the stored format.
+type Kind[T any] string
+
+// Get returns an item, or nil.
+func (k Kind[T]) Get(tx *Tx, id string) *T {
+	var data []byte
+	if !tx.one(`SELECT value FROM item WHERE kind = $1 AND id = $2`, []any{string(k), id}, &data) {
+		return nil
+	}
+	item := new(T)
+	tx.decode(data, item)
+	return item
+}
+
+// All returns every item, in the order of their ids.
+func (k Kind[T]) All(tx *Tx) []*T {
+	items := []*T{}
+	var data []byte
+	tx.each(`SELECT value FROM item WHERE kind = $1 ORDER BY id`, []any{string(k)}, func() {
+		items = append(items, new(T))
+		tx.decode(data, items[len(items)-1])
+	}, &data)
+	return items
+}
+
+// Put stores an item.
+func (k Kind[T]) Put(tx *Tx, id string, item *T) {
+	tx.changed = true
+	tx.exec(`INSERT INTO item VALUES ($1, $2, $3) ON CONFLICT (kind, id) DO UPDATE SET value = excluded.value`, string(k), id, tx.encode(item))
+}
+
+// Delete removes an item.
+func (k Kind[T]) Delete(tx *Tx, id string) {
+	tx.changed = true
+	tx.exec(`DELETE FROM item WHERE kind = $1 AND id = $2`, string(k), id)
+}

@@ -1,0 +1,110 @@
+package ledger
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"countersign/internal/operator"
+)
+
+// The latch stops this host when the ledger cannot be written. It is a file
+// that is only ever overwritten in place, so it needs no free space. Every
+// transaction first moves what it holds into the ledger.
+const latchSize = 4096
+
+var clearedLatch = bytes.Repeat([]byte{' '}, latchSize)
+
+func openLatch(stateDir string) (*os.File, error) {
+	f, err := os.OpenFile(filepath.Join(stateDir, "latch"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if info, statErr := f.Stat(); statErr == nil && info.Size() == 0 {
+		err = editLatch(f, func(old []byte) []byte { return old })
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// readLatch fails closed: what it cannot read or understand stops everyone.
+func readLatch(f *os.File) (content []byte, engaged []operator.Switch) {
+	content = make([]byte, latchSize)
+	n, err := f.ReadAt(content, 0)
+	if content = bytes.TrimSpace(content[:n]); len(content) == 0 && (err == nil || errors.Is(err, io.EOF)) {
+		return nil, nil
+	}
+	if json.Unmarshal(content, &engaged) != nil {
+		engaged = []operator.Switch{{Subject: Everyone, By: "latch", Reason: "the latch file is damaged"}}
+	}
+	return content, engaged
+}
+
+func editLatch(f *os.File, edit func(old []byte) []byte) error {
+	if err := flock(f, time.Now().Add(time.Second)); err != nil {
+		return err
+	}
+	defer func() { _ = syscall.Flock(int(f.Fd()), syscall.LOCK_UN) }()
+	old, _ := readLatch(f)
+	content := bytes.Clone(clearedLatch)
+	copy(content, edit(old)) // Too long a list is cut, and so stops everyone.
+	_, err := f.WriteAt(content, 0)
+	return errors.Join(err, f.Sync())
+}
+
+// clearLatch empties the latch, unless it has changed since it held seen. If it
+// fails, the next transaction engages the same switches again.
+func clearLatch(f *os.File, seen []byte) {
+	_ = editLatch(f, func(old []byte) []byte {
+		if bytes.Equal(old, seen) {
+			return nil
+		}
+		return old
+	})
+}
+
+// Latch engages a switch on this host without the ledger.
+func Latch(stateDir string, s operator.Switch) error {
+	f, err := openLatch(stateDir)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return editLatch(f, func([]byte) []byte {
+		_, engaged := readLatch(f)
+		content, _ := json.Marshal(append(engaged, s)) // A Switch always encodes.
+		return content
+	})
+}
+
+// Latched returns the switches in a state directory's latch.
+func Latched(stateDir string) []operator.Switch {
+	f, err := os.Open(filepath.Join(stateDir, "latch"))
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	_, engaged := readLatch(f)
+	return engaged
+}
+
+// Latched returns the switches that are engaged on this host and not yet in the ledger.
+func (l *Ledger) Latched() []operator.Switch {
+	_, engaged := readLatch(l.writer.latch)
+	return engaged
+}
+
+func (tx *Tx) adoptLatch() (content []byte) {
+	content, engaged := readLatch(tx.ledger.writer.latch)
+	for _, s := range engaged {
+		tx.Kill(s, nil)
+	}
+	return content
+}

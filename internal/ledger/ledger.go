@@ -1,0 +1,168 @@
+// Package ledger is the only authority: requests, budgets, the switch, policy
+// versions and the log, changed together in durable transactions.
+package ledger
+
+import (
+	"crypto/rand"
+	"database/sql"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/mod/sumdb/note"
+
+	"countersign/pkg/audit"
+)
+
+// ErrNone means that the state directory has no ledger yet.
+var ErrNone = errors.New("there is no ledger yet; the first 'countersign-broker serve' creates it")
+
+// Options says where a ledger is and how to open it.
+type Options struct {
+	StateDir  string
+	PublicDir string
+	Simulated bool          // marks every record
+	Create    bool          // make the ledger if there is none
+	Patience  time.Duration // how long to wait for another process's write; 10 s if zero
+
+	Clock    func() time.Time   // time.Now if nil
+	Recorded func(audit.Record) // told of each record that this process commits
+}
+
+// Ledger is an open ledger. Several processes may have one open at once.
+type Ledger struct {
+	ID     string // the same on every broker that shares it
+	Broker string // this state directory's id
+
+	options   Options
+	digestKey []byte
+	signer    note.Signer
+	publicKey string
+	db        *sql.DB
+	reads     statements
+	clock     clock
+	writer    writer
+
+	mu       sync.Mutex
+	revision int64
+	changed  chan struct{}
+	fault    error // of the last write
+}
+
+// Open opens a ledger. It refuses one written by a newer program.
+func Open(o Options) (_ *Ledger, err error) {
+	if o.Clock == nil {
+		o.Clock = time.Now
+	}
+	if o.Patience == 0 {
+		o.Patience = 10 * time.Second
+	}
+	l := &Ledger{options: o, clock: clock{wall: o.Clock}, changed: make(chan struct{})}
+	defer func() {
+		if err != nil {
+			l.Close()
+			err = fmt.Errorf("%s: %w", o.StateDir, err)
+		}
+	}()
+	if l.db, err = openSQLite(l.path("ledger.db"), o); err != nil {
+		return nil, err
+	}
+	l.reads.source = l.db
+	if err = l.migrate(); err != nil {
+		return nil, err
+	}
+	var key string
+	if err = l.db.QueryRow(`SELECT ledger, digest_key FROM head`).Scan(&l.ID, &key); err != nil {
+		return nil, err
+	}
+	if l.digestKey, err = hex.DecodeString(key); err != nil {
+		return nil, err
+	}
+	if err = l.loadIdentity(); err != nil {
+		return nil, err
+	}
+	return l, l.startWriter()
+}
+
+// Close waits for the write in progress, and closes the ledger.
+func (l *Ledger) Close() {
+	l.writer.stop()
+	if l.db != nil {
+		_ = l.db.Close() // Everything is already durable.
+	}
+}
+
+func (l *Ledger) path(name string) string { return filepath.Join(l.options.StateDir, name) }
+
+// Read calls read with a Tx that must not write. It never waits for a writer.
+func (l *Ledger) Read(read func(*Tx) error) error {
+	tx := l.begin(&l.reads, selectHead)
+	if tx.err != nil {
+		return tx.failure()
+	}
+	l.announce(tx.Revision)
+	if err := read(tx); tx.err == nil {
+		return err
+	}
+	return tx.failure()
+}
+
+// Changed returns a channel that is closed at the next change to a request in
+// hand, the switch, the policy or an item. Take it before reading. Another
+// process's change is noticed by the next Read.
+func (l *Ledger) Changed() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.changed
+}
+
+func (l *Ledger) announce(revision int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if revision > l.revision {
+		close(l.changed)
+		l.revision, l.changed = revision, make(chan struct{})
+	}
+}
+
+// Fault returns why the last write failed, or nil if it did not.
+func (l *Ledger) Fault() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.fault
+}
+
+func randomHex(n int) string {
+	b := make([]byte, n)
+	_, _ = rand.Read(b) // It never fails.
+	return hex.EncodeToString(b)
+}
+
+// WriteFile replaces a file whole and durably.
+func WriteFile(path string, data []byte, mode os.FileMode) error {
+	f, err := os.CreateTemp(filepath.Dir(path), ".new-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = f.Write(data)
+	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return rename(f.Name(), path)
+}
+
+func rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(to))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
