@@ -21,7 +21,7 @@ func Lookup(name string) (uint32, error) {
 }
 
 // Self returns this process's uid.
-func Self() uint32 { return uint32(os.Geteuid()) } //nolint:gosec // A uid fits.
+func Self() uint32 { return uint32(os.Geteuid()) }
 
 // Owner returns the account and group that own a path.
 func Owner(path string) (uid, gid uint32, err error) {

@@ -215,17 +215,12 @@ func describe(r *ledger.Request, o Order) (Challenge, string) {
 	c.Payee = plain.Cut(plain.Line(cmp.Or(strings.Join(plan.Destinations, " "), plan.Resource)), 60) + " " + r.ID
 	text := fmt.Sprintf("Countersign: the next code approves request %s from %s: %s.", r.ID, cmp.Or(r.Subject, "an administrator"), plain.Cut(plain.Line(r.Summary), 300))
 	if o.Terms.Uses > 0 {
-		c.Amount += fmt.Sprintf(" x%d for %s", o.Terms.Uses, span(o.Terms.For))
+		c.Amount += fmt.Sprintf(" x%d for %s", o.Terms.Uses, plain.FormatSpan(o.Terms.For))
 		text += " It is REUSABLE: " + terms(o.Terms) + "."
 	}
 	return c, text
 }
 
 func terms(t ledger.Terms) string {
-	return fmt.Sprintf("up to %d uses within %s, each to the same target and no larger", t.Uses, span(t.For))
-}
-
-// span returns 1h for 1h0m0s.
-func span(d time.Duration) string {
-	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+	return fmt.Sprintf("up to %d uses within %s, each to the same target and no larger", t.Uses, plain.FormatSpan(t.For))
 }

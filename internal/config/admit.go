@@ -13,6 +13,22 @@ import (
 	"countersign/pkg/policy"
 )
 
+// LoadPolicy reads a policy file and admits it.
+func (c *Config) LoadPolicy(path string) (p *policy.Policy, source string, err error) {
+	if source, err = ReadFile(path); err != nil {
+		return nil, "", fmt.Errorf("cannot read the policy: %w", err)
+	}
+	if p, err = policy.Parse(path, source, account.Lookup); err != nil {
+		return nil, "", err
+	}
+	// The file that is being applied need not be the one that the config names.
+	applied := *c
+	if applied.Policy, err = filepath.Abs(path); err != nil {
+		return nil, "", err
+	}
+	return p, source, applied.Admit(p)
+}
+
 // Admit checks that this host can enforce a policy: the providers that it
 // needs are set up, and no subject's account can get at the broker's files.
 func (c *Config) Admit(p *policy.Policy) error {
@@ -28,7 +44,7 @@ func (c *Config) Admit(p *policy.Policy) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Approvers)) {
 		// Such an agent can have a code sent for any of its requests, so the phone must say which.
-		if s := p.SubjectOf(p.Approvers[name].UID); s != nil && (c.Twilio == nil || c.Twilio.From == "" && !c.Twilio.PSD2) {
+		if s := p.SubjectOf(p.Approvers[name].UID); s != nil && !c.ShowsRequests() {
 			errs = append(errs, fmt.Errorf("%s: approver %s shares an account with subject %s, which is safe only where the phone shows the request; "+
 				"set from or psd2 under [twilio], or use separate accounts", p.Where("approver", name, "account"), name, s.Name))
 		}
@@ -44,6 +60,11 @@ func (c *Config) Admit(p *policy.Policy) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// ShowsRequests reports whether an approver's phone is told what a code is for.
+func (c *Config) ShowsRequests() bool {
+	return c.Twilio != nil && (c.Twilio.From != "" || c.Twilio.PSD2)
 }
 
 func (c *Config) lacks(g *policy.Grant) string {

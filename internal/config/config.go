@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/ledger"
 	"countersign/internal/secret"
 	"countersign/internal/tomlfile"
 )
@@ -71,7 +72,8 @@ func ReadFile(path string) (string, error) {
 	return string(data), err
 }
 
-// Load reads a config file. It reads no secret.
+// Load reads a config file. It reads no secret. If the file is TOML but has
+// mistakes, Load returns what it could read along with the error.
 func Load(path string) (*Config, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
@@ -112,6 +114,11 @@ func Load(path string) (*Config, error) {
 		}
 	}
 	return c, file.Err()
+}
+
+// Ledger says where this config's ledger is.
+func (c *Config) Ledger() ledger.Options {
+	return ledger.Options{StateDir: c.StateDir, PublicDir: c.PublicDir, Simulated: c.Simulated}
 }
 
 func (c *Config) path(path, fallback string) string {

@@ -62,6 +62,9 @@ type Plan struct {
 type Outcome struct {
 	Ref    string
 	Result any // shown to the agent as JSON
+
+	// Seen takes the place of the first Observe, for an effect that has no other authority to ask, such as a read.
+	Seen *Observation
 }
 
 // Observation is what the authority shows now.

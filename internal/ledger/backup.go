@@ -114,7 +114,7 @@ func unpack(backup io.Reader, dir string) error {
 	}
 	defer db.Close()
 	var verdict, key string
-	if err := db.QueryRow(`SELECT (SELECT * FROM pragma_integrity_check(1)), signing_key FROM backup`).Scan(&verdict, &key); err != nil {
+	if err := db.QueryRow(`SELECT (SELECT * FROM pragma_integrity_check LIMIT 1), signing_key FROM backup`).Scan(&verdict, &key); err != nil {
 		return err
 	}
 	if verdict != "ok" {

@@ -51,7 +51,7 @@ func (tx *Tx) Spent(currency string, scope policy.Scope) policy.Spent {
 
 // Reserve counts a request's money from now. It stays counted unless the request fails.
 func (tx *Tx) Reserve(r *Request, unattended bool) {
-	s := spend{r.Amount.Currency, policy.Scope{Subject: r.Subject, Purpose: r.Purpose, Action: r.Action, Workspace: r.Workspace}, policy.Spent{Total: r.Amount.Minor}}
+	s := spend{r.Amount.Currency, r.Scope(r.Action), policy.Spent{Total: r.Amount.Minor}}
 	if unattended {
 		s.Unattended = s.Total
 	}

@@ -36,6 +36,14 @@ func (tx *Tx) Request(id string) *Request {
 	return tx.request(`WHERE id = $1`, strings.ToLower(id))
 }
 
+// Brief is Request without the body.
+func (tx *Tx) Brief(id string) *Request {
+	if found := tx.requests(selectBrief+`WHERE id = $1`, strings.ToLower(id)); len(found) > 0 {
+		return found[0]
+	}
+	return nil
+}
+
 // ByKey returns the request that has this Key, or nil.
 func (tx *Tx) ByKey(key string) *Request { return tx.request(`WHERE repeat_key = $1`, key) }
 
@@ -47,6 +55,16 @@ func (tx *Tx) ByDigest(digest string) *Request {
 // Open returns the requests that are not settled, oldest first.
 func (tx *Tx) Open() []*Request {
 	return tx.requests(selectBrief + `WHERE ` + isOpen + ` ORDER BY seq`)
+}
+
+// Waiting counts a subject's requests that may yet be claimed.
+func (tx *Tx) Waiting(subject string) (n int64) {
+	for _, r := range tx.Open() {
+		if r.Subject == subject && r.Waiting() {
+			n++
+		}
+	}
+	return n
 }
 
 // Due returns the requests whose Due has come, the longest overdue first.

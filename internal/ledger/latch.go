@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"countersign/internal/operator"
+	"countersign/internal/plain"
 )
 
 // The latch stops this host when the ledger cannot be written. It is a file
@@ -42,7 +44,7 @@ func readLatch(f *os.File) (content []byte, engaged []operator.Switch) {
 		return nil, nil
 	}
 	if json.Unmarshal(content, &engaged) != nil {
-		engaged = []operator.Switch{{Subject: Everyone, By: "latch", Reason: "the latch file is damaged"}}
+		engaged = []operator.Switch{{Subject: Everyone, By: "latch", Reason: "the latch file is damaged", Latched: true}}
 	}
 	return content, engaged
 }
@@ -70,8 +72,26 @@ func clearLatch(f *os.File, seen []byte) {
 	})
 }
 
-// Latch engages a switch on this host without the ledger.
-func Latch(stateDir string, s operator.Switch) error {
+// maxReason keeps several switches within the latch.
+const maxReason = 500
+
+// Engage engages a switch in the ledger or, if l is nil or cannot be written, in this host's latch.
+func Engage(l *Ledger, stateDir string, s operator.Switch, uid uint32) (operator.Switch, error) {
+	s.Reason = plain.Cut(s.Reason, maxReason)
+	if l != nil {
+		var engaged operator.Switch
+		if l.Write(func(tx *Tx) error { engaged = tx.Kill(s, &uid); return nil }) == nil {
+			return engaged, nil
+		}
+	}
+	s.Since, s.Latched = time.Now().UTC().Truncate(time.Millisecond), true
+	if err := latch(stateDir, s); err != nil {
+		return s, fmt.Errorf("NOTHING IS STOPPED: neither the ledger nor the latch can be written (%w); stop the broker's process", err)
+	}
+	return s, nil
+}
+
+func latch(stateDir string, s operator.Switch) error {
 	f, err := openLatch(stateDir)
 	if err != nil {
 		return err

@@ -81,7 +81,7 @@ func (tx *Tx) hash(index int64) tlog.Hash {
 
 func (tx *Tx) hashAt(tree []byte, seq int64, level int) (hash tlog.Hash) {
 	const width = 2 * tlog.HashSize
-	if len(tree) != width*(1+bits.TrailingZeros64(uint64(seq))) { //nolint:gosec // seq is positive.
+	if len(tree) != width*(1+bits.TrailingZeros64(uint64(seq))) {
 		tx.fail(fmt.Errorf("record %d is missing or damaged", seq))
 		return hash
 	}

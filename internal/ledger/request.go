@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"countersign/internal/effect"
@@ -51,6 +52,7 @@ type Request struct {
 	Amount      action.Money `json:"amount,omitzero"`
 	Policy      int64        `json:"policy"`
 	Grant       string       `json:"grant,omitempty"`
+	Verdict     string       `json:"verdict,omitempty"` // the policy's first, if it was asked
 	Fingerprint string       `json:"fingerprint,omitempty"`
 	Created     time.Time    `json:"created"`
 	Records     []int64      `json:"records"`
@@ -75,7 +77,8 @@ type Request struct {
 
 	Claimed time.Time `json:"claimed,omitzero"`
 	Settled time.Time `json:"settled,omitzero"`
-	Looks   int       `json:"looks,omitempty"` // attempts to settle an unknown outcome
+	Looks   int       `json:"looks,omitempty"` // attempts to move it on that came to nothing
+	Resends int       `json:"resends,omitempty"`
 
 	Summary string `json:"-"`
 	Body    *Body  `json:"-"` // nil in lists, and once erased
@@ -111,9 +114,14 @@ func (l *Ledger) Fingerprint(r *Request, resolved action.Resolved, terms Terms) 
 	return l.Digest("fingerprint", r.ID, r.Body.Call, resolved, r.Caller, r.Policy, r.Expires, terms)
 }
 
-// NewID returns an unused request id: a letter, then seven characters, with none that look alike.
+// An id is a letter and seven more characters, with none that look alike.
+const alphabet = "abcdefghjkmnpqrstvwxyz23456789"
+
+// ValidID reports whether id could be a request's.
+func ValidID(id string) bool { return len(id) == 8 && strings.Trim(id, alphabet) == "" }
+
+// NewID returns an unused request id.
 func (tx *Tx) NewID() string {
-	const alphabet = "abcdefghjkmnpqrstvwxyz23456789"
 	for {
 		id := make([]byte, 8)
 		_, _ = rand.Read(id) // It never fails.

@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"cmp"
+
 	"countersign/internal/operator"
 	"countersign/internal/wire"
 	"countersign/pkg/audit"
@@ -40,7 +42,7 @@ func (tx *Tx) Kill(s operator.Switch, uid *uint32) operator.Switch {
 	if earlier := switches.Get(tx, s.Subject); earlier != nil {
 		return *earlier
 	}
-	s.Since, tx.publish = tx.Now, true
+	s.Since, s.Latched, tx.publish = tx.Now, false, true
 	switches.Put(tx, s.Subject, &s)
 	tx.void(s.Subject, wire.Killed)
 	return s
@@ -61,7 +63,7 @@ func (tx *Tx) Resume(subject, by string, uid *uint32) bool {
 func (tx *Tx) void(subject, reason string) {
 	for _, r := range tx.Open() {
 		if r.Waiting() && (subject == Everyone || subject == r.Subject) {
-			tx.Deny(r, reason)
+			tx.Deny(cmp.Or(tx.Request(r.ID), r), reason) // With its body, which that shrinks.
 		}
 	}
 	for _, s := range Scopes.All(tx) {

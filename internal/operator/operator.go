@@ -15,7 +15,7 @@ import (
 //	queue    After                      Queue
 //	show     ID                         Item
 //	approve  ID, By, Code               client.Answer
-//	send     ID, By, Channel, Uses, For Item (By may be empty: each approver of this account)
+//	send     ID, By, Channel, Uses, For Item (By may be empty: the first approver of this account who has yet to approve)
 //	deny     ID, By                     client.Answer
 //	settle   ID, By, Outcome            client.Answer
 //	revoke   ID, By                     Scope
@@ -99,6 +99,7 @@ type Switch struct {
 	By      string    `json:"by"`
 	Reason  string    `json:"reason,omitempty"`
 	Since   time.Time `json:"since"`
+	Latched bool      `json:"latched,omitempty"` // on this host only, until the ledger can be written
 }
 
 // Health is the broker's view of itself.

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"countersign/internal/plain"
 )
 
 // Table is one TOML table. A getter that meets a bad value records a problem and returns a zero or the default.
@@ -123,19 +125,15 @@ func (t *Table) Strings(key string) []string {
 // Duration returns a positive length of time such as "90s", "1h" or "30d", or fallback.
 func (t *Table) Duration(key string, fallback time.Duration) time.Duration {
 	const want = `a length of time with its unit, such as "30m", "1h" or "7d"`
-	text := strings.ToLower(strings.ReplaceAll(get(t, key, want, ""), " ", ""))
-	if _, ok := t.values[key].(string); !ok {
-		return fallback
+	text := get(t, key, want, "")
+	d, err := plain.ParseSpan(text)
+	if err == nil {
+		return d
 	}
-	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
-		text = fmt.Sprintf("%dh", days*24)
-	}
-	d, err := time.ParseDuration(text)
-	if err != nil || d <= 0 {
+	if t.values[key] == text {
 		t.Errorf(key, "%s must be %s", key, want)
-		return fallback
 	}
-	return d
+	return fallback
 }
 
 // Bytes returns a size, written as a number or like "10MiB" or "5 MB", or fallback.

@@ -18,6 +18,20 @@ type Resolved struct {
 	Attributes   map[string][]string `json:"attributes,omitempty"`   // compared with the patterns of the same name
 }
 
+// Assumed returns what a canonical call would resolve to if its arguments were taken at their word.
+func (c Call) Assumed() Resolved {
+	r := Resolved{Amount: c.Money()}
+	spec, _ := Lookup(c.Action)
+	for _, arg := range spec.Args {
+		if arg.Kind == Resource {
+			r.Resource = c.Args.Get(arg.Name)
+		} else if arg.Kind == Destination {
+			r.Destinations = append(r.Destinations, c.Args[arg.Name]...)
+		}
+	}
+	return r
+}
+
 // Digest returns the HMAC-SHA256, in hex, of a label and the JSON form of
 // terms, which must have one. It is keyed so that nobody can confirm a guess at
 // a request from its fingerprint.

@@ -78,6 +78,9 @@ func (p *Policy) Match(c Caller, name string, r action.Resolved) *Grant {
 	return nil
 }
 
+// Expired reports whether the grant's not_after has passed.
+func (g *Grant) Expired(now time.Time) bool { return !g.NotAfter.IsZero() && now.After(g.NotAfter) }
+
 func (o Options) admit(attributes map[string][]string) bool {
 	for name, values := range attributes {
 		for _, value := range values {
@@ -97,14 +100,14 @@ func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time)
 		return Decision{Reason: NoGrant}
 	}
 	d := Decision{Verdict: Allow, Reason: Allowed, Grant: g, Quorum: 1, Options: g.Options, Left: Unlimited}
-	if !g.NotAfter.IsZero() && now.After(g.NotAfter) {
+	if g.Expired(now) {
 		return d.deny(GrantExpired)
 	}
 	own := Scope{Subject: c.Subject, Purpose: c.Purpose, Action: name}
 	maxAmount := g.MaxAmount
 	d.budget(Budget{own, g.PerDay, false})
 	for _, l := range p.Limits {
-		if !l.matches(c, name) {
+		if !l.Holds(c.Scope(name)) {
 			continue
 		}
 		d.Options = d.Options.narrow(l.Options)
@@ -170,9 +173,15 @@ func (d Decision) hold() Decision {
 	return d
 }
 
-func (s Scope) matches(c Caller, name string) bool {
+// Scope returns the narrowest scope that holds the caller's use of an action.
+func (c Caller) Scope(name string) Scope {
+	return Scope{Subject: c.Subject, Purpose: c.Purpose, Action: name, Workspace: c.Workspace}
+}
+
+// Holds reports whether s selects all that inner does.
+func (s Scope) Holds(inner Scope) bool {
 	is := func(want, got string) bool { return want == "" || want == got }
-	return is(s.Subject, c.Subject) && is(s.Purpose, c.Purpose) && is(s.Workspace, c.Workspace) && is(s.Action, name)
+	return is(s.Subject, inner.Subject) && is(s.Purpose, inner.Purpose) && is(s.Workspace, inner.Workspace) && is(s.Action, inner.Action)
 }
 
 func (o Options) narrow(limit Options) Options {

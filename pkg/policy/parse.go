@@ -17,6 +17,16 @@ const NoAccount = math.MaxUint32
 // Accounts finds the uid of an account's name.
 type Accounts func(name string) (uid uint32, err error)
 
+// Elsewhere returns Accounts for a policy that may be meant for other hosts too: a name that a lacks is NoAccount, not an error.
+func Elsewhere(a Accounts) Accounts {
+	return func(name string) (uint32, error) {
+		if uid, err := a(name); err == nil {
+			return uid, nil
+		}
+		return NoAccount, nil
+	}
+}
+
 type parser struct {
 	*Policy
 	accounts Accounts

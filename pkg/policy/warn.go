@@ -39,7 +39,7 @@ func (p *Policy) doubts(i int, now time.Time) (doubts []string) {
 	if j := slices.IndexFunc(p.Grants[:i], func(earlier *Grant) bool { return earlier.hides(g) }); j >= 0 {
 		warn(true, "is unreachable: grant %s comes first and matches all that it does", p.Grants[j].ID)
 	}
-	warn(!g.NotAfter.IsZero() && now.After(g.NotAfter), "has expired, and denies all that it matches")
+	warn(g.Expired(now), "has expired, and denies all that it matches")
 	warn(spec.Egress && len(p.Egress) == 0, "is unreachable: no [[egress]] allows any destination")
 	warn(spec.Money && g.ApproveAbove > 0 && g.UnattendedPerDay == Unlimited && g.PerDay == Unlimited,
 		"lets many small amounts add up with no person asked: set unattended_per_day or per_day")

@@ -109,3 +109,6 @@ func (c *Client) Ping(ctx context.Context) error {
 	}
 	return fault(err)
 }
+
+// Live reports whether the key moves real money.
+func (c *Client) Live() bool { return c.mode == "live" }

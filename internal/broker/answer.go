@@ -1,0 +1,114 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"countersign/internal/ledger"
+	"countersign/internal/wire"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+const (
+	unknownAccount = "unknown_account"
+	rateLimited    = "rate_limited"
+)
+
+// advice says what to do next, for each reason that the door gives. It names no rule and no threshold.
+var advice = map[string]string{
+	unknownAccount:           "this account is not a subject of the policy; ask an administrator to add it",
+	rateLimited:              "too many requests; wait a minute, then go more slowly",
+	wire.Killed:              "the kill switch stopped this; do nothing more until an administrator resumes",
+	ledger.Stale:             "the policy or the facts changed while it waited, so nothing ran; submit it again if it is still wanted",
+	policy.NoGrant:           "you have no grant for this; 'countersign-request grants' lists what you may ask for",
+	policy.GrantExpired:      "your grant for this has expired; ask an administrator to renew it",
+	policy.OverMaxAmount:     "the amount is above what you may ask for at once, and no approval lifts that; hand it to a person",
+	policy.OverLimit:         "the request is larger than your grant allows; ask for less",
+	policy.OverBudget:        "the budget does not cover this, and no approval lifts that; try later, or hand it to a person",
+	policy.DestinationDenied: "you may not send to that destination",
+	policy.NeedsApproval:     "a person must approve this; follow it with 'countersign-request wait ID', and do not submit it again",
+	policy.Allowed:           "it is being carried out; follow it with 'countersign-request wait ID'",
+	"approved":               "it is approved and being carried out; follow it with 'countersign-request wait ID'",
+	"no_trace":               "it is being sent again under the same key; follow it with 'countersign-request wait ID'",
+	"no_run":                 "this subject works only inside a run; set COUNTERSIGN_RUN to the run's token",
+	"key_reused":             "that key was used with other arguments; use a new key for a new request",
+	"too_many_pending":       "too many of your requests wait for a person; wait for one, or cancel one",
+	"provider_unavailable":   "the provider could not be asked for the facts, so nothing was done; try again later",
+	"expired":                "nobody approved it in time, and nothing ran; submit it again if it is still wanted",
+	"undeliverable":          "no code could reach an approver, and nothing ran; tell an administrator",
+	"denied_by_approver":     "a person denied this; do not submit it again",
+	"canceled":               "you canceled it, and nothing ran",
+	"interrupted":            "it was stopped before it began, and nothing ran",
+	"settled":                "an operator checked with the provider and recorded the outcome",
+}
+
+// answer returns what a request's subject may know of it.
+func answer(r *ledger.Request) client.Answer {
+	a := client.Answer{ID: r.ID, Action: r.Action, Status: client.Status(r.Status), Reason: r.Reason, Effect: r.Effect, Created: r.Created}
+	if r.Body != nil {
+		a.Message, a.Result = r.Body.Message, r.Body.Result
+	}
+	switch {
+	case r.Status == ledger.Approved:
+		a.Status = client.Running
+	case r.Status == ledger.Pending:
+		a.Expires = r.Expires
+	case r.Status == ledger.Unknown:
+		a.Message = "it may or may not have happened; do not repeat it with a new key, and ask for its status later"
+	case r.Status == ledger.Done:
+		a.Message = cmp.Or(map[client.Effect]string{
+			client.Confirmed:   "it is done, and was read back",
+			client.Unconfirmed: "it was accepted, but is not confirmed; do not repeat it",
+			client.Reversed:    "it was accepted, but then failed at the provider; tell a person",
+			client.Mismatch:    "what happened differs from what was authorized, so your switch is engaged; tell a person",
+		}[r.Effect], "it is done")
+	}
+	a.Message = cmp.Or(a.Message, advice[r.Reason], "nothing ran")
+	return a
+}
+
+// maxHold is the longest that the broker keeps a client waiting for a change.
+const maxHold = time.Minute
+
+// watch calls read now and after each change, until it returns true, ctx ends, or the time is up.
+func (b *Broker) watch(ctx context.Context, within time.Duration, read func(*ledger.Tx) bool) error {
+	timeout := time.NewTimer(min(within, maxHold))
+	defer timeout.Stop()
+	for {
+		changed, done := b.ledger.Changed(), false
+		if err := b.ledger.Read(func(tx *ledger.Tx) error { done = read(tx); return nil }); done || err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-timeout.C:
+			return nil
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// await returns a request once until is true of it, or as it stands when the time is up.
+func (b *Broker) await(ctx context.Context, id string, within time.Duration, until func(*ledger.Request) bool) (r *ledger.Request, err error) {
+	// A body may be large, so it is read once, at the end.
+	err = b.watch(ctx, within, func(tx *ledger.Tx) bool {
+		brief := tx.Brief(id)
+		return brief == nil || until(brief)
+	})
+	if err == nil {
+		err = b.ledger.Read(func(tx *ledger.Tx) error {
+			if r = tx.Request(id); r == nil {
+				return notFound(id)
+			}
+			return nil
+		})
+	}
+	return r, err
+}
+
+func notFound(id string) error {
+	return wire.Errorf("not_found", "you have no request %.20q; 'list' shows those that you have", id)
+}

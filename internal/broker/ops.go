@@ -1,0 +1,139 @@
+package broker
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+
+	"countersign/internal/account"
+	"countersign/internal/ledger"
+	"countersign/internal/operator"
+	"countersign/internal/plain"
+	"countersign/internal/wire"
+	"countersign/pkg/audit"
+	"countersign/pkg/client"
+)
+
+// role is what the policy makes of an account. An account may have several.
+type role int
+
+const (
+	subject  role = 1 << iota
+	approver      // tied to at least one approver
+	admin         // root or the broker's own, which can open the ledger anyway
+	anyone
+)
+
+type operation struct {
+	roles role
+	do    func(*Broker, context.Context, *call) (any, error)
+}
+
+// operations lists what each socket allows, and to whom. Anything else is refused.
+var operations = map[string]map[string]operation{
+	wire.AgentSocket: {
+		"submit": {anyone, (*Broker).submit}, // An unknown account's request is denied, with a record.
+		"status": {subject, (*Broker).status},
+		"wait":   {subject, (*Broker).status},
+		"cancel": {subject, (*Broker).cancel},
+		"list":   {subject, (*Broker).list},
+		"grants": {subject, (*Broker).grants},
+	},
+	wire.OperatorSocket: {
+		"queue":   {approver | admin, (*Broker).queue},
+		"show":    {approver | admin, (*Broker).show},
+		"approve": {approver, (*Broker).approve},
+		"send":    {approver, (*Broker).send},
+		"deny":    {approver, (*Broker).deny},
+		"revoke":  {approver | admin, (*Broker).revoke},
+		"settle":  {approver | admin, (*Broker).settleByHand},
+		"kill":    {approver, (*Broker).kill},
+		"health":  {approver | admin, (*Broker).health},
+	},
+}
+
+// call is one message, and who the kernel says sent it.
+type call struct {
+	uid      uint32
+	policy   *active
+	agent    client.Message
+	operator operator.Message
+	limited  bool // the account is over its rate
+}
+
+func (p *active) roles(uid uint32) role {
+	roles := anyone
+	if p.SubjectOf(uid) != nil {
+		roles |= subject
+	}
+	if len(p.approversAt(uid)) > 0 {
+		roles |= approver
+	}
+	if uid == 0 || uid == account.Self() {
+		roles |= admin
+	}
+	return roles
+}
+
+// handle answers one line from a socket.
+func (b *Broker) handle(ctx context.Context, socket string, uid uint32, line []byte) (reply any, err error) {
+	c := &call{uid: uid}
+	message, name := any(&c.agent), &c.agent.Op
+	if socket == wire.OperatorSocket {
+		message, name = &c.operator, &c.operator.Op
+	}
+	decoder := json.NewDecoder(bytes.NewReader(line))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(message); err == nil && len(bytes.TrimSpace(line[decoder.InputOffset():])) > 0 {
+		err = errors.New("text follows the object")
+	}
+	if err != nil {
+		return nil, wire.Errorf(wire.Invalid, "the message is not one that this socket takes: %s", plain.Cut(err.Error(), 200))
+	}
+	op, known := operations[socket][*name]
+	if !known {
+		return nil, wire.Errorf(wire.Invalid, "this socket has no operation %.20q", *name)
+	}
+
+	if *name == "submit" {
+		var earlier *client.Answer
+		if c.limited, earlier = b.rates.spend(b.active.Load(), socket, uid); earlier != nil {
+			return earlier, nil
+		}
+		defer func() { b.rates.refused(b.active.Load(), uid, reply) }()
+	} else if err := b.Refresh(); err != nil && *name != "health" && *name != "kill" {
+		return nil, errNoPolicy
+	}
+	err = b.withPolicy(func(p *active) (err error) {
+		if c.policy = p; p.roles(uid)&op.roles == 0 {
+			return b.refuse(c, socket, *name)
+		}
+		reply, err = op.do(b, ctx, c)
+		return err
+	})
+	return reply, err
+}
+
+// refuse turns away an account that lacks the role, with a record unless it is over its rate.
+func (b *Broker) refuse(c *call, socket, op string) error {
+	refusal := wire.Refusef(unknownAccount, "%s", advice[unknownAccount])
+	if socket == wire.OperatorSocket {
+		refusal = wire.Refusef("not_an_approver", "this account (uid %d) is not an approver's; use the account that the policy names", c.uid)
+	}
+	return b.recordRefusal(c, op, refusal)
+}
+
+func (b *Broker) recordRefusal(c *call, op string, refusal *wire.Error) error {
+	if limited, _ := b.rates.spend(c.policy, wire.OperatorSocket, c.uid); limited {
+		return refusal
+	}
+	record := audit.Record{Type: audit.Refuse, UID: &c.uid, Reason: refusal.Reason, Request: refusal.ID, Detail: map[string]string{"op": op}}
+	if s := c.policy.SubjectOf(c.uid); s != nil {
+		record.Subject = s.Name
+	}
+	if err := b.ledger.Write(func(tx *ledger.Tx) error { tx.Append(record); return nil }); err != nil {
+		return err
+	}
+	return refusal
+}

@@ -1,0 +1,85 @@
+// Package modify is policy.modify: making a policy active once its admin approvers have approved it.
+package modify
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"countersign/internal/account"
+	"countersign/internal/config"
+	"countersign/internal/effect"
+	"countersign/internal/ledger"
+	"countersign/internal/operator"
+	"countersign/internal/wire"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+// Effect is the effect of policy.modify.
+type Effect struct {
+	Config *config.Config
+	Ledger *ledger.Ledger
+}
+
+// Resolve checks the new policy, and says how it differs from the active one.
+func (e Effect) Resolve(_ context.Context, job effect.Job) (effect.Plan, error) {
+	next, err := policy.Parse("the new policy", job.Call.Args.Get("source"), account.Lookup)
+	if err == nil {
+		err = e.Config.Admit(next)
+	}
+	if err != nil {
+		return effect.Plan{}, effect.Refuse("invalid_policy", "%v", err)
+	}
+	var wider, narrower []string
+	for _, change := range job.Policy.Diff(next) {
+		if change.Narrows {
+			narrower = append(narrower, change.Text)
+		} else {
+			wider = append(wider, change.Text)
+		}
+	}
+	by := job.Call.Args.Get("by")
+	plan := effect.Plan{
+		Summary: fmt.Sprintf("change the policy, for %s, in %d ways that may widen it: %s", by, len(wider), strings.Join(wider, "; ")),
+		Preview: []operator.Field{{Label: "applied by", Value: by}, {Label: "may widen", Value: strings.Join(wider, "\n")}},
+	}
+	if len(narrower) > 0 {
+		plan.Preview = append(plan.Preview, operator.Field{Label: "narrows", Value: strings.Join(narrower, "\n")})
+	}
+	plan.Resource = "policy"
+	return plan, nil
+}
+
+// Perform makes the policy active, unless another has become so, or the switch was engaged, since the claim.
+func (e Effect) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
+	err := e.Ledger.Write(func(tx *ledger.Tx) error {
+		r := tx.Brief(job.ID)
+		if r == nil || r.Policy != tx.Policy {
+			return effect.Refuse(ledger.Stale, "another policy became active first; apply this one again")
+		}
+		if tx.Killed(ledger.Everyone) {
+			return effect.Refuse(wire.Killed, "the switch was engaged first; apply the policy again after resuming")
+		}
+		v := &ledger.Version{How: "approved", AppliedBy: job.Call.Args.Get("by"), UID: r.UID, Request: r.ID, Source: job.Call.Args.Get("source")}
+		for _, vote := range r.Votes {
+			v.ApprovedBy = append(v.ApprovedBy, vote.By)
+		}
+		tx.Activate(v)
+		return nil
+	})
+	return effect.Outcome{}, err
+}
+
+// Observe looks for the version. It is written in one transaction, so if it is not there it never will be.
+func (e Effect) Observe(_ context.Context, job effect.Job) (seen effect.Observation, err error) {
+	err = e.Ledger.Read(func(tx *ledger.Tx) error {
+		v := tx.ActivatedBy(job.ID)
+		if v == nil {
+			return effect.Refuse("interrupted", "the broker stopped before the policy became active; apply it again")
+		}
+		seen.Effect, seen.Result = client.Confirmed, map[string]int64{"version": v.Version}
+		return nil
+	})
+	return seen, err
+}
