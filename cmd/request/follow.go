@@ -71,14 +71,14 @@ func cancelCommand(c *client.Client) *cobra.Command {
 }
 
 func waitCommand(c *client.Client) *cobra.Command {
-	var timeouts values
+	var timeouts cli.Values
 	cmd := &cobra.Command{
 		Use:     "wait ID",
 		Short:   "Wait for a request's outcome, also across a restart of the broker",
 		Example: "  countersign-request wait ID --timeout 10m",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			timeout, err := timeouts.duration("timeout")
+			timeout, err := duration(timeouts, "timeout")
 			if err != nil {
 				return err
 			}

@@ -13,54 +13,30 @@ import (
 	"countersign/pkg/client"
 )
 
-// values keeps every value of a flag. If the last one won, text appended to a
-// command line could replace the amount that someone had read at its start.
-type values []string
-
-func (v *values) Set(s string) error { *v = append(*v, s); return nil }
-func (v *values) String() string     { return "" }
-func (v *values) Type() string       { return "string" }
-
 func actionCommand(c *client.Client, spec action.Spec) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     spec.Name,
 		Short:   spec.Summary,
 		Example: "  countersign-request " + spec.Name + " " + spec.Example,
-		Args:    cobra.NoArgs,
+		Args:    cobra.ArbitraryArgs,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	given := make([]values, len(spec.Args))
-	for i, arg := range spec.Args {
-		help := arg.Help
-		if arg.Required {
-			help += " (required)"
-		}
-		if arg.List {
-			help += " (may be repeated)"
-		}
-		flags.Var(&given[i], arg.Name, help)
-	}
-	var keys, waits values
+	read := cli.ArgFlags(flags, spec)
+	var keys, waits cli.Values
 	flags.Var(&keys, "key", "the same key always returns the same request; a new one makes a deliberate repeat")
 	flags.Var(&waits, "wait", "wait up to this `duration`, such as 5m, for an approval and the outcome")
 
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		call := action.Call{Action: spec.Name, Args: action.Args{}}
-		for i, arg := range spec.Args {
-			if len(given[i]) > 0 {
-				call.Args[arg.Name] = action.Values(given[i])
-			}
-		}
-		call, err := call.Canonical()
-		if err != nil {
-			return cli.Usagef("%v", err)
-		}
-		key, err := keys.only("key")
+	cmd.RunE = func(cmd *cobra.Command, words []string) error {
+		call, err := read(words)
 		if err != nil {
 			return err
 		}
-		wait, err := waits.duration("wait")
+		key, err := only(keys, "key")
+		if err != nil {
+			return err
+		}
+		wait, err := duration(waits, "wait")
 		if err != nil {
 			return err
 		}
@@ -79,20 +55,20 @@ func actionCommand(c *client.Client, spec action.Spec) *cobra.Command {
 }
 
 // only returns the value of a flag that may be given once, or "" if it was not given.
-func (v *values) only(name string) (string, error) {
+func only(v cli.Values, name string) (string, error) {
 	switch {
-	case len(*v) == 0:
+	case len(v) == 0:
 		return "", nil
-	case len(*v) > 1:
+	case len(v) > 1:
 		return "", cli.Usagef("--%s was given more than once", name)
-	case (*v)[0] == "":
+	case v[0] == "":
 		return "", cli.Usagef("--%s is empty; give a value or leave it out", name)
 	}
-	return (*v)[0], nil
+	return v[0], nil
 }
 
-func (v *values) duration(name string) (time.Duration, error) {
-	text, err := v.only(name)
+func duration(v cli.Values, name string) (time.Duration, error) {
+	text, err := only(v, name)
 	if text == "" {
 		return 0, err
 	}

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"countersign/internal/broker"
+	"countersign/internal/cli"
+	"countersign/internal/config"
+	"countersign/internal/daemon"
+	"countersign/internal/ledger"
+	"countersign/internal/plain"
+)
+
+func exportCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "export", Short: "Write the log to stdout, closed by a signed checkpoint", Args: cobra.NoArgs,
+		Example: "  countersign-broker export > log.jsonl\n  countersign-verify log log.jsonl --key /run/countersign/broker.pub",
+		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
+			return l.Export(cmd.OutOrStdout())
+		}),
+	}
+}
+
+func reconcileCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "reconcile", Short: "Compare the ledger with Stripe, both ways, and log what differs", Args: cobra.NoArgs,
+		Long: `Compare the ledger with Stripe, both ways, and log what differs.
+
+Payments made outside Countersign are listed apart, and are no failure. Any
+other difference exits 1. After a restore, comparing at least a day ends the
+freeze on budgets.`,
+		Example: "  countersign-broker reconcile --since 30d",
+	}
+	since := cli.Span(cmd, "since", 7*ledger.Day, "how far back to compare, such as 24h or 30d")
+	cmd.RunE = withLedger(func(cmd *cobra.Command, _ []string, c *config.Config, l *ledger.Ledger) error {
+		providers, err := daemon.Connect(c)
+		if err != nil {
+			return err
+		}
+		b, err := daemon.Assemble(c, l, providers)
+		if err == nil {
+			err = b.Refresh()
+		}
+		if err != nil {
+			return err
+		}
+		out, err := b.Reconcile(cmd.Context(), *since, caller)
+		if err != nil {
+			return err
+		}
+		var outside, wrong []string
+		for _, f := range out.Findings {
+			line := "  " + plain.Line(strings.Join(strings.Fields(f.Action+" "+f.Amount.String()+" "+f.Ref+" "+f.Request), " "))
+			if f.Kind == broker.Outside {
+				outside = append(outside, line)
+			} else {
+				wrong = append(wrong, line+": "+f.Kind)
+			}
+		}
+		lines := slices.Concat([]string{
+			fmt.Sprintf("compared %d payments since %s", out.Compared, out.Since.Format("2006-01-02 15:04 UTC")),
+			fmt.Sprintf("made outside Countersign: %d", len(outside)),
+		}, outside, []string{fmt.Sprintf("differ from the ledger: %d", len(wrong))}, wrong)
+		if out.Thawed {
+			lines = append(lines, "budgets now count what was really spent")
+		}
+		if err := cli.Print(cmd, out, strings.Join(lines, "\n")); err != nil || len(wrong) == 0 {
+			return err
+		}
+		return cli.Error
+	})
+	return cmd
+}
+
+func backupCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "backup FILE", Short: "Copy the ledger to a new file, while the broker runs on", Args: cobra.ExactArgs(1),
+		Long:    "Copy the ledger to a new file, while the broker runs on.\nThe copy holds the signing key and personal data, so keep it as you would a secret.",
+		Example: "  countersign-broker backup /var/backups/countersign-$(date +%F).db",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := loadConfig(cmd)
+			if err != nil {
+				return err
+			}
+			// An empty file is what a failed backup leaves, where the broker's account cannot remove it.
+			if info, err := os.Lstat(args[0]); err == nil && info.Size() == 0 && info.Mode().IsRegular() {
+				_ = os.Remove(args[0]) // Creating it reports what matters.
+			}
+			f, err := os.OpenFile(args[0], os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+			if err != nil {
+				return fmt.Errorf("%w; name a new file in a folder that exists", err)
+			}
+			defer f.Close()
+			l, err := openLedger(c)
+			if err == nil {
+				defer l.Close()
+				err = errors.Join(l.Backup(f), f.Sync())
+			}
+			if err != nil {
+				_, _ = f.Truncate(0), os.Remove(args[0])
+				return fmt.Errorf("no backup was made: %w", err)
+			}
+			return cli.Print(cmd, map[string]string{"file": args[0]}, "wrote "+args[0]+", which holds the signing key: keep it private")
+		},
+	}
+}
+
+func restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "restore FILE --by NAME", Short: "Replace the ledger with a backup, with the broker stopped", Args: cobra.ExactArgs(1),
+		Long: `Replace the ledger with a backup, with the broker stopped.
+
+A backup knows nothing of what happened after it. So the ledger comes up with the
+switch engaged, pending requests void, the fork recorded, and every budget
+counted as spent until 'reconcile' has run or a day has passed. The ledger that
+was there is kept, in a folder of state_dir.`,
+		Example: "  countersign-broker restore /var/backups/countersign.db --by admin",
+	}
+	by := cli.By(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		name, err := by()
+		if err != nil {
+			return err
+		}
+		c, err := loadConfig(cmd)
+		if err != nil {
+			return err
+		}
+		f, err := os.Open(args[0])
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		if err := daemon.Prepare(c); err != nil {
+			return err
+		}
+		through, kept, err := ledger.Restore(c.Ledger(), f, name, caller)
+		if err != nil {
+			return err
+		}
+		text := fmt.Sprintf("restored through record %d, with the switch engaged\n"+
+			"next: start the broker, run 'countersign-broker reconcile', check the policy, then 'countersign-kill resume'", through)
+		if kept != "" {
+			text += "\nthe earlier ledger is in " + kept + "; nothing erases it, so remove it when you no longer need it"
+		}
+		return cli.Print(cmd, map[string]any{"through": through, "kept": kept}, text)
+	}
+	return cmd
+}

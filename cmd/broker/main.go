@@ -1,0 +1,141 @@
+// Countersign-broker holds the credentials, applies the policy and acts. Its
+// other commands administer the policy and the ledger.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"countersign/internal/account"
+	"countersign/internal/cli"
+	"countersign/internal/config"
+	"countersign/internal/daemon"
+	"countersign/internal/ledger"
+	"countersign/internal/operator"
+	"countersign/internal/wire"
+)
+
+func main() { os.Exit(cli.Run(newRoot(), os.Args[1:])) }
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "countersign-broker",
+		Short: "Run and administer the broker",
+		Long: `Run and administer the broker.
+
+Run these as root or as the broker's account. Root becomes that account, the
+owner of state_dir, before it opens the ledger.`,
+		Example: `  countersign-broker init
+  countersign-broker policy check
+  countersign-broker serve
+  countersign-broker export > log.jsonl`,
+	}
+	root.PersistentFlags().String("config", config.DefaultPath, "the config `FILE`")
+	root.AddCommand(initCommand(), serveCommand(), healthCommand(), policyCommand(), exportCommand(), reconcileCommand(), backupCommand(), restoreCommand())
+	return root
+}
+
+// caller is the account that ran this program, before it became the broker's.
+var caller = account.Self()
+
+func configPath(cmd *cobra.Command) string { return cmd.Flag("config").Value.String() }
+
+func loadConfig(cmd *cobra.Command) (*config.Config, error) { return config.Load(configPath(cmd)) }
+
+// openLedger gives up root, so whatever only root can read must be opened first.
+func openLedger(c *config.Config) (*ledger.Ledger, error) {
+	if err := account.BecomeOwner(c.StateDir); os.IsNotExist(err) {
+		return nil, fmt.Errorf("%s: %w", c.StateDir, ledger.ErrNone)
+	} else if err != nil {
+		return nil, err
+	}
+	return ledger.Open(c.Ledger())
+}
+
+// withLedger is the RunE of a command that needs the config and the ledger.
+func withLedger(run func(*cobra.Command, []string, *config.Config, *ledger.Ledger) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := loadConfig(cmd)
+		if err != nil {
+			return err
+		}
+		l, err := openLedger(c)
+		if err != nil {
+			return err
+		}
+		defer l.Close()
+		return run(cmd, args, c, l)
+	}
+}
+
+func serveCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "serve", Short: "Answer agents and operators until stopped", Args: cobra.NoArgs,
+		Long: `Answer agents and operators until stopped.
+
+The first start creates the ledger and adopts the policy file. After that only
+'policy apply' changes the policy. Logs go to stderr, one JSON object a line.
+On SIGTERM it takes nothing new, and gives running effects 20 seconds.`,
+		Example: "  countersign-broker serve --config /etc/countersign/broker.toml",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := loadConfig(cmd)
+			if err != nil {
+				return err
+			}
+			slog.SetDefault(slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil)))
+			signal.Ignore(syscall.SIGPIPE) // Losing the reader of its logs must not stop it.
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
+			defer stop()
+			return daemon.Serve(ctx, c, nil)
+		},
+	}
+}
+
+// publicDir finds the sockets from --config, or for an account that cannot read that, from COUNTERSIGN_DIR.
+func publicDir(cmd *cobra.Command) string {
+	if c, _ := loadConfig(cmd); c != nil && (cmd.Flag("config").Changed || os.Getenv("COUNTERSIGN_DIR") == "") {
+		return c.PublicDir
+	}
+	return wire.Dir()
+}
+
+func healthCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "health", Short: "Ask the running broker whether it can do its work", Args: cobra.NoArgs,
+		Long:    "Ask the running broker whether it can do its work. Exits 1 if it is down or has a problem.\nAn engaged switch is shown, and is no problem. An approver's account may ask too.",
+		Example: "  countersign-broker health --json",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, cancel := context.WithTimeout(cmd.Context(), 10*time.Second)
+			defer cancel()
+			var h operator.Health
+			if err := operator.Call(ctx, publicDir(cmd), operator.Message{Op: "health"}, &h); ctx.Err() != nil {
+				return wire.Errorf(wire.BrokerDown, "the broker did not answer in 10 seconds")
+			} else if err != nil {
+				return err
+			}
+			lines := []string{"ok"}
+			if !h.OK {
+				lines = append([]string{"not ok"}, h.Problems...)
+			}
+			lines = append(lines, fmt.Sprintf("policy version %d, %d records; %d pending, %d running, %d unknown", h.Policy, h.Records, h.Pending, h.Running, h.Unknown))
+			for _, s := range h.Switches {
+				lines = append(lines, fmt.Sprintf("switch engaged for %s, by %s", s.Subject, s.By))
+			}
+			if h.Simulated {
+				lines = append(lines, "providers are simulated")
+			}
+			if err := cli.Print(cmd, h, strings.Join(lines, "\n")); err != nil || h.OK {
+				return err
+			}
+			return cli.Error
+		},
+	}
+}

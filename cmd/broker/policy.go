@@ -1,0 +1,193 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"countersign/internal/account"
+	"countersign/internal/cli"
+	"countersign/internal/config"
+	"countersign/internal/daemon"
+	"countersign/internal/ledger"
+	"countersign/internal/plain"
+	"countersign/pkg/policy"
+)
+
+func policyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "policy", Short: "Check, try and apply policies",
+		Example: "  countersign-broker policy check --against-log\n  countersign-broker policy apply --by admin",
+	}
+	cmd.AddCommand(checkCommand(), explainCommand(), applyCommand(), historyCommand(), showCommand())
+	return cmd
+}
+
+func fileOf(c *config.Config, args []string) string {
+	if len(args) > 0 {
+		return args[0]
+	}
+	return c.Policy
+}
+
+type checked struct {
+	OK       bool       `json:"ok"`
+	File     string     `json:"file"`
+	Grants   int        `json:"grants"`
+	Warnings []string   `json:"warnings"`
+	Against  *replaying `json:"against_log,omitempty"`
+}
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "check [FILE]", Short: "Check a policy, and change nothing", Args: cobra.MaximumNArgs(1),
+		Long: `Check a policy, by default the one that the config names, and change nothing.
+
+With a config it also checks that this host can enforce the policy. Warnings
+are for what is valid but probably not meant, such as an unreachable grant.`,
+		Example: "  countersign-broker policy check\n  countersign-broker policy check new.toml --against-log --since 7d",
+	}
+	against := cmd.Flags().Bool("against-log", false, "list the past requests that it would decide differently")
+	since := cli.Span(cmd, "since", 90*ledger.Day, "how far back --against-log looks")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var p *policy.Policy
+		out := checked{OK: true}
+		c, err := loadConfig(cmd)
+		switch {
+		case err == nil:
+			out.File = fileOf(c, args)
+			p, _, err = c.LoadPolicy(out.File)
+		case errors.Is(err, fs.ErrNotExist) && len(args) > 0 && !cmd.Flag("config").Changed && !*against:
+			out.File = args[0]
+			p, err = parseAlone(out.File)
+		}
+		if err != nil {
+			return err
+		}
+		out.Grants, out.Warnings = len(p.Grants), p.Warnings(time.Now())
+		lines := []string{fmt.Sprintf("%s is valid: %d subjects, %d approvers, %d grants", out.File, len(p.Subjects), len(p.Approvers), len(p.Grants))}
+		if c == nil {
+			lines = append(lines, "there is no config, so its fit to a host was not checked")
+		}
+		for _, warning := range out.Warnings {
+			lines = append(lines, "warning: "+warning)
+		}
+		if *against {
+			if out.Against, err = replay(c, p, *since); err != nil {
+				return err
+			}
+			lines = append(lines, out.Against.lines()...)
+		}
+		return cli.Print(cmd, out, strings.Join(lines, "\n"))
+	}
+	return cmd
+}
+
+func parseAlone(path string) (*policy.Policy, error) {
+	source, err := config.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return policy.Parse(path, source, policy.Elsewhere(account.Lookup))
+}
+
+func applyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "apply [FILE] --by NAME", Short: "Make a policy the active one", Args: cobra.MaximumNArgs(1),
+		Long: `Make a policy the active one, by default the file that the config names.
+A new version voids what is pending.
+
+If the active policy has [admin] approvers, only a sure narrowing takes effect at
+once. Any other change becomes a request that needs their code, and exits 5.`,
+		Example: "  countersign-broker policy apply --by admin\n  countersign-broker policy apply new.toml --by admin --force",
+	}
+	by := cli.By(cmd)
+	force := cmd.Flags().Bool("force", false, "do without the admin approvers, as when a phone is lost; the log says so")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		v := ledger.Version{UID: caller}
+		if v.AppliedBy, err = by(); err != nil {
+			return err
+		}
+		c, err := loadConfig(cmd)
+		if err != nil {
+			return err
+		}
+		var p *policy.Policy
+		if p, v.Source, err = c.LoadPolicy(fileOf(c, args)); err != nil {
+			return err
+		}
+		l, err := openLedger(c)
+		if err != nil {
+			return err
+		}
+		defer l.Close()
+		b, err := daemon.Assemble(c, l, daemon.Providers{})
+		if err != nil {
+			return err
+		}
+		applied, err := b.Apply(cmd.Context(), p, v, *force)
+		if err != nil {
+			return err
+		}
+		var lines []string
+		for _, change := range applied.Changes {
+			lines = append(lines, map[bool]string{true: "narrows:   ", false: "may widen: "}[change.Narrows]+plain.Line(change.Text))
+		}
+		for _, warning := range p.Warnings(time.Now()) {
+			lines = append(lines, "warning: "+warning)
+		}
+		if r := applied.Request; r != nil {
+			lines = append(lines, fmt.Sprintf("version %d stays active; request %s is %s: %s", applied.Version, r.ID, r.Status, r.Message))
+		} else {
+			lines = append(lines, fmt.Sprintf("version %d is active (%s)", applied.Version, applied.How))
+		}
+		if err := cli.Print(cmd, applied, strings.Join(lines, "\n")); err != nil || applied.Request == nil {
+			return err
+		}
+		return cli.ExitOf(*applied.Request)
+	}
+	return cmd
+}
+
+func historyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "history", Short: "List the policy's versions, with who applied and who approved each", Args: cobra.NoArgs,
+		Example: "  countersign-broker policy history",
+		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
+			var versions []ledger.Version
+			if err := l.Read(func(tx *ledger.Tx) error { versions = tx.Versions(); return nil }); err != nil {
+				return err
+			}
+			var lines []string
+			for _, v := range versions {
+				line := fmt.Sprintf("%d  %s  %s, from %s (uid %d)", v.Version, v.At.Format("2006-01-02 15:04 UTC"), v.How, v.AppliedBy, v.UID)
+				if v.Request != "" {
+					line += ", approved by " + strings.Join(v.ApprovedBy, " and ")
+				}
+				lines = append(lines, line)
+			}
+			return cli.Print(cmd, map[string]any{"versions": versions}, strings.Join(lines, "\n"))
+		}),
+	}
+}
+
+func showCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "show", Short: "Print the active policy", Args: cobra.NoArgs,
+		Example: "  countersign-broker policy show | diff - /etc/countersign/policy.toml",
+		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
+			return l.Read(func(tx *ledger.Tx) error {
+				v := tx.Active()
+				if v == nil {
+					return ledger.ErrNone
+				}
+				source := strings.ReplaceAll(strings.TrimPrefix(v.Source, "\ufeff"), "\r\n", "\n")
+				return cli.Print(cmd, v, strings.TrimSuffix(source, "\n"))
+			})
+		}),
+	}
+}
