@@ -1,0 +1,128 @@
+package records
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// maxTitleRows bounds the search for the header.
+const maxTitleRows = 100
+
+var sepLine = regexp.MustCompile(`^(?i)"?sep=([^"\r\n\x{FFFD}])"?\r?\n`)
+
+// header is the row that names the columns.
+type header struct {
+	names []string // up to the last column that has a name
+	comma rune
+	line  int
+	rest  *csv.Reader // the rows below it
+}
+
+func newReader(text []byte, comma rune) *csv.Reader {
+	// Quotes stay strict: a lenient reader lets one open quote swallow the records below it.
+	r := csv.NewReader(bytes.NewReader(text))
+	r.Comma, r.FieldsPerRecord, r.ReuseRecord = comma, -1, true
+	r.TrimLeadingSpace = comma != '\t' && comma != ' ' // It would skip empty cells.
+	return r
+}
+
+// findHeader returns the first row that holds the key, split at the separator that gives it the most columns.
+func findHeader(text []byte, key string) (best header) {
+	commas := ",;\t|"
+	if m := sepLine.FindSubmatch(text[:min(len(text), 16)]); m != nil {
+		commas = string(m[1])
+	}
+	for _, comma := range commas {
+		r := newReader(text, comma)
+		for range maxTitleRows {
+			row, err := r.Read()
+			if err != nil || !slices.ContainsFunc(row, func(cell string) bool { return fieldName(cell) == key }) {
+				continue
+			}
+			h := header{comma: comma, rest: r}
+			h.line, _ = r.FieldPos(0)
+			for _, cell := range trimRow(row) {
+				h.names = append(h.names, fieldName(cell))
+			}
+			if best.rest == nil || h.line < best.line || h.line == best.line && len(h.names) > len(best.names) {
+				best = h
+			}
+			break
+		}
+	}
+	return best
+}
+
+// trimRow drops the spaces round each cell, and the empty cells at the end.
+func trimRow(row []string) []string {
+	width := 0
+	for i := range row {
+		if row[i] = strings.TrimSpace(row[i]); row[i] != "" {
+			width = i + 1
+		}
+	}
+	return row[:width]
+}
+
+func (x *index) readCSV(key string) error {
+	h := findHeader(x.text, key)
+	if h.rest == nil {
+		return fmt.Errorf("%s: none of the first %d rows has a column named %q; set key to a name in the header, "+
+			"and separate cells with commas, semicolons, tabs or | (the name of a JSON Lines file ends in .jsonl)", x.path, maxTitleRows, key)
+	}
+	for i, name := range h.names {
+		if x.fields[name] {
+			return x.errorf(h.line, "columns %d and %d have the same name; rename one", slices.Index(h.names, name)+1, i+1)
+		}
+		if name != "" {
+			x.fields[name] = true
+		}
+	}
+	x.decode = h.decode
+	column := slices.Index(h.names, key)
+	for {
+		start := int(h.rest.InputOffset())
+		row, err := h.rest.Read()
+		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
+			return x.errorf(syntax.StartLine, `a quote is out of place or never closed; put the whole cell in quotes, and write each " inside it as ""`)
+		} else if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		line, _ := h.rest.FieldPos(0)
+		end := int(h.rest.InputOffset())
+		switch row = trimRow(row); {
+		case column >= len(row) || row[column] == "": // an empty row, or totals
+		case end-start > maxRecord:
+			x.fault(row[column], line, "the row is longer than the limit of 1 MiB; shorten it")
+		case len(row) > len(h.names):
+			// Its cells may have shifted, which would put a stranger's text in a trusted field.
+			x.fault(row[column], line, "the row has %d cells and the header %d; quote any cell that holds %q, or name the column", len(row), len(h.names), h.comma)
+		default:
+			x.add(row[column], start, end, line)
+		}
+	}
+}
+
+func (h header) decode(text []byte) (map[string]any, error) {
+	row, err := newReader(text, h.comma).Read()
+	if err != nil {
+		return nil, err
+	}
+	record := make(map[string]any, len(h.names))
+	for i, name := range h.names {
+		record[name] = ""
+		if i < len(row) {
+			record[name] = strings.TrimSpace(row[i])
+		}
+	}
+	delete(record, "")
+	return record, nil
+}
