@@ -28,6 +28,10 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time) error 
 		return err
 	}
 	defer lock.Close()
+	// This comes before shared.db and broker.pub are replaced, since they would be the other broker's.
+	if conn, err := net.Dial("unix", filepath.Join(c.PublicDir, wire.OperatorSocket)); err == nil {
+		return errors.Join(fmt.Errorf("another broker is listening in %s; stop it, or choose another public_dir", c.PublicDir), conn.Close())
+	}
 	providers, err := Connect(c)
 	if err != nil {
 		return err
@@ -151,9 +155,6 @@ func adopt(c *config.Config, l *ledger.Ledger) error {
 
 // listen opens a socket to every account: each is judged by its credentials.
 func listen(path string) (*net.UnixListener, error) {
-	if conn, err := net.Dial("unix", path); err == nil {
-		return nil, errors.Join(fmt.Errorf("another broker is listening on %s; stop it, or choose another public_dir", path), conn.Close())
-	}
 	if len(path) > 103 {
 		return nil, fmt.Errorf("%s is too long for a socket; choose a shorter public_dir", path)
 	}

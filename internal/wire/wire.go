@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 )
 
@@ -82,7 +83,7 @@ func Call(ctx context.Context, dir, socket string, message, reply any) error {
 		return Errorf(Invalid, "the message has %d bytes, and the most is 8 MiB", len(line))
 	}
 	path := filepath.Join(dir, socket)
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
+	conn, err := dial(ctx, path)
 	if err != nil {
 		return Errorf(BrokerDown, "cannot reach the broker at %s (%v), so nothing was sent; "+
 			"check that it is running and that COUNTERSIGN_DIR names its public_dir", path, errors.Unwrap(err))
@@ -103,4 +104,15 @@ func Call(ctx context.Context, dir, socket string, message, reply any) error {
 		return envelope.Error
 	}
 	return nil
+}
+
+// dial keeps trying while the socket's backlog is full. Every account shares
+// that, so a burst of one's connections must not pass for a broker that is down.
+func dial(ctx context.Context, path string) (*net.UnixConn, error) {
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(time.Millisecond) {
+		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
+		if !errors.Is(err, syscall.EAGAIN) || ctx.Err() != nil || time.Now().After(deadline) {
+			return conn, err
+		}
+	}
 }
