@@ -88,7 +88,7 @@ func TestSubjectsSwitchStopsOnlyThatSubject(t *testing.T) {
 	t.Parallel()
 	b := testbed.Start(t, testbed.People+testbed.Refunds+refundsForOther)
 	mine, theirs := b.Refund("ch_1", "30").Want(5).ID, refundAs(b, testbed.Agent2, "ch_2", "30").Want(5).ID
-	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "suport").Want(2, "NOTHING IS STOPPED")
+	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "nobody").Want(2, "NOTHING IS STOPPED")
 	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "support").Want(0)
 	b.Request("status", mine).Want(3)
 	b.Run(testbed.Agent2, "request", "status", theirs).Want(5)
