@@ -1,14 +1,18 @@
 package ledger
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"database/sql"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -28,8 +32,44 @@ func Own(stateDir string) (*os.File, error) {
 	return f, nil
 }
 
+// lockCopies takes the lock that is shared by all who have a working copy of the ledger in a state directory.
+func lockCopies(stateDir string, how int) (*os.File, error) {
+	f, err := os.OpenFile(filepath.Join(stateDir, "copies.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(f.Fd()), how); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// removeAbandonedCopies removes what an interrupted backup or restore left, which retention would never reach.
+func (l *Ledger) removeAbandonedCopies() error {
+	lock, err := lockCopies(l.options.StateDir, syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	entries, err := os.ReadDir(l.options.StateDir)
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), ".backup-") || strings.HasPrefix(e.Name(), ".restore-") {
+			err = errors.Join(err, os.RemoveAll(l.path(e.Name())))
+		}
+	}
+	return err
+}
+
 // Backup writes a consistent copy of the ledger, with the signing key in it, while the broker runs on.
+// The copy is a SQLite file and then its SHA-256, since SQLite's own check does not notice a changed value.
 func (l *Ledger) Backup(w io.Writer) error {
+	lock, err := lockCopies(l.options.StateDir, syscall.LOCK_SH)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
 	f, err := os.CreateTemp(l.options.StateDir, ".backup-*")
 	if err != nil {
 		return err
@@ -51,7 +91,10 @@ func (l *Ledger) Backup(w io.Writer) error {
 	if err = errors.Join(err, db.Close()); err != nil {
 		return err
 	}
-	_, err = io.Copy(w, f)
+	sum := sha256.New()
+	if _, err = io.Copy(io.MultiWriter(w, sum), f); err == nil {
+		_, err = w.Write(sum.Sum(nil))
+	}
 	return err
 }
 
@@ -79,32 +122,56 @@ func Restore(o Options, backup io.Reader, by string, uid uint32) (through int64,
 	if err != nil {
 		return 0, "", err
 	}
+	stop := operator.Switch{Subject: Everyone, By: by, Reason: "restored from a backup", Since: time.Now().UTC(), Latched: true}
 	err = l.Write(func(tx *Tx) error {
 		through, tx.frozen = tx.Seq, tx.Now.Add(Day).UnixMilli()
 		tx.Append(audit.Record{Type: audit.Restore, By: by, UID: &uid, Through: through})
-		tx.Kill(operator.Switch{Subject: Everyone, By: by, Reason: "restored from a backup"}, &uid)
+		tx.Kill(stop, &uid)
+		// After the backup these may have been reported as failed, and then made anew.
+		for _, r := range tx.Open() {
+			r.Resends = math.MaxInt32
+			tx.Postpone(r, r.Due)
+		}
 		return nil
 	})
 	if l.Close(); err != nil {
 		return 0, "", err
 	}
-	if kept, err = moveAside(o.StateDir); err != nil {
-		return 0, "", err
-	}
-	for _, name := range []string{keyFile, "ledger.db"} {
-		if err := rename(filepath.Join(staged.StateDir, name), filepath.Join(o.StateDir, name)); err != nil {
-			return 0, kept, err
+	// For a moment there is no ledger. After a crash there, a broker would make an empty one, with full budgets.
+	err = whileLatched(o.StateDir, stop, func() (err error) {
+		kept, err = moveAside(o.StateDir)
+		for _, name := range []string{keyFile, "ledger.db"} {
+			if err == nil {
+				err = rename(filepath.Join(staged.StateDir, name), filepath.Join(o.StateDir, name))
+			}
 		}
+		return err
+	})
+	return through, kept, err
+}
+
+// cutChecksum checks the SHA-256 that ends a file of this size, and removes it.
+func cutChecksum(f *os.File, size int64) error {
+	size = max(size-sha256.Size, 0)
+	sum, want := sha256.New(), make([]byte, sha256.Size)
+	if _, err := io.Copy(sum, io.NewSectionReader(f, 0, size)); err != nil {
+		return err
 	}
-	return through, kept, nil
+	if _, err := f.ReadAt(want, size); err != nil || !bytes.Equal(sum.Sum(nil), want) {
+		return errors.New("it does not match its checksum")
+	}
+	return f.Truncate(size)
 }
 
 func unpack(backup io.Reader, dir string) error {
-	f, err := os.OpenFile(filepath.Join(dir, "ledger.db"), os.O_WRONLY|os.O_CREATE, 0o600)
+	f, err := os.OpenFile(filepath.Join(dir, "ledger.db"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(f, backup)
+	size, err := io.Copy(f, backup)
+	if err == nil {
+		err = cutChecksum(f, size)
+	}
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"errors"
 	"time"
 
 	"countersign/pkg/audit"
@@ -13,7 +14,6 @@ const eraseStep = 2000
 // request that is unsettled, or still followed up, keeps them until it is not.
 // The log's records stay as they are.
 func (l *Ledger) Erase(retention time.Duration) error {
-	erased := false
 	for more := true; more; {
 		err := l.Write(func(tx *Tx) error {
 			through := min(tx.lastBefore(tx.Now.Add(-retention), tx.erased), tx.erased+eraseStep)
@@ -24,17 +24,15 @@ func (l *Ledger) Erase(retention time.Duration) error {
 			if tx.exec(`UPDATE log SET args = NULL WHERE seq > $1 AND seq <= $2 AND args IS NOT NULL`, tx.erased, through) > 0 {
 				tx.Append(audit.Record{Type: audit.Erase, Through: through})
 			}
-			tx.erased, erased = through, true
+			tx.erased = through
 			return nil
 		})
 		if err != nil {
 			return err
 		}
 	}
-	if !erased {
-		return nil
-	}
-	return l.emptyWAL()
+	// Also when nothing was erased just now: a reader may have thwarted the last try.
+	return errors.Join(l.emptyWAL(), l.removeAbandonedCopies())
 }
 
 func (tx *Tx) eraseRequests(after, through int64) {
@@ -42,7 +40,7 @@ func (tx *Tx) eraseRequests(after, through int64) {
 }
 
 // emptyWAL removes the old copies of pages. Writers wait while it waits for
-// readers, so it gives up at once, and the next erasure tries again.
+// readers, so it gives up at once, and the next Erase tries again.
 func (l *Ledger) emptyWAL() error {
 	db, err := openSQLite(l.path("ledger.db"), Options{Patience: 20 * time.Millisecond})
 	if err != nil {

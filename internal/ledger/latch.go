@@ -104,6 +104,24 @@ func latch(stateDir string, s operator.Switch) error {
 	})
 }
 
+// whileLatched calls do with a switch in the latch, and leaves it there unless do succeeds.
+func whileLatched(stateDir string, s operator.Switch, do func() error) error {
+	if err := latch(stateDir, s); err != nil {
+		return err
+	}
+	if err := do(); err != nil {
+		return err
+	}
+	f, err := openLatch(stateDir)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	alone, _ := json.Marshal([]operator.Switch{s}) // A Switch always encodes.
+	clearLatch(f, alone)
+	return nil
+}
+
 // Latched returns the switches in a state directory's latch.
 func Latched(stateDir string) []operator.Switch {
 	f, err := os.Open(filepath.Join(stateDir, "latch"))

@@ -23,7 +23,10 @@ func (tx *Tx) publishShared() error {
 		return tx.err
 	}
 	dir := tx.ledger.options.PublicDir
-	f, err := os.CreateTemp(dir, ".shared-*")
+	// The write lock is held, so one name will do, and crashes leave no litter.
+	name := filepath.Join(dir, ".shared-"+tx.ledger.Broker)
+	_ = os.Remove(name) // Creating it reports what matters.
+	f, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

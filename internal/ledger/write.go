@@ -33,7 +33,8 @@ type writer struct {
 
 	seq    int64 // for which hashes is right
 	hashes map[int64]tlog.Hash
-	stale  bool // shared.db could not be replaced
+	stale  bool      // shared.db could not be replaced
+	noted  time.Time // the time that this process last stored
 }
 
 type job struct {
@@ -76,6 +77,9 @@ func (l *Ledger) startWriter() (err error) {
 			case j := <-w.jobs:
 				l.commit(j)
 			case <-w.closing:
+				if l.options.Create { // A broker stores the time at which it stopped.
+					l.commit(&job{func(*Tx) error { return nil }, make(chan error, 1)})
+				}
 				return
 			}
 		}
@@ -106,7 +110,7 @@ func (l *Ledger) commit(first *job) {
 		if refusals[i] = batch[i].write(tx); refusals[i] != nil && tx.writes != writes {
 			tx.fail(fmt.Errorf("a write was abandoned half done: %w", refusals[i]))
 		}
-		if len(batch) < maxBatch {
+		if len(batch) < maxBatch && tx.err == nil {
 			select {
 			case j := <-w.jobs:
 				batch = append(batch, j)
@@ -167,7 +171,9 @@ func flock(f *os.File, deadline time.Time) error {
 // finish commits, or rolls back after any failure.
 func (l *Ledger) finish(tx *Tx) (err error) {
 	w := &l.writer
-	wrote := tx.writes > 0
+	// Even an idle broker stores the time, at each sweep. Otherwise a restart
+	// under a clock set back would return to the last change, and revive what has expired since.
+	wrote := tx.writes > 0 || tx.Now.Sub(w.noted) >= time.Second
 	if tx.changed {
 		tx.Revision++
 	}
@@ -190,6 +196,9 @@ func (l *Ledger) finish(tx *Tx) (err error) {
 		l.mu.Lock()
 		l.fault = err
 		l.mu.Unlock()
+	}
+	if wrote && err == nil {
+		w.noted = tx.Now
 	}
 	if err == nil {
 		l.announce(tx.Revision)

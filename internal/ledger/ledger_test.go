@@ -1,0 +1,128 @@
+package ledger
+
+import (
+	"bytes"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/mod/sumdb/note"
+
+	"countersign/pkg/action"
+	"countersign/pkg/audit"
+	"countersign/pkg/policy"
+)
+
+type fataler interface {
+	Helper()
+	Fatal(args ...any)
+}
+
+func must(t fataler, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// fresh returns options for a new ledger, and the offset of its wall clock.
+func fresh(t *testing.T) (Options, *atomic.Int64) {
+	offset := new(atomic.Int64)
+	clock := func() time.Time { return time.Now().Add(time.Duration(offset.Load())) }
+	return Options{StateDir: t.TempDir(), PublicDir: t.TempDir(), Create: true, Clock: clock, Patience: time.Minute}, offset
+}
+
+func open(t *testing.T, o Options) *Ledger {
+	t.Helper()
+	l, err := Open(o)
+	must(t, err)
+	t.Cleanup(l.Close)
+	return l
+}
+
+func write(t fataler, l *Ledger, do func(*Tx)) {
+	t.Helper()
+	must(t, l.Write(func(tx *Tx) error { do(tx); return nil }))
+}
+
+func appendOne(tx *Tx) error { tx.Append(audit.Record{Type: audit.Refuse}); return nil }
+
+func claim(tx *Tx, subject, name string, amount action.Money, unattended bool) *Request {
+	r := &Request{ID: tx.NewID(), Caller: policy.Caller{Subject: subject, Purpose: "p"}, Action: name, Amount: amount, Claimed: tx.Now, Body: &Body{}}
+	tx.Reserve(r, unattended)
+	tx.Move(r, Running, audit.Record{Type: audit.Claim})
+	return r
+}
+
+// verified returns the length of the log, which must verify.
+func verified(t *testing.T, l *Ledger) int64 {
+	t.Helper()
+	var log bytes.Buffer
+	must(t, l.Export(&log))
+	key, err := note.NewVerifier(l.publicKey)
+	must(t, err)
+	summary, err := audit.Verify(&log, note.VerifierList(key), nil)
+	must(t, err)
+	return summary.N
+}
+
+func TestOnlyListedMovesAreStored(t *testing.T) {
+	o, _ := fresh(t)
+	l := open(t, o)
+	statuses := []Status{New, Pending, Approved, Running, Denied, Done, Failed, Unknown}
+	var want int64
+	for kind, moves := range Transitions {
+		for _, from := range statuses {
+			for _, to := range statuses {
+				err := l.Write(func(tx *Tx) error {
+					tx.Move(&Request{ID: tx.NewID(), Status: from, Body: &Body{}}, to, audit.Record{Type: kind})
+					return nil
+				})
+				if listed := slices.Contains(moves[from], to); listed != (err == nil) {
+					t.Fatalf("%s from %q to %q: %v", kind, from, to, err)
+				}
+				if err != nil {
+					continue
+				}
+				want++
+				revived := from == Denied || from == Failed || from == Done && to != Done
+				unclaimed := to == Running && (from == Pending || kind != audit.Claim && kind != audit.Resend)
+				forgotten := (from == Running || from == Unknown) && (to == Denied || to == Pending || to == Approved)
+				if revived || unclaimed || forgotten || to == Approved && kind != audit.Approve {
+					t.Errorf("the table lets %s go from %q to %q", kind, from, to)
+				}
+			}
+		}
+	}
+	if got := verified(t, l); got != want {
+		t.Fatalf("%d records for %d moves", got, want)
+	}
+}
+
+// Two open ledgers share nothing but the files, as two processes do.
+func TestLogVerifiesAcrossReopeningAndTwoWriters(t *testing.T) {
+	o, _ := fresh(t)
+	var want int64
+	for _, n := range []int{1, 2, 5, 33} {
+		a, b := open(t, o), open(t, o)
+		var writers sync.WaitGroup
+		for _, l := range []*Ledger{a, a, b, b} {
+			want += int64(n)
+			writers.Go(func() {
+				for range n {
+					if err := l.Write(appendOne); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		writers.Wait()
+		if got := verified(t, b); got != want {
+			t.Fatalf("%d records, want %d", got, want)
+		}
+		a.Close()
+		b.Close()
+	}
+}
