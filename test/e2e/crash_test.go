@@ -203,7 +203,10 @@ func (r *crashRun) round() {
 	}
 	for moment, waiting := time.After(delay), true; waiting; {
 		select {
-		case <-answered:
+		case err := <-answered:
+			if err != nil {
+				r.t.Errorf("a live broker did not answer: %v", err)
+			}
 		case <-moment:
 			waiting = false
 		}

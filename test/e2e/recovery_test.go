@@ -176,6 +176,9 @@ func TestNothingIsResentUnderTheSwitch(t *testing.T) {
 	b.Start()
 	awaitSearch(b, id)
 	wantRefundTraffic(b, 1, 0)
+	if resends := b.Records(audit.Resend); resends != nil {
+		t.Fatalf("it was claimed again under the switch: %+v", resends)
+	}
 	b.Run(testbed.Admin, "kill", "resume", "--by", "admin", "--subject", "support").Want(0)
 	awaitOutcome(b, id, client.Done)
 	wantRefundTraffic(b, 2, 1000)
