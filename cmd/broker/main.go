@@ -40,6 +40,7 @@ owner of state_dir, before it opens the ledger.`,
 	}
 	root.PersistentFlags().String("config", config.DefaultPath, "the config `FILE`")
 	root.AddCommand(initCommand(), serveCommand(), healthCommand(), policyCommand(), exportCommand(), reconcileCommand(), backupCommand(), restoreCommand())
+	root.AddCommand(sandboxCommand())
 	return root
 }
 

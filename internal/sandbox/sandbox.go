@@ -1,0 +1,119 @@
+// Package sandbox runs a program that is not trusted with its caller's account.
+//
+// Bubblewrap makes the namespaces and mounts and loads the seccomp filter. The
+// calling binary then runs again as process 1 inside (package stage), where it
+// applies Landlock and the limits and starts the program. Importing this
+// package is all that a binary needs for that.
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// Every error of Start wraps one of these, and means that the program did not run.
+var (
+	ErrUnavailable = errors.New("this host lacks the required sandbox")
+	ErrSetup       = errors.New("the sandbox could not be set up, and nothing ran")
+)
+
+// Level is the strength of a sandbox. Levels are ordered.
+type Level int
+
+// The levels, weakest first.
+const (
+	None       Level = iota // nothing is ever started
+	Namespaces              // bubblewrap, and whichever of Landlock and seccomp works
+	Full                    // bubblewrap, Landlock and seccomp
+)
+
+var levelNames = []string{"none", "namespaces", "full"}
+
+func (l Level) String() string { return levelNames[l] }
+
+// MarshalText gives the level's name.
+func (l Level) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// ParseLevel reads a level that can be required.
+func ParseLevel(name string) (Level, error) {
+	if l := Level(slices.Index(levelNames, name)); l > None {
+		return l, nil
+	}
+	return None, fmt.Errorf("no sandbox level is called %q; use namespaces or full", name)
+}
+
+// Spec describes a program and all that it may see beyond the system folders.
+// Its files stay the caller's, who may close them once Start returns.
+type Spec struct {
+	Path string   // the executable's absolute path inside; PATH is not searched
+	Argv []string // with the program's name first; visible to other accounts, as any argv is
+	Env  []string // NAME=value: the whole environment, seen by the program alone
+	Dir  string   // inside; "/" if empty
+
+	Binds []Bind
+	Files []File
+	// Hide lists host paths that stay out of sight even below a system folder or
+	// a bind. Prefer folders: a file that the host replaces loses its cover.
+	Hide []string
+
+	Stdin, Stdout, Stderr *os.File // nil is /dev/null
+	// Terminal makes Stdin the controlling terminal. It must be a new
+	// pseudo-terminal that the caller relays, never the caller's own.
+	Terminal bool
+	// UnixSockets lets the program connect to any socket that lies in a bind.
+	UnixSockets bool
+
+	Limits Limits
+	Min    Level // Namespaces is required in any case
+}
+
+// Bind shows an open folder, file or socket (O_PATH will do) at Path inside.
+// One bind may not lie in another, where a symlink could redirect it.
+type Bind struct {
+	Source   *os.File
+	Path     string
+	Writable bool
+}
+
+// File puts a read-only, executable copy of Content at Path inside. Path may be
+// new, such as /sealed/0/build.sh, or cover a file of a system folder. It may
+// not lie in a bind: replacing the host's file would take the cover off.
+type File struct {
+	Content *Sealed
+	Path    string
+}
+
+// Limits bound a program. Zero sets no limit, except for Temp.
+type Limits struct {
+	CPU       time.Duration // for each process, rounded up to seconds
+	Memory    int64         // bytes of private writable memory, for each process
+	FileSize  int64         // bytes, for each file written
+	Processes int           // processes and threads, for the whole tree
+	Temp      int64         // bytes in each of /tmp and /dev/shm, for the whole tree; 64 MiB if zero
+}
+
+// Exit is how the program ended.
+type Exit struct {
+	Code    int            // its own, or 128 plus Signal
+	Signal  syscall.Signal // zero if it exited by itself
+	Stopped bool           // the sandbox was ended under it, as when the context ends
+}
+
+// Report says what this host enforced on a trial program under this account.
+type Report struct {
+	Level      Level    `json:"level"`
+	UID        int      `json:"uid"`
+	Bubblewrap string   `json:"bubblewrap"` // its path
+	Namespaces bool     `json:"namespaces"`
+	Landlock   int      `json:"landlock_abi"` // zero if not enforced
+	Seccomp    bool     `json:"seccomp"`
+	CPU        bool     `json:"cpu_limit"` // read back, since using it up would take a second
+	Memory     bool     `json:"memory_limit"`
+	FileSize   bool     `json:"file_size_limit"`
+	Processes  bool     `json:"process_limit"`
+	Problems   []string `json:"problems"` // each with its remedy
+}

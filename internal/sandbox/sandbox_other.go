@@ -1,0 +1,43 @@
+//go:build !linux || !(amd64 || arm64)
+
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"syscall"
+)
+
+const unsupported = "the sandbox needs Linux on amd64 or arm64, and this is " + runtime.GOOS + " on " + runtime.GOARCH
+
+var errUnsupported = fmt.Errorf("%w: %s", ErrUnavailable, unsupported)
+
+// Probe reports that there is no sandbox.
+func Probe() Report { return Report{UID: os.Getuid(), Problems: []string{unsupported}} }
+
+// Process is never made on this system.
+type Process struct{}
+
+// Start refuses.
+func Start(context.Context, Spec) (*Process, error) { return nil, errUnsupported }
+
+// Wait has nothing to wait for.
+func (*Process) Wait() Exit { return Exit{Code: 128 + 9, Signal: syscall.SIGKILL, Stopped: true} }
+
+// Signal refuses.
+func (*Process) Signal(syscall.Signal) error { return errUnsupported }
+
+// BareArgv refuses.
+func BareArgv(Spec) ([]string, error) { return nil, errUnsupported }
+
+// Sealed is never made on this system.
+type Sealed struct{ SHA256 [32]byte }
+
+// Seal refuses.
+func Seal(io.Reader) (*Sealed, error) { return nil, errUnsupported }
+
+// Close has nothing to free.
+func (*Sealed) Close() error { return nil }
