@@ -6,9 +6,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
-	"sort"
 	"strings"
+	"sync"
 
 	"github.com/BurntSushi/toml"
 )
@@ -24,6 +25,7 @@ const (
 type File struct {
 	name     string
 	source   string
+	skeleton func() string
 	tables   []*Table
 	problems []problem
 }
@@ -41,62 +43,57 @@ func Parse(name, source string) (*File, *Table, error) {
 		return nil, nil, fmt.Errorf("%s is larger than the limit of 4 MiB", name)
 	}
 	if line := tooDeep(source); line > 0 {
-		return nil, nil, fmt.Errorf("%s:%d: brackets nest deeper than the limit of %d", name, line, maxNesting)
+		return nil, nil, fmt.Errorf("%s:%d: tables or lists nest deeper than the limit of %d", name, line, maxNesting)
 	}
 	values := map[string]any{}
 	if _, err := toml.Decode(source, &values); err != nil {
 		if syntax, ok := errors.AsType[toml.ParseError](err); ok {
-			return nil, nil, fmt.Errorf("%s:%d: %s%s", name, syntax.Position.Line, syntax.Message, hint(source, syntax.Position.Line))
+			return nil, nil, fmt.Errorf("%s:%d: %s", name, syntax.Position.Line, explain(source, syntax))
 		}
 		return nil, nil, fmt.Errorf("%s: %w", name, err)
 	}
-	f := &File{name: name, source: source}
+	f := &File{name: name, source: source, skeleton: sync.OnceValue(func() string { return skeleton(source) })}
 	return f, f.table(nil, values), nil
 }
 
-func tooDeep(source string) (line int) {
-	depth := 0
-	for i, c := range []byte(source) {
-		switch c {
-		case '[', '{':
-			if depth++; depth > maxNesting {
-				return 1 + strings.Count(source[:i], "\n")
-			}
-		case ']', '}':
-			depth = max(depth-1, 0)
-		}
-	}
-	return 0
-}
+// quotation matches what the parser's messages repeat of the source.
+var quotation = regexp.MustCompile(` ?["'].*["']`)
 
-// hint explains the usual causes of a syntax error, without quoting a line that may hold a secret.
-func hint(source string, line int) string {
+// explain words a syntax error and its usual causes, without quoting a value, which may be a secret.
+func explain(source string, err toml.ParseError) string {
 	lines := strings.Split(source, "\n")
-	if line < 1 || line > len(lines) {
-		return ""
-	}
-	text, _, _ := strings.Cut(lines[line-1], "#")
+	text, _, _ := strings.Cut(lines[min(max(err.Position.Line, 1), len(lines))-1], "#")
 	_, value, assigns := strings.Cut(text, "=")
 	value = strings.TrimSpace(value)
 	switch {
+	case strings.Contains(err.Message, "already"), strings.Contains(err.Message, "UTF-"):
+		return err.Message
 	case strings.ContainsAny(text, "“”‘’"):
-		return `; use straight quotes (")`
+		return `these quotes are curly; use straight quotes (")`
+	case strings.ContainsAny(text, "\u00a0\u200b\u202f"):
+		return "this line has a no-break or zero-width space; type it again with plain spaces"
 	case strings.Contains(value, ",") && strings.Trim(value, "0123456789,.") == "":
-		return "; a comma could mean thousands or decimals, so write it like 1000 or 12.50"
-	case assigns && !strings.ContainsAny(value, `"'`):
-		return "; text goes in double quotes"
+		return "a comma could mean thousands or decimals, so write it like 1000 or 12.50"
+	case assigns && !strings.ContainsAny(value, `"'[{`):
+		return "this is not a valid key = value; text goes in double quotes, and true and false are in lower case"
+	case len(quotation.FindString(err.Message)) > len(` '.' or '=', but got '\n'`):
+		return quotation.ReplaceAllString(err.Message, "")
 	}
-	return ""
+	return err.Message
 }
 
 // Err returns the problems, in the order of their lines, or nil. It counts each key that was not read as one.
 func (f *File) Err() error {
-	problems := slices.Clone(f.problems)
+	var problems []problem
+	misspelt := map[*Table]bool{}
 	for _, t := range f.tables {
-		if unknown := t.unknown(); len(unknown) > 0 {
-			// A misspelt key is also a missing one: say it once.
-			problems = slices.DeleteFunc(problems, func(p problem) bool { return p.table == t && p.missing })
-			problems = append(unknown, problems...)
+		unknown := t.unknown()
+		problems, misspelt[t] = append(problems, unknown...), len(unknown) > 0
+	}
+	for _, p := range f.problems {
+		// A misspelt key is also a missing one: say it once.
+		if !p.missing || !misspelt[p.table] {
+			problems = append(problems, p)
 		}
 	}
 	type placed struct {
@@ -120,38 +117,6 @@ func (f *File) Err() error {
 
 // Where returns "file:line" for a path of keys and list positions, or for as much of it as exists.
 func (f *File) Where(path ...any) string { return fmt.Sprintf("%s:%d", f.name, f.line(path)) }
-
-// line finds the shortest run of lines that defines path. The parser keeps no
-// positions for keys, and this way it stays the only judge of the syntax.
-func (f *File) line(path []any) int {
-	for len(path) > 0 && !defines(f.tables[0].values, path) {
-		path = path[:len(path)-1]
-	}
-	lines := strings.SplitAfter(f.source, "\n")
-	return 1 + sort.Search(len(lines), func(n int) bool {
-		for ; n < len(lines); n++ { // A cut inside a value does not parse: read on to its end.
-			var values map[string]any
-			if _, err := toml.Decode(strings.Join(lines[:n+1], ""), &values); err == nil {
-				return defines(values, path)
-			}
-		}
-		return true
-	})
-}
-
-func defines(value any, path []any) bool {
-	if len(path) == 0 {
-		return true
-	}
-	if key, ok := path[0].(string); ok {
-		table, _ := value.(map[string]any)
-		inner, ok := table[key]
-		return ok && defines(inner, path[1:])
-	}
-	list, _ := tables(value)
-	i, _ := path[0].(int)
-	return i < len(list) && defines(list[i], path[1:])
-}
 
 // Nearest returns the choice that is fewest edits from word, ignoring case.
 func Nearest(word string, choices []string) string {
