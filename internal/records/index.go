@@ -95,7 +95,7 @@ func build(src Source, text []byte) (*index, error) {
 	n := 0
 	for line := range bytes.Lines(text) {
 		if n++; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, x.errorf(n, `this is not UTF-8 text; save the file as UTF-8 ("CSV UTF-8" in a spreadsheet)`)
+			return nil, x.errorf(n, `this is not UTF-8 text, or holds a NUL; save the file as UTF-8 ("CSV UTF-8" in a spreadsheet)`)
 		}
 	}
 	if !bytes.Contains(text, []byte("\n")) { // Spreadsheets still offer "Macintosh" line endings.
@@ -108,7 +108,20 @@ func build(src Source, text []byte) (*index, error) {
 	if err := read(key); err != nil {
 		return nil, err
 	}
+	if x.keysAreDecimals() {
+		x.problems = append(x.problems, fmt.Errorf("%s: %w: every key ends in .0, so a whole number finds none; export the keys as text", x.path, ErrRecord))
+	}
 	return x, nil
+}
+
+// keysAreDecimals spots an export that wrote 1001 as 1001.0. Accepting both would give a record two names, and a policy may list only one.
+func (x *index) keysAreDecimals() bool {
+	for key := range x.places {
+		if strings.TrimLeft(key, "0123456789") != ".0" {
+			return false
+		}
+	}
+	return len(x.places) > 0
 }
 
 func (x *index) add(key string, start, end, line int) {

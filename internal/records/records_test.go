@@ -142,6 +142,13 @@ func TestFaultyRecordSpoilsOnlyItsKey(t *testing.T) {
 	}
 }
 
+func TestKeysExportedAsDecimalsAreReported(t *testing.T) {
+	_, err := new(Store).Check(t.Context(), file(t, "a.csv", "id\n1.0\n2.0\n"))
+	refused(t, err, "every key ends in .0")
+	_, err = new(Store).Check(t.Context(), file(t, "a.csv", "id\n1.0\n1.1\n"))
+	must(t, err)
+}
+
 func TestFileIsReadAgainOnlyWhenItChanges(t *testing.T) {
 	s, src, at := new(Store), file(t, "a.csv", ""), time.Unix(1e9, 0)
 	write := func(path, value string) {

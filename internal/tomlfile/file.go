@@ -68,6 +68,8 @@ func explain(source string, err toml.ParseError) string {
 	switch {
 	case strings.Contains(err.Message, "already"), strings.Contains(err.Message, "UTF-"):
 		return err.Message
+	case strings.Contains(strings.TrimSuffix(source, "\r"), "\r") && len(lines) == 1:
+		return "the lines end in CR alone; save the file with LF or CRLF line endings"
 	case strings.ContainsAny(text, "“”‘’"):
 		return `these quotes are curly; use straight quotes (")`
 	case strings.ContainsAny(text, "\u00a0\u200b\u202f"):

@@ -51,6 +51,17 @@ func TestErrorsNameTheirLine(t *testing.T) {
 	}
 }
 
+func TestQuotedNumberIsOneError(t *testing.T) {
+	f, top, err := Parse("f", "n = '1'")
+	if err != nil {
+		t.Fatal(err)
+	}
+	top.Int("n", 1, 0)
+	if got := fmt.Sprint(f.Err()); got != "f:1: n must be a whole number, without quotes" {
+		t.Error(got)
+	}
+}
+
 func TestManyErrorsShowTheFirstFew(t *testing.T) {
 	got := strings.Split(read(strings.Repeat("[[item]]\nnmae = 'a'\n", 25)).Error(), "\n")
 	if len(got) != 11 || !strings.HasPrefix(got[0], "f:2: ") || got[10] != "f: and 15 more" {
@@ -66,6 +77,7 @@ func TestUnreadableFileIsExplainedWithoutItsValues(t *testing.T) {
 		"key = [" + token + "]":                 "f:1: expected value",
 		"key = “" + token + "”":                 "straight quotes",
 		"key =\u00a0'a'":                        "no-break",
+		"a = 1\rb = 2\r":                        "CR alone",
 		"key = 1,000":                           "a comma could mean",
 		"key = 1\nkey = 2":                      "f:2: Key 'key' has already been defined",
 		"\xff\xfek\x00=\x001\x00":               "UTF-16",

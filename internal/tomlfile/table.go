@@ -87,7 +87,7 @@ func (t *Table) Bool(key string) bool { return get(t, key, "true or false, witho
 // Int returns a whole number of at least least, or fallback.
 func (t *Table) Int(key string, least, fallback int64) int64 {
 	n := get(t, key, "a whole number, without quotes", fallback)
-	if n < least && t.Has(key) {
+	if _, whole := t.values[key].(int64); whole && n < least {
 		t.Errorf(key, "%s must be at least %d", key, least)
 		return fallback
 	}

@@ -73,9 +73,8 @@ func (p *Policy) Diff(next *Policy) (changes []Change) {
 
 func narrows(old, now *section, key string) bool {
 	if old.kind == "grant" && key == "approvers" {
-		before, _ := old.values[key].([]any)
-		after, ok := now.values[key].([]any)
-		return ok && !slices.ContainsFunc(after, func(name any) bool { return !slices.Contains(before, name) })
+		before := list(old.values[key])
+		return !slices.ContainsFunc(list(now.values[key]), func(name any) bool { return !slices.Contains(before, name) })
 	}
 	// One key can move another's default, as quorum_above does quorum's.
 	for other, bound := range now.bounds {
@@ -85,6 +84,15 @@ func narrows(old, now *section, key string) bool {
 	}
 	_, listed := old.bounds[key]
 	return listed
+}
+
+// list returns the items of a value that may be one string without brackets.
+func list(value any) []any {
+	if one, ok := value.(string); ok {
+		return []any{one}
+	}
+	items, _ := value.([]any)
+	return items
 }
 
 func (p *Policy) safeToRemove(s *section, next *Policy) bool {
