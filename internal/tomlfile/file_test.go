@@ -34,7 +34,7 @@ func TestErrorsNameTheirLine(t *testing.T) {
 		first + "\n[[item]]\nsize = 1\n":                                                  "f:5: name is missing or empty; fill it in",
 		first + "SIZE = 2\n":                                                              `f:4: unknown key "SIZE"; the nearest valid key is "size"`,
 		first + "tags = [\n 'a',\n 1,\n]\n":                                               "f:4: each value of tags must be text in double quotes",
-		"[[item]]\nnmae = 'a'\n":                                                          `f:2: unknown key "nmae"; the nearest valid key is "name"`,
+		"[[item]]\nnamz = 'a'\n":                                                          `f:2: unknown key "namz"; the nearest valid key is "name"`,
 		"[[item]]\nname = '''\nsise = [\n'''\n# sise = {\nsise = 1\n":                     "f:6" + misspelt,
 		"[[item]]\nname = \"\\\"[#\"\nsise = \"\"\"\n\\\"\"\"\n\"\"\"\n":                  "f:3" + misspelt,
 		"item = [\n{name='a'}, # ]\n{name='b', sise=1},\n{name='c'}\n]\n":                 "f:3" + misspelt,
@@ -63,7 +63,7 @@ func TestQuotedNumberIsOneError(t *testing.T) {
 }
 
 func TestManyErrorsShowTheFirstFew(t *testing.T) {
-	got := strings.Split(read(strings.Repeat("[[item]]\nnmae = 'a'\n", 25)).Error(), "\n")
+	got := strings.Split(read(strings.Repeat("[[item]]\nnamz = 'a'\n", 25)).Error(), "\n")
 	if len(got) != 11 || !strings.HasPrefix(got[0], "f:2: ") || got[10] != "f: and 15 more" {
 		t.Errorf("got %q", got)
 	}
