@@ -58,6 +58,10 @@ func (e Effect) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 		if r == nil || r.Policy != tx.Policy {
 			return effect.Refuse(ledger.Stale, "another policy became active first; apply this one again")
 		}
+		// The policy guards every other effect, so this one does not rest on the policy's verdict alone.
+		if len(r.Votes) < max(r.Quorum, 1) {
+			return effect.Refuse("not_approved", "the admin approvers have not approved this policy, so it is not active")
+		}
 		if tx.Killed(ledger.Everyone) {
 			return effect.Refuse(wire.Killed, "the switch was engaged first; apply the policy again after resuming")
 		}
