@@ -131,7 +131,7 @@ func findRequest(ctx context.Context, b broker, by string) (string, error) {
 func queueFor(ctx context.Context, b broker, by string) (operator.Queue, error) {
 	q, err := call[operator.Queue](ctx, b, operator.Message{Op: "queue"})
 	if err == nil && !slices.Contains(q.You, by) {
-		err = wire.Refusef("not_approver", "%q is not an approver tied to this account, which has %q", by, q.You)
+		err = wire.Refusef("not_an_approver", "%q is not an approver tied to this account, which has %q", by, q.You)
 	}
 	return q, err
 }

@@ -71,7 +71,7 @@ one: the same subject, purpose, action and destination, and no larger amount.`,
 			return showItem(cmd, b, m)
 		},
 	}
-	cmd.Flags().StringVar(&m.By, "to", "", "the approver's `name` (default: each approver tied to this account)")
+	cmd.Flags().StringVar(&m.By, "to", "", "the approver's `name` (default: this account's first who has yet to approve)")
 	cmd.Flags().StringVar(&m.Channel, "channel", "", "sms or call (default: the approver's own)")
 	cmd.Flags().IntVar(&m.Uses, "uses", 0, "ask for an approval that can be used this many times")
 	cmd.Flags().DurationVar(&m.For, "for", 0, "how long that approval lasts, such as 1h")

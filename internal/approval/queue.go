@@ -35,22 +35,22 @@ func (p *phone) chores(tx *ledger.Tx, pol *policy.Policy, open []*ledger.Request
 	if slices.ContainsFunc(open, func(r *ledger.Request) bool { return p.live(r, tx.Now) }) {
 		return false, nil
 	}
-	if tx.Now.Before(p.Blocked) {
-		// A block on sending must not keep a code alive, but a cancel that failed waits for it.
-		return p.Code != nil && !p.Code.Dead, nil
-	}
+	resting := tx.Now.Before(p.Blocked)
+	// A block on sending must not keep a code alive, but a cancel that failed waits for it.
+	retire = p.Code != nil && (!resting || !p.Code.Dead)
 	for _, r := range open {
 		state := cmp.Or(r.Offers[p.Number], queued)
-		if r.Status != ledger.Pending || !tx.Now.Before(r.Expires) || state != queued && state != blocked {
+		// On a blocked phone each request still has one turn, which records why it got no code.
+		if r.Status != ledger.Pending || !tx.Now.Before(r.Expires) || state != queued && (state != blocked || resting) {
 			continue
 		}
 		for _, a := range approversOf(r, pol) {
 			if a.Phone == p.Number {
-				return p.Code != nil, &Order{Request: r.ID, Approver: a}
+				return retire, &Order{Request: r.ID, Approver: a}
 			}
 		}
 	}
-	return p.Code != nil, nil
+	return retire, nil
 }
 
 // Tend cancels a phone's code once it is of no use, and sends one for the oldest request that has not had its turn.

@@ -40,7 +40,14 @@ func (d *Desk) send(ctx context.Context, pol *policy.Policy, o Order) error {
 	var text string
 	err := d.update(number, func(tx *ledger.Tx, p *phone) error {
 		r := tx.Request(o.Request)
-		if err := cmp.Or(approvable(tx, r, number), p.admit(tx.Now, o.Approver)); err != nil {
+		if err := approvable(tx, r, number); err != nil {
+			return err
+		}
+		if err := p.admit(tx.Now, o.Approver); err != nil {
+			if cmp.Or(r.Offers[number], queued) == queued {
+				offer(r, number, blocked)
+				tx.Move(r, ledger.Pending, audit.Record{Type: audit.Code, Reason: p.Why, By: o.Approver.Name, UID: o.UID})
+			}
 			return err
 		}
 		p.Sent = append(p.Sent, tx.Now)
@@ -80,8 +87,8 @@ func (d *Desk) send(ctx context.Context, pol *policy.Policy, o Order) error {
 			record.Reason = refusal.Reason
 			slog.Warn("no code was sent", "request", r.ID, "approver", o.Approver.Name, "error", err)
 		}
-		// A channel that an operator merely tried says nothing of the approver's own.
-		if state == undeliverable && c.Challenge.Channel != o.Approver.Channel {
+		// A channel that an operator merely tried, or the text that reuse needs, says nothing of the approver's own.
+		if state == undeliverable && (c.Challenge.Channel != o.Approver.Channel || c.Terms.Uses > 0) {
 			state = lapsed
 		}
 		offer(r, number, state)
