@@ -55,6 +55,7 @@ func (b *Broker) Reconcile(ctx context.Context, within time.Duration, uid uint32
 		}
 	})
 	seen := map[string]bool{}
+	var undone []string // requests whose payment has failed or been taken back since it was last read
 	for _, name := range slices.Sorted(maps.Keys(b.effects)) {
 		lister, lists := b.effects[name].(effect.Lister)
 		if !lists || err != nil || !b.everGranted(name, unseen) {
@@ -65,6 +66,9 @@ func (b *Broker) Reconcile(ctx context.Context, within time.Duration, uid uint32
 				r := tx.Request(e.Request)
 				if f := compare(name, e, r, seen); f.Kind != "" && (f.Kind != Outside || !e.Created.Before(out.Since)) {
 					out.Findings = append(out.Findings, f)
+				}
+				if e.Void && r != nil && r.Ref == e.Ref {
+					undone = append(undone, r.ID)
 				}
 				out.Compared++
 				delete(unseen, e.Request)
@@ -82,6 +86,11 @@ func (b *Broker) Reconcile(ctx context.Context, within time.Duration, uid uint32
 	err = b.ledger.Write(func(tx *ledger.Tx) error {
 		for _, f := range out.Findings {
 			f.record(tx)
+		}
+		for _, id := range undone {
+			if r := tx.Brief(id); r != nil && r.Effect != client.Mismatch {
+				settle(tx, id, ledger.Done, result{status: ledger.Done, Observation: effect.Observation{Effect: client.Reversed, Detail: "reconciling found it undone"}})
+			}
 		}
 		tx.Append(audit.Record{Type: audit.Reconcile, UID: &uid, Detail: map[string]string{"since": out.Since.Format(time.RFC3339), "compared": strconv.Itoa(out.Compared)}})
 		if out.Thawed = tx.Frozen() && within >= ledger.Day; out.Thawed {
