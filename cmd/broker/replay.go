@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"countersign/internal/config"
@@ -17,7 +19,8 @@ type replaying struct {
 	Different []difference `json:"different"`
 
 	policy *policy.Policy
-	day    []spending // oldest first
+	day    []spending // counted, oldest first
+	later  []spending // approved after the request in hand was made, oldest first
 	spent  map[budget]policy.Spent
 }
 
@@ -62,6 +65,10 @@ func (r *replaying) decide(past *ledger.Request, report bool) {
 		r.Erased++
 		return
 	}
+	for len(r.later) > 0 && !r.later[0].at.After(past.Created) {
+		r.add(r.later[0], 1)
+		r.day, r.later = append(r.day, r.later[0]), r.later[1:]
+	}
 	for len(r.day) > 0 && past.Created.Sub(r.day[0].at) >= ledger.Day {
 		r.add(r.day[0], -1)
 		r.day = r.day[1:]
@@ -83,15 +90,18 @@ func (r *replaying) decide(past *ledger.Request, report bool) {
 	s := spending{past.Created, budget{resolved.Amount.Currency, past.Scope(past.Action)}, policy.Spent{Total: resolved.Amount.Minor}}
 	if d.Verdict == policy.Allow {
 		s.Unattended = s.Total
+	} else {
+		s.at = past.Claimed // Money counts from its claim, so what waited beside it did not see it.
 	}
 	if s.Total > 0 && past.Status != ledger.Failed && (d.Verdict == policy.Allow || d.Verdict == policy.NeedApproval && !past.Claimed.IsZero()) {
-		r.day = append(r.day, s)
-		r.add(s, 1)
+		i, _ := slices.BinarySearchFunc(r.later, s.at, func(other spending, at time.Time) int { return other.at.Compare(at) })
+		r.later = slices.Insert(r.later, i, s)
 	}
 	if !report {
 		return
 	}
-	was, now := verdict(past.Verdict, past.Quorum), verdict(d.Verdict.String(), d.Quorum)
+	// One that was never held, as when too many were pending, has no quorum of its own to compare.
+	was, now := verdict(past.Verdict, cmp.Or(past.Quorum, d.Quorum)), verdict(d.Verdict.String(), d.Quorum)
 	if r.Requests++; was != now {
 		summary := past.Summary
 		if summary == "" {
