@@ -159,7 +159,7 @@ func explain(ctx context.Context, c *config.Config, l *ledger.Ledger, job effect
 		}
 	}
 	if d.Verdict == policy.NeedApproval {
-		e.Approvers, e.Quorum = d.Grant.Approvers, d.Quorum
+		e.Approvers, e.Quorum = d.Approvers, d.Quorum
 	}
 	return e, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -45,6 +46,7 @@ func initCommand() *cobra.Command {
 				}
 			}
 			// The broker's account must be able to read what root writes here, and neither file holds a secret.
+			syscall.Umask(0o022)
 			err := os.MkdirAll(dir, 0o755)
 			if err == nil {
 				err = errors.Join(os.WriteFile(path, configTemplate, 0o644), os.WriteFile(policyPath, policyTemplate, 0o644))

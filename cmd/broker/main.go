@@ -39,7 +39,17 @@ owner of state_dir, before it opens the ledger.`,
   countersign-broker export > log.jsonl`,
 	}
 	root.PersistentFlags().String("config", config.DefaultPath, "the config `FILE`")
-	root.AddCommand(initCommand(), serveCommand(), healthCommand(), policyCommand(), exportCommand(), reconcileCommand(), backupCommand(), restoreCommand())
+	root.AddCommand(
+		initCommand(),
+		serveCommand(),
+		healthCommand(),
+		policyCommand(),
+		runCommand(),
+		exportCommand(),
+		reconcileCommand(),
+		backupCommand(),
+		restoreCommand(),
+	)
 	root.AddCommand(sandboxCommand())
 	return root
 }

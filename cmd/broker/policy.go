@@ -69,6 +69,11 @@ are for what is valid but probably not meant, such as an unreachable grant.`,
 			return err
 		}
 		out.Grants, out.Warnings = len(p.Grants), p.Warnings(time.Now())
+		if c != nil {
+			if out.Warnings, err = checkSources(cmd.Context(), c, p, out.Warnings); err != nil {
+				return err
+			}
+		}
 		lines := []string{fmt.Sprintf("%s is valid: %d subjects, %d approvers, %d grants", out.File, len(p.Subjects), len(p.Approvers), len(p.Grants))}
 		if c == nil {
 			lines = append(lines, "there is no config, so its fit to a host was not checked")

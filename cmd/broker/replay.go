@@ -85,9 +85,12 @@ func (r *replaying) decide(past *ledger.Request, report bool) {
 		}
 		return sum
 	})
+	if len(past.Body.Untraced) > 0 { // What a run knew is not kept, so its trace stands as it was.
+		d = d.Distrust()
+	}
 
 	// What it would allow is taken to have run, and what it would hold to have gone as it really did.
-	s := spending{past.Created, budget{resolved.Amount.Currency, past.Scope(past.Action)}, policy.Spent{Total: resolved.Amount.Minor}}
+	s := spending{past.Created, budget{resolved.Amount.Currency, past.Scope(past.Action, resolved)}, policy.Spent{Total: resolved.Amount.Minor}}
 	if d.Verdict == policy.Allow {
 		s.Unattended = s.Total
 	} else {

@@ -31,7 +31,9 @@ Exit codes: 0 done, 1 error, 2 usage, 3 killed, 4 denied, 5 pending or running,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	for _, spec := range action.All() {
-		root.AddCommand(actionCommand(c, spec))
+		if !spec.Implied {
+			root.AddCommand(actionCommand(c, spec))
+		}
 	}
 	root.AddCommand(statusCommand(c), waitCommand(c), cancelCommand(c), listCommand(c), grantsCommand(c))
 	return root

@@ -23,6 +23,8 @@ func TestFlagSetIsPinned(t *testing.T) {
 		"stripe.charge":   "customer payment-method amount currency reason key wait",
 		"stripe.transfer": "destination amount currency reason key wait",
 		"message.send":    "to subject body reason key wait",
+		"record.read":     "resource reason key wait",
+		"note.write":      "resource text reason key wait",
 		"wait":            "timeout", "status": "", "cancel": "", "list": "", "grants": "",
 		"countersign-request": "",
 	}

@@ -1,18 +1,20 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"countersign/internal/ledger"
 	"countersign/internal/wire"
+	"countersign/pkg/action"
 	"countersign/pkg/client"
 )
 
 // own returns one of the caller's requests. Another subject's looks like none at all.
 func (c *call) own(tx *ledger.Tx) (*ledger.Request, error) {
 	r := tx.Brief(c.agent.ID)
-	if r == nil || r.Subject != c.policy.SubjectOf(c.uid).Name {
+	if r == nil || r.Subject != c.who.Subject {
 		return nil, notFound(c.agent.ID)
 	}
 	return r, nil
@@ -27,7 +29,7 @@ func (b *Broker) status(ctx context.Context, c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return answer(r), nil
+	return answerIn(c.who.Run, r), nil
 }
 
 func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
@@ -35,6 +37,9 @@ func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
 		r, err := c.own(tx)
 		if err != nil {
 			return err
+		}
+		if r.Run != c.who.Run {
+			return notFound(r.ID)
 		}
 		if r.Waiting() {
 			r = tx.Request(r.ID)
@@ -53,8 +58,10 @@ func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
 func (b *Broker) list(_ context.Context, c *call) (any, error) {
 	list := client.Requests{Requests: []client.Answer{}}
 	err := b.ledger.Read(func(tx *ledger.Tx) error {
-		for _, r := range tx.Recent(c.policy.SubjectOf(c.uid).Name) {
-			list.Requests = append(list.Requests, answer(r))
+		for _, r := range tx.Recent(c.who.Subject) {
+			if r.Run == c.who.Run {
+				list.Requests = append(list.Requests, answer(r))
+			}
 		}
 		return nil
 	})
@@ -62,11 +69,11 @@ func (b *Broker) list(_ context.Context, c *call) (any, error) {
 }
 
 func (b *Broker) grants(_ context.Context, c *call) (any, error) {
-	s := c.policy.SubjectOf(c.uid)
-	reply := client.Grants{Subject: s.Name, Purpose: s.Purpose, Grants: []client.Grant{}}
+	reply := client.Grants{Subject: c.who.Subject, Purpose: c.who.Purpose, Grants: []client.Grant{}}
 	err := b.ledger.Read(func(tx *ledger.Tx) error {
+		run := cmp.Or(ledger.Runs.Get(tx, c.who.Run), &ledger.Run{})
 		for _, g := range c.policy.Grants {
-			if g.Subject != s.Name || g.Purpose != reply.Purpose || g.Expired(tx.Now) {
+			if g.Subject != reply.Subject || g.Purpose != reply.Purpose || !g.Serves(c.who.For) || g.Expired(tx.Now) || run.Affords(g.Action, action.Money{}) != "" {
 				continue
 			}
 			grant := client.Grant{Action: g.Action, Currency: g.Currency, Approval: string(g.Approval)}

@@ -19,8 +19,8 @@ const (
 // advice says what to do next, for each reason that the door gives. It names no rule and no threshold.
 var advice = map[string]string{
 	unknownAccount:           "this account is not a subject of the policy; ask an administrator to add it",
-	rateLimited:              "too many requests; wait a minute, then go more slowly",
-	wire.Killed:              "the kill switch stopped this; do nothing more until an administrator resumes",
+	rateLimited:              "too many requests, so this one was not looked at, and an earlier try may have run; wait a minute, then repeat it unchanged",
+	wire.Killed:              "the kill switch stopped this, and nothing ran; only an administrator can clear it",
 	ledger.Stale:             "the policy or the facts changed while it waited, so nothing ran; submit it again if it is still wanted",
 	policy.NoGrant:           "you have no grant for this; 'countersign-request grants' lists what you may ask for",
 	policy.GrantExpired:      "your grant for this has expired; ask an administrator to renew it",
@@ -33,6 +33,10 @@ var advice = map[string]string{
 	"approved":               "it is approved and being carried out; follow it with 'countersign-request wait ID'",
 	"no_trace":               "it is being sent again under the same key; follow it with 'countersign-request wait ID'",
 	"no_run":                 "this subject works only inside a run; set COUNTERSIGN_RUN to the run's token",
+	"invalid_run":            "COUNTERSIGN_RUN is not the token of a run of this account's, or that run is over",
+	"run_exhausted":          "this run has made all the requests that it may; stop, and report what is left to do",
+	ledger.RunEnded:          "its run was ended, and nothing ran",
+	policy.NotReleased:       "a handle in it stands for a field that may not be sent to that destination",
 	"key_reused":             "that key was used with other arguments; use a new key for a new request",
 	"too_many_pending":       "too many of your requests wait for a person; wait for one, or cancel one",
 	"provider_unavailable":   "the provider could not be asked for the facts, so nothing was done; try again later",
@@ -48,7 +52,7 @@ var advice = map[string]string{
 func answer(r *ledger.Request) client.Answer {
 	a := client.Answer{ID: r.ID, Action: r.Action, Status: client.Status(r.Status), Reason: r.Reason, Effect: r.Effect, Created: r.Created}
 	if r.Body != nil {
-		a.Message, a.Result = r.Body.Message, r.Body.Result
+		a.Message, a.Result, a.Origin = r.Body.Message, r.Body.Result, r.Body.Origin
 	}
 	switch {
 	case r.Status == ledger.Approved:
@@ -67,6 +71,16 @@ func answer(r *ledger.Request) client.Answer {
 	}
 	a.Message = cmp.Or(a.Message, advice[r.Reason], "nothing ran")
 	return a
+}
+
+// answerIn is answer for a caller in a run, which may learn how another run's request ended, but not what it returned.
+func answerIn(run string, r *ledger.Request) client.Answer {
+	if r.Run != run {
+		brief := *r
+		brief.Body = nil
+		r = &brief
+	}
+	return answer(r)
 }
 
 // maxHold is the longest that the broker keeps a client waiting for a change.

@@ -55,7 +55,7 @@ func (b *Broker) Apply(ctx context.Context, next *policy.Policy, v ledger.Versio
 		return a, err
 	}
 
-	p := &proposal{Request: &ledger.Request{UID: v.UID, Body: &ledger.Body{}}}
+	p := newProposal(v.UID, policy.Caller{})
 	p.set(action.Call{Action: current.Admin.Action, Args: action.Args{"by": {v.AppliedBy}, "source": {v.Source}}})
 	p.Asked = b.callDigest(p, "")
 	if err := b.propose(ctx, current, p); err != nil {

@@ -12,9 +12,12 @@ import (
 	"countersign/internal/account"
 	"countersign/internal/approval"
 	"countersign/internal/config"
+	"countersign/internal/contain"
 	"countersign/internal/effect"
 	"countersign/internal/ledger"
 	"countersign/internal/wire"
+	"countersign/pkg/action"
+	"countersign/pkg/client"
 	"countersign/pkg/policy"
 )
 
@@ -110,8 +113,19 @@ func under(p *active, do func(*ledger.Tx) error) func(*ledger.Tx) error {
 	}
 }
 
+// effect returns the effect of an action, behind what keeps sensitive values from the agent, or nil.
+func (b *Broker) effect(name string) effect.Effect {
+	if b.effects[name] == nil {
+		return nil
+	}
+	return contain.Effect{Inner: b.effects[name], Ledger: b.ledger}
+}
+
 func (b *Broker) job(p *active, r *ledger.Request) effect.Job {
-	job := effect.Job{ID: r.ID, Ledger: b.ledger.ID, Call: r.Body.Call, Caller: r.Caller, Policy: p.Policy, Claimed: r.Claimed, Ref: r.Ref}
+	job := effect.Job{ID: r.ID, Ledger: b.ledger.ID, Call: r.Body.Call, Caller: r.Caller, Policy: p.Policy, Claimed: r.Claimed, Ref: r.Ref, Traced: r.Traced}
+	job.Submit = func(ctx context.Context, call action.Call) (client.Answer, error) {
+		return b.Submit(context.WithValue(ctx, depthKey{}, r.Depth+1), r.Caller, call, "")
+	}
 	if r.Body.Plan != nil {
 		job.Plan = *r.Body.Plan
 	}

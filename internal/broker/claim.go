@@ -6,6 +6,7 @@ import (
 
 	"countersign/internal/effect"
 	"countersign/internal/ledger"
+	"countersign/internal/provenance"
 	"countersign/internal/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -16,12 +17,15 @@ import (
 // transaction it checks the switch, the policy, the approval and the budget
 // against fresh facts, and then denies the request, holds it, or reserves its
 // money and records the intent to act. The caller passes what it returns to start.
-func (b *Broker) claim(tx *ledger.Tx, pol *active, r *ledger.Request, fresh action.Resolved) dispatch {
+func (b *Broker) claim(tx *ledger.Tx, pol *active, r *ledger.Request, fresh action.Resolved, need provenance.Need) dispatch {
 	d := decide(tx, pol, r, fresh)
+	if r.Run != "" {
+		d = b.inRun(tx, pol, r, need, d)
+	}
 	approved := r.Status == ledger.Approved
 	if !approved {
 		if d.Grant != nil {
-			r.Grant, r.Approvers = d.Grant.ID, d.Grant.Approvers
+			r.Grant, r.Approvers = d.Grant.ID, d.Approvers
 			r.Expires = tx.Now.Add(d.Grant.PendingFor)
 		}
 		r.Verdict, r.Fingerprint = d.Verdict.String(), b.ledger.Fingerprint(r, fresh, r.Terms)
@@ -49,7 +53,10 @@ func (b *Broker) claim(tx *ledger.Tx, pol *active, r *ledger.Request, fresh acti
 		record.Reason, record.Approval = "approved", r.ID
 		tx.KeepScope(r)
 	} else if d.Verdict != policy.Allow {
-		if record.Reason, record.Approval = "approved", tx.SpendScope(r); record.Approval == "" {
+		if r.Body.Untraced == nil { // Nobody who gave a reusable approval saw these values.
+			record.Reason, record.Approval = "approved", tx.SpendScope(r)
+		}
+		if record.Approval == "" {
 			hold(tx, pol, r, d)
 			return dispatch{}
 		}
@@ -84,7 +91,7 @@ func (b *Broker) claimApproved(ctx context.Context, pol *active, r *ledger.Reque
 		switch r = tx.Request(r.ID); {
 		case r == nil || r.Status != ledger.Approved:
 		case unresolved == nil:
-			d = b.claim(tx, pol, r, plan.Resolved)
+			d = b.claim(tx, pol, r, plan.Resolved, provenance.Need{})
 		case refused:
 			r.Body.Message = advice[ledger.Stale] + " (" + refusal.Message + ")"
 			tx.Deny(r, ledger.Stale)
@@ -110,7 +117,7 @@ func (b *Broker) resend(ctx context.Context, pol *active, r *ledger.Request) (se
 			return nil
 		}
 		decision := pol.Decide(r.Caller, r.Action, plan.Resolved, tx.Now)
-		if tx.Killed(r.Subject) || r.Policy != tx.Policy || decision.Verdict == policy.Deny ||
+		if tx.Killed(r.Subject) || r.Policy != tx.Policy || decision.Verdict == policy.Deny || r.Run != "" && ledger.Runs.Get(tx, r.Run) == nil ||
 			tx.Now.Sub(r.Claimed) > resendWithin || r.Fingerprint != b.ledger.Fingerprint(r, plan.Resolved, r.Terms) {
 			return nil
 		}

@@ -30,7 +30,7 @@ type dispatch struct {
 func (b *Broker) run(tx *ledger.Tx, r *ledger.Request, d policy.Decision, record audit.Record) dispatch {
 	r.Broker, r.Due = b.ledger.Broker, time.Time{}
 	tx.Move(r, ledger.Running, record)
-	return dispatch{b.work.acting(r), d.Options}
+	return dispatch{b.work.acting(r, d.Options), d.Options}
 }
 
 // start performs what a transaction claimed, if it committed.
@@ -44,7 +44,7 @@ func (b *Broker) start(pol *active, r *ledger.Request, d dispatch, uncommitted e
 	}
 	job := b.job(pol, r)
 	job.Options, job.Resend = d.options, r.Resends > 0
-	e := b.effects[r.Action]
+	e := b.effect(r.Action)
 	go func() {
 		defer b.work.finish(d.task)
 		result := b.perform(d.task.ctx, e, job)
@@ -92,7 +92,7 @@ func (b *Broker) perform(ctx context.Context, e effect.Effect, job effect.Job) r
 		}
 	}
 	if seen.Ref = outcome.Ref; seen.Result == nil {
-		seen.Result = outcome.Result
+		seen.Result, seen.Origin = outcome.Result, outcome.Origin
 	}
 	return result{status: ledger.Done, reason: "done", Observation: *seen}
 }
@@ -122,6 +122,7 @@ func settle(tx *ledger.Tx, id string, from ledger.Status, res result) {
 	if r.Body != nil {
 		if r.Body.Message = res.message; res.Result != nil {
 			r.Body.Result, _ = json.Marshal(res.Result) // Effects return plain data.
+			r.Body.Origin = res.Origin
 		}
 	}
 	if res.Ref != "" {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 
 	"countersign/internal/account"
 	"countersign/internal/ledger"
@@ -13,6 +14,7 @@ import (
 	"countersign/internal/wire"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // role is what the policy makes of an account. An account may have several.
@@ -21,6 +23,7 @@ type role int
 const (
 	subject  role = 1 << iota
 	approver      // tied to at least one approver
+	launcher      // may start and end runs
 	admin         // root or the broker's own, which can open the ledger anyway
 	anyone
 )
@@ -41,15 +44,17 @@ var operations = map[string]map[string]operation{
 		"grants": {subject, (*Broker).grants},
 	},
 	wire.OperatorSocket: {
-		"queue":   {approver | admin, (*Broker).queue},
-		"show":    {approver | admin, (*Broker).show},
-		"approve": {approver, (*Broker).approve},
-		"send":    {approver, (*Broker).send},
-		"deny":    {approver, (*Broker).deny},
-		"revoke":  {approver | admin, (*Broker).revoke},
-		"settle":  {approver | admin, (*Broker).settleByHand},
-		"kill":    {approver, (*Broker).kill},
-		"health":  {approver | admin, (*Broker).health},
+		"queue":     {approver | admin, (*Broker).queue},
+		"show":      {approver | admin, (*Broker).show},
+		"approve":   {approver, (*Broker).approve},
+		"send":      {approver, (*Broker).send},
+		"deny":      {approver, (*Broker).deny},
+		"revoke":    {approver | admin, (*Broker).revoke},
+		"settle":    {approver | admin, (*Broker).settleByHand},
+		"kill":      {approver | admin, (*Broker).kill},
+		"run.start": {launcher | admin, (*Broker).startRun},
+		"run.end":   {launcher | admin, (*Broker).endRun},
+		"health":    {approver | admin, (*Broker).health},
 	},
 }
 
@@ -57,6 +62,7 @@ var operations = map[string]map[string]operation{
 type call struct {
 	uid      uint32
 	policy   *active
+	who      policy.Caller // on the agent's socket
 	agent    client.Message
 	operator operator.Message
 	limited  bool // the account is over its rate
@@ -69,6 +75,9 @@ func (p *active) roles(uid uint32) role {
 	}
 	if len(p.approversAt(uid)) > 0 {
 		roles |= approver
+	}
+	if p.LauncherOf(uid) != nil {
+		roles |= launcher
 	}
 	if uid == 0 || uid == account.Self() {
 		roles |= admin
@@ -109,6 +118,15 @@ func (b *Broker) handle(ctx context.Context, socket string, uid uint32, line []b
 		if c.policy = p; p.roles(uid)&op.roles == 0 {
 			return b.refuse(c, socket, *name)
 		}
+		if op.roles == subject {
+			var reason string
+			if c.who, reason, err = b.caller(c); reason != "" && err == nil {
+				err = b.recordRefusal(c, *name, wire.Refusef(reason, "%s", advice[reason]))
+			}
+			if err != nil {
+				return err
+			}
+		}
 		reply, err = op.do(b, ctx, c)
 		return err
 	})
@@ -118,7 +136,9 @@ func (b *Broker) handle(ctx context.Context, socket string, uid uint32, line []b
 // refuse turns away an account that lacks the role, with a record unless it is over its rate.
 func (b *Broker) refuse(c *call, socket, op string) error {
 	refusal := wire.Refusef(unknownAccount, "%s", advice[unknownAccount])
-	if socket == wire.OperatorSocket {
+	if strings.HasPrefix(op, "run.") {
+		refusal = wire.Refusef("not_a_launcher", "this account (uid %d) is neither a launcher's nor an administrator's", c.uid)
+	} else if socket == wire.OperatorSocket {
 		refusal = wire.Refusef("not_an_approver", "this account (uid %d) is not an approver's; use the account that the policy names", c.uid)
 	}
 	return b.recordRefusal(c, op, refusal)

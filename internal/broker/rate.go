@@ -22,7 +22,7 @@ type share struct {
 func (p *active) share(socket string, uid uint32) share {
 	want := subject
 	if socket == wire.OperatorSocket {
-		want |= approver | admin // A subject is refused here, but strangers must not use up its records of that.
+		want |= approver | launcher | admin // A subject is refused here, but strangers must not use up its records of that.
 	}
 	if p.roles(uid)&want == 0 {
 		uid = policy.NoAccount

@@ -8,8 +8,10 @@ import (
 	"maps"
 	"time"
 
+	"countersign/internal/account"
 	"countersign/internal/effect"
 	"countersign/internal/ledger"
+	"countersign/internal/provenance"
 	"countersign/internal/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -23,6 +25,7 @@ const (
 	// resolveFor bounds fetching the facts.
 	resolveFor = 30 * time.Second
 	maxKey     = 255
+	maxDepth   = 5
 )
 
 // proposal is a request on its way to its first record.
@@ -32,6 +35,7 @@ type proposal struct {
 	refusal *effect.Refusal // why it ends without being judged
 	failed  bool            // the refusal is a fault, not a decision
 	repeat  bool            // Request is an earlier one
+	need    provenance.Need
 	dispatch
 }
 
@@ -41,60 +45,74 @@ func (p *proposal) refuse(reason, message string) {
 	}
 }
 
-// submit takes an agent's call through the door, and waits a while for the outcome.
-// A broker that is stopping still sees it through.
+// submit takes an agent's call through the door. A broker that is stopping still sees it through.
 func (b *Broker) submit(_ context.Context, c *call) (any, error) {
-	ctx, p := b.work.ctx, b.identify(c)
-	if err := b.propose(ctx, c.policy, p); err != nil {
+	who, reason, err := b.caller(c)
+	if err != nil {
 		return nil, err
 	}
-	r := p.Request
-	if r.Status == ledger.Running {
-		var err error
-		if r, err = b.await(ctx, r.ID, maxHold, func(r *ledger.Request) bool { return r.Status != ledger.Running }); err != nil {
-			return nil, &wire.Error{ID: p.ID, Status: string(client.Unknown), Reason: wire.ReplyLost, Message: "the request was claimed, but its outcome cannot be read; ask for its status later"}
-		}
+	p := newProposal(c.uid, who)
+	if c.limited {
+		p.refuse(rateLimited, "")
+	} else if reason != "" {
+		p.refuse(reason, "")
 	}
-	a := answer(r)
-	a.Repeat = p.repeat
-	return a, nil
+	return b.enter(b.work.ctx, c.policy, p, action.Call{Action: c.agent.Action, Args: c.agent.Args}, "key", c.agent.Key)
 }
 
-// identify makes a proposal of a message. Who asks, and for what purpose, never comes from the message.
-func (b *Broker) identify(c *call) *proposal {
-	m := c.agent
-	p := &proposal{Request: &ledger.Request{UID: c.uid, Body: &ledger.Body{}}}
-	switch s := c.policy.SubjectOf(c.uid); {
-	case s == nil:
-		p.refuse(unknownAccount, "")
-	case s.Purpose == "":
-		p.Subject = s.Name
-		p.refuse("no_run", "")
-	default:
-		p.Caller = policy.Caller{Subject: s.Name, Purpose: s.Purpose, Workspace: s.Workspace}
-	}
-	if c.limited {
-		p.refusal = &effect.Refusal{Reason: rateLimited}
-	}
-	canonical, err := action.Call{Action: m.Action, Args: m.Args}.Canonical()
-	if err == nil && len(m.Key) > maxKey {
+// Submit takes a call through the door on a subject's behalf, as a schedule does. Its keys are apart from the agent's own.
+func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call, key string) (a client.Answer, err error) {
+	depth, _ := ctx.Value(depthKey{}).(int)
+	err = b.withPolicy(func(pol *active) (err error) {
+		p := newProposal(account.Self(), who)
+		if s := pol.Subjects[who.Subject]; s == nil || s.Workspace != who.Workspace || s.Purpose != "" && s.Purpose != who.Purpose {
+			p.refuse(policy.NoGrant, "")
+		} else if p.Depth = depth; depth > maxDepth {
+			p.refuse("too_deep", "one request led to too many others")
+		}
+		a, err = b.enter(ctx, pol, p, call, "own key", key)
+		return err
+	})
+	return a, err
+}
+
+// depthKey holds, in a context, how many requests led to this one.
+type depthKey struct{}
+
+func newProposal(uid uint32, who policy.Caller) *proposal {
+	return &proposal{Request: &ledger.Request{UID: uid, Caller: who, Body: &ledger.Body{}}}
+}
+
+// enter proposes a call, and waits a while for its outcome.
+func (b *Broker) enter(ctx context.Context, pol *active, p *proposal, call action.Call, keys, key string) (client.Answer, error) {
+	known := p.refusal == nil
+	call, err := call.Canonical()
+	if err == nil && len(key) > maxKey {
 		err = errors.New("--key is longer than 255 bytes")
 	}
 	if err != nil {
 		p.refuse(wire.Invalid, err.Error())
-		return p
-	}
-	p.set(canonical)
-	if p.spec.Admin || !c.policy.Grantable(p.Caller, p.Action) {
+	} else if p.set(call); p.spec.Admin || p.spec.Implied || !pol.Grantable(p.Caller, p.Action) {
 		p.refuse(policy.NoGrant, "")
 	}
-	if p.Purpose != "" && !c.limited && (m.Key != "" || p.spec.Merge) {
-		p.Asked = b.callDigest(p, "")
-		if m.Key != "" {
-			p.Key = b.ledger.Digest("key", p.Subject, m.Key)
+	if known && err == nil && (key != "" || p.spec.Merge) {
+		if p.Asked = b.callDigest(p, ""); key != "" {
+			p.Key = b.ledger.Digest(keys, p.Subject, key)
 		}
 	}
-	return p
+	run := p.Run
+	if err := b.propose(ctx, pol, p); err != nil {
+		return client.Answer{}, err
+	}
+	r := p.Request
+	if r.Status == ledger.Running {
+		if r, err = b.await(ctx, r.ID, maxHold, func(r *ledger.Request) bool { return r.Status != ledger.Running }); err != nil {
+			return client.Answer{}, &wire.Error{ID: p.ID, Status: string(client.Unknown), Reason: wire.ReplyLost, Message: "the request was claimed, but its outcome cannot be read; ask for its status later"}
+		}
+	}
+	a := answerIn(run, r)
+	a.Repeat = p.repeat
+	return a, nil
 }
 
 func (p *proposal) set(c action.Call) {
@@ -150,7 +168,10 @@ func (b *Broker) resolveProposal(ctx context.Context, pol *active, p *proposal) 
 	}
 	switch refusal, refused := errors.AsType[*effect.Refusal](err); {
 	case err == nil:
-		p.Body.Plan, p.Summary, p.Amount = &plan, plan.Summary, plan.Amount
+		p.Body.Plan, p.Summary, p.Amount, p.Plugin = &plan, plan.Summary, plan.Amount, plan.Plugin
+		if g := pol.Match(p.Caller, p.Action, plan.Resolved); g != nil && p.Run != "" {
+			p.need = provenance.Needs(plan.Values, g)
+		}
 	case !refused:
 		p.refuse("provider_unavailable", "")
 		p.failed = true
@@ -162,7 +183,7 @@ func (b *Broker) resolveProposal(ctx context.Context, pol *active, p *proposal) 
 }
 
 func (b *Broker) resolve(ctx context.Context, pol *active, r *ledger.Request) (effect.Plan, error) {
-	e := b.effects[r.Action]
+	e := b.effect(r.Action)
 	if e == nil {
 		return effect.Plan{}, effect.Refuse("not_configured", "this broker is not set up for %s", r.Action)
 	}
@@ -200,8 +221,13 @@ func (p *proposal) findEarlier(tx *ledger.Tx) {
 func (b *Broker) admit(tx *ledger.Tx, pol *active, p *proposal) {
 	r := p.Request
 	r.ID, r.Created, r.Policy, r.Broker = tx.NewID(), tx.Now, tx.Policy, b.ledger.Broker
+	if r.Run != "" {
+		if reason := spendAction(tx, r.Run); reason != "" && (p.refusal == nil || p.refusal.Reason != rateLimited) {
+			p.refusal, p.failed = &effect.Refusal{Reason: reason}, false
+		}
+	}
 	if p.refusal == nil {
-		p.dispatch = b.claim(tx, pol, r, r.Body.Plan.Resolved)
+		p.dispatch = b.claim(tx, pol, r, r.Body.Plan.Resolved, p.need)
 		return
 	}
 	status, refusal := ledger.Denied, *p.refusal

@@ -69,10 +69,15 @@ func (b *Broker) tendOnce() error {
 	err := b.ledger.Read(func(tx *ledger.Tx) error {
 		stopped, open, due = append(stopped, tx.Switches()...), tx.Open(), tx.Due()
 		phones = b.desk.Untended(tx, pol.Policy, open)
+		for _, t := range tasks {
+			if t.revoked(tx, pol) {
+				t.cancel()
+			}
+		}
 		return nil
 	})
 	for _, t := range tasks {
-		if ledger.Stops(stopped, t.subject) {
+		if ledger.Stops(stopped, t.request.Subject) {
 			t.cancel()
 		}
 	}
@@ -146,7 +151,7 @@ func (b *Broker) advance(ctx context.Context, pol *active, id string) error {
 // lookAgain reads the provider, to settle an unknown outcome or follow up a known one.
 func (b *Broker) lookAgain(ctx context.Context, pol *active, r *ledger.Request) error {
 	seen, err := effect.Observation{}, errors.New("the action is no longer set up")
-	if e := b.effects[r.Action]; e != nil {
+	if e := b.effect(r.Action); e != nil {
 		seen, err = b.observe(e, b.job(pol, r))
 	}
 	spec, _ := action.Lookup(r.Action)
@@ -178,6 +183,8 @@ func (b *Broker) lookAgain(ctx context.Context, pol *active, r *ledger.Request) 
 func (b *Broker) sweep() {
 	err := b.ledger.Write(func(tx *ledger.Tx) error {
 		tx.Prune()
+		tx.EndExpiredRuns()
+		tx.Unshelve(tx.Now.Add(-b.config.Retention))
 		for _, s := range ledger.Scopes.All(tx) {
 			if !tx.Now.Before(s.Expires) {
 				ledger.Scopes.Delete(tx, s.ID)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"countersign/internal/approval"
@@ -62,6 +63,16 @@ func (b *Broker) item(tx *ledger.Tx, pol *active, r *ledger.Request) operator.It
 		return item
 	}
 	item.Preview, item.AgentReason = slices.Clone(r.Body.Plan.Preview), r.Body.Call.Args.Get("reason")
+	add := func(label, value string) {
+		if value != "" {
+			item.Preview = append(item.Preview, operator.Field{Label: label, Value: value})
+		}
+	}
+	add("Sends the real value of", strings.Join(r.Body.Plan.Releases, ", "))
+	add("FROM NOWHERE TRUSTED", strings.Join(r.Body.Untraced, "\n"))
+	add("Run", r.Run)
+	add("For", strings.TrimSpace(r.For.Provider+" "+r.For.ID+" "+r.For.Channel))
+	add("Task", tx.Task(r.Run))
 	if r.Status != ledger.Pending {
 		return item
 	}
@@ -70,7 +81,7 @@ func (b *Broker) item(tx *ledger.Tx, pol *active, r *ledger.Request) operator.It
 		if d.Left >= r.Amount.Minor {
 			left = fmt.Sprintf("%s now, %s after this", d.Grant.Money(d.Left), d.Grant.Money(d.Left-r.Amount.Minor))
 		}
-		item.Preview = append(item.Preview, operator.Field{Label: "budget left", Value: left})
+		add("Budget left", left)
 	}
 	return item
 }

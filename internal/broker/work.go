@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	"countersign/internal/ledger"
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
 )
 
 // work is what this process has in hand.
@@ -20,13 +22,15 @@ type work struct {
 
 // task is an effect being performed.
 type task struct {
-	request, subject string
-	ctx              context.Context
-	cancel           context.CancelFunc
+	request  ledger.Request // as claimed
+	resolved action.Resolved
+	options  policy.Options
+	ctx      context.Context
+	cancel   context.CancelFunc
 }
 
-func (w *work) acting(r *ledger.Request) *task {
-	t := &task{request: r.ID, subject: r.Subject}
+func (w *work) acting(r *ledger.Request, options policy.Options) *task {
+	t := &task{request: *r, resolved: r.Body.Plan.Resolved, options: options}
 	t.ctx, t.cancel = context.WithCancel(w.ctx)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -36,6 +40,24 @@ func (w *work) acting(r *ledger.Request) *task {
 	w.tasks[t] = true
 	w.all.Add(1)
 	return t
+}
+
+// revoked reports whether the task's run has ended, or a newer policy would not have let it start as it did.
+func (t *task) revoked(tx *ledger.Tx, pol *active) bool {
+	r := &t.request
+	if r.Run != "" && ledger.Runs.Get(tx, r.Run) == nil {
+		return true
+	}
+	if pol.version <= r.Policy || r.Subject == "" {
+		return false
+	}
+	d, s := pol.Decide(r.Caller, r.Action, t.resolved, tx.Now), pol.Subjects[r.Subject]
+	for name, was := range t.options.Ceilings {
+		if d.Options.Ceilings[name] < was {
+			return true
+		}
+	}
+	return s == nil || s.Workspace != r.Workspace || d.Verdict == policy.Deny || d.Verdict == policy.NeedApproval && r.Verdict == policy.Allow.String()
 }
 
 func (w *work) finish(t *task) {
@@ -52,7 +74,7 @@ func (w *work) inHand() map[string]*task {
 	defer w.mu.Unlock()
 	tasks := make(map[string]*task, len(w.tasks))
 	for t := range w.tasks {
-		tasks[t.request] = t
+		tasks[t.request.ID] = t
 	}
 	return tasks
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"countersign/internal/account"
+	"countersign/internal/secret"
 	"countersign/pkg/policy"
 )
 
@@ -32,6 +33,23 @@ func (c *Config) LoadPolicy(path string) (p *policy.Policy, source string, err e
 // Admit checks that this host can enforce a policy: the providers that it
 // needs are set up, and no subject's account can get at the broker's files.
 func (c *Config) Admit(p *policy.Policy) error {
+	withSources := *c
+	withSources.secrets = slices.Clone(c.secrets)
+	for _, r := range p.Records {
+		withSources.secrets = append(withSources.secrets, secret.Ref("file:"+c.Source(r)))
+	}
+	return withSources.admit(p)
+}
+
+// Source returns the path of a table's source.
+func (c *Config) Source(r *policy.Records) string {
+	if filepath.IsAbs(r.Source) {
+		return r.Source
+	}
+	return filepath.Join(c.policyDir, r.Source)
+}
+
+func (c *Config) admit(p *policy.Policy) error {
 	var errs []error
 	for i, g := range p.Grants {
 		if lack := c.lacks(g); lack != "" {

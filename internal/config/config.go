@@ -34,7 +34,8 @@ type Config struct {
 	Stripe *Stripe
 	SMTP   *SMTP
 
-	secrets []secret.Ref
+	policyDir string
+	secrets   []secret.Ref
 }
 
 // Twilio is the [twilio] table.
@@ -89,6 +90,7 @@ func Load(path string) (*Config, error) {
 	}
 	c := &Config{Path: path, SingleAccount: t.Bool("single_account"), Metrics: t.String("metrics")}
 	c.Policy = c.path(t.String("policy"), "policy.toml")
+	c.policyDir = filepath.Dir(c.Policy)
 	c.StateDir = c.path(t.String("state_dir"), "/var/lib/countersign")
 	c.PublicDir = c.path(t.String("public_dir"), "/run/countersign")
 	c.Retention = t.Duration("retention", 90*24*time.Hour)

@@ -11,6 +11,7 @@ import (
 	"countersign/internal/effect"
 	"countersign/internal/effect/message"
 	"countersign/internal/effect/modify"
+	"countersign/internal/effect/record"
 	"countersign/internal/effect/stripe"
 	"countersign/internal/ledger"
 	"countersign/internal/twilio"
@@ -65,6 +66,8 @@ func Connect(c *config.Config) (p Providers, err error) {
 // Effects returns an effect for each action that the providers can carry out.
 func Effects(c *config.Config, l *ledger.Ledger, p Providers) (map[string]effect.Effect, error) {
 	effects := map[string]effect.Effect{"policy.modify": modify.Effect{Config: c, Ledger: l}}
+	tables := &record.Tables{Config: c, Ledger: l}
+	effects["record.read"], effects["note.write"] = record.Read{Tables: tables}, record.Note{Tables: tables}
 	if p.Stripe != nil {
 		effects["stripe.refund"], effects["stripe.charge"], effects["stripe.transfer"] = p.Stripe.Refund(), p.Stripe.Charge(), p.Stripe.Transfer()
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"countersign/internal/operator"
+	"countersign/internal/provenance"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -43,7 +44,12 @@ type Job struct {
 	Caller policy.Caller
 	Policy *policy.Policy
 
+	// Submit puts another call of the same caller's through the door, as a request of its own, and
+	// waits a while for its outcome. It is for Perform, such as to follow a redirect.
+	Submit func(context.Context, action.Call) (client.Answer, error)
+
 	// For Perform and Observe:
+	Traced  bool // every value that chose what is fetched came from somewhere trusted
 	Plan    Plan
 	Options policy.Options // the grant's, narrowed by every matching limit; Perform only
 	Claimed time.Time      // when it was first claimed
@@ -56,12 +62,20 @@ type Plan struct {
 	action.Resolved
 	Summary string           `json:"summary,omitempty"` // one short line for a phone, free of the agent's prose
 	Preview []operator.Field `json:"preview,omitempty"` // the whole effect; the broker's clients escape it
+
+	// Values are what must trace inside a run. If nil, they are the call's arguments as the table describes them.
+	Values []provenance.Value `json:"-"`
 }
 
 // Outcome is what Perform did.
 type Outcome struct {
 	Ref    string
 	Result any // shown to the agent as JSON
+
+	// Fields says which fields of Result, or of the part of it named Under, are trusted or sensitive.
+	Fields policy.Fields
+	Under  string
+	Origin *client.Origin // filled in by package contain
 
 	// Seen takes the place of the first Observe, for an effect that has no other authority to ask, such as a read.
 	Seen *Observation

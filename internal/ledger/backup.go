@@ -126,6 +126,9 @@ func Restore(o Options, backup io.Reader, by string, uid uint32) (through int64,
 	err = l.Write(func(tx *Tx) error {
 		through, tx.frozen = tx.Seq, tx.Now.Add(Day).UnixMilli()
 		tx.Append(audit.Record{Type: audit.Restore, By: by, UID: &uid, Through: through})
+		for _, run := range Runs.All(tx) { // It may have been revoked since.
+			tx.EndRun(run, audit.Record{Reason: "restored"})
+		}
 		tx.Kill(stop, &uid)
 		// After the backup these may have been reported as failed, and then made anew.
 		for _, r := range tx.Open() {

@@ -21,7 +21,7 @@ type spend struct {
 const spendColumns = budgetKey + `, total, unattended`
 
 func (s *spend) fields() []any {
-	return []any{&s.currency, &s.Subject, &s.Purpose, &s.Action, &s.Workspace, &s.Total, &s.Unattended}
+	return []any{&s.currency, &s.Subject, &s.Purpose, &s.Action, &s.Workspace, &s.Plugin, &s.Total, &s.Unattended}
 }
 
 // Frozen reports whether budgets count as spent, as they do after a restore until reconciling or a day has passed.
@@ -35,27 +35,32 @@ func (tx *Tx) Spent(currency string, scope policy.Scope) policy.Spent {
 	if tx.Frozen() {
 		return policy.Spent{Total: policy.Unlimited, Unattended: policy.Unlimited}
 	}
+	if scope.Run != "" {
+		return Runs.Get(tx, scope.Run).spent(currency, scope)
+	}
 	const sums = `SELECT COALESCE(SUM(total), 0), COALESCE(SUM(unattended), 0) FROM `
 	where := ` WHERE currency = $1 AND subject IN ($2, '*')`
 	if scope.Subject == "" {
 		where = ` WHERE currency = $1 AND $2 = ''`
 	}
-	where += ` AND ($3 = '' OR purpose IN ($3, '*')) AND ($4 = '' OR action = $4) AND ($5 = '' OR workspace IN ($5, '*'))`
-	args := []any{currency, scope.Subject, scope.Purpose, scope.Action, scope.Workspace}
+	where += ` AND ($3 = '' OR purpose IN ($3, '*')) AND ($4 = '' OR action = $4) AND ($5 = '' OR workspace IN ($5, '*'))
+		AND ($6 = '' OR plugin = $6)`
+	args := []any{currency, scope.Subject, scope.Purpose, scope.Action, scope.Workspace, scope.Plugin}
 	var all, lapsed policy.Spent
 	// One statement, so that a reader cannot see the two tables at different moments.
-	tx.one(`SELECT * FROM (`+sums+`budget`+where+`) AS a, (`+sums+`spend`+where+` AND at <= $6) AS b`,
+	tx.one(`SELECT * FROM (`+sums+`budget`+where+`) AS a, (`+sums+`spend`+where+` AND at <= $7) AS b`,
 		append(args, tx.Now.Add(-Day).UnixMilli()), &all.Total, &all.Unattended, &lapsed.Total, &lapsed.Unattended)
 	return policy.Spent{Total: all.Total - lapsed.Total, Unattended: all.Unattended - lapsed.Unattended}
 }
 
 // Reserve counts a request's money from now. It stays counted unless the request fails.
 func (tx *Tx) Reserve(r *Request, unattended bool) {
-	s := spend{r.Amount.Currency, r.Scope(r.Action), policy.Spent{Total: r.Amount.Minor}}
+	s := spend{r.Amount.Currency, r.Scope(r.Action, action.Resolved{Plugin: r.Plugin}), policy.Spent{Total: r.Amount.Minor}}
 	if unattended {
 		s.Unattended = s.Total
 	}
 	tx.reserve(r.ID, tx.Now, s)
+	tx.countInRun(r, 1)
 }
 
 // Renew counts a request's money from now, when it is sent again.
@@ -71,18 +76,21 @@ func (tx *Tx) ReserveUnowned(ref, name string, amount action.Money, at time.Time
 }
 
 func (tx *Tx) reserve(id string, at time.Time, s spend) {
-	const insert = `INSERT INTO spend (` + spendColumns + `, id, at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING`
+	const insert = `INSERT INTO spend (` + spendColumns + `, id, at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING`
 	if s.Total > 0 && tx.exec(insert, append(s.fields(), id, at.UnixMilli())...) > 0 {
 		tx.count(s)
 	}
 }
 
 func (tx *Tx) count(s spend) {
-	tx.exec(`INSERT INTO budget (`+spendColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (`+budgetKey+`)
+	tx.exec(`INSERT INTO budget (`+spendColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (`+budgetKey+`)
 		DO UPDATE SET total = budget.total + excluded.total, unattended = budget.unattended + excluded.unattended`, s.fields()...)
 }
 
-func (tx *Tx) release(id string) { tx.forget(`id = $1`, id) }
+func (tx *Tx) release(r *Request) {
+	tx.forget(`id = $1`, r.ID)
+	tx.countInRun(r, -1)
+}
 
 // Prune drops spending that is over a day old, which keeps Spent quick.
 func (tx *Tx) Prune() { tx.forget(`at <= $1`, tx.Now.Add(-Day).UnixMilli()) }

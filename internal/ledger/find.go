@@ -67,9 +67,9 @@ func (tx *Tx) Waiting(subject string) (n int64) {
 	return n
 }
 
-// Due returns the requests whose Due has come, the longest overdue first.
+// Due returns the requests whose Due has come: those that wait, then the longest overdue.
 func (tx *Tx) Due() []*Request {
-	return tx.requests(selectBrief+`WHERE due <= $1 ORDER BY due LIMIT 1000`, tx.Now.UnixMilli())
+	return tx.requests(selectBrief+`WHERE due <= $1 ORDER BY status NOT IN ('pending', 'approved'), due LIMIT 1000`, tx.Now.UnixMilli())
 }
 
 // Recent returns a subject's newest 100 requests.

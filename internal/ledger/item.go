@@ -1,5 +1,7 @@
 package ledger
 
+import "time"
+
 // Kind is a small collection in the ledger, such as the switches or the phones.
 // Its name and the JSON of T are part of the stored format.
 type Kind[T any] string
@@ -37,3 +39,36 @@ func (k Kind[T]) Delete(tx *Tx, id string) {
 	tx.changed = true
 	tx.exec(`DELETE FROM item WHERE kind = $1 AND id = $2`, string(k), id)
 }
+
+// Shelf is a collection of personal data, such as a run's handles or a record's
+// notes. What is on it is erased with its run, or after the retention.
+type Shelf[T any] string
+
+// Get returns a value, or nil.
+func (s Shelf[T]) Get(tx *Tx, id string) (value *T) {
+	var data []byte
+	if tx.one(`SELECT value FROM held WHERE shelf = $1 AND id = $2`, []any{string(s), id}, &data) {
+		tx.decode(data, &value)
+	}
+	return value
+}
+
+// All returns every value, in the order of their ids.
+func (s Shelf[T]) All(tx *Tx) []T {
+	values := []T{}
+	var data []byte
+	tx.each(`SELECT value FROM held WHERE shelf = $1 ORDER BY id`, []any{string(s)}, func() {
+		values = append(values, *new(T))
+		tx.decode(data, &values[len(values)-1])
+	}, &data)
+	return values
+}
+
+// Put stores a value.
+func (s Shelf[T]) Put(tx *Tx, id string, value T) {
+	tx.exec(`INSERT INTO held VALUES ($1, $2, $3, $4) ON CONFLICT (shelf, id) DO UPDATE SET at = excluded.at, value = excluded.value`,
+		string(s), id, tx.Now.UnixMilli(), tx.encode(value))
+}
+
+// Unshelve erases what was shelved before then.
+func (tx *Tx) Unshelve(then time.Time) { tx.exec(`DELETE FROM held WHERE at < $1`, then.UnixMilli()) }

@@ -65,7 +65,9 @@ func Open(o Options) (_ *Ledger, err error) {
 	defer func() {
 		if err != nil {
 			l.Close()
-			err = fmt.Errorf("%s: %w", o.StateDir, err)
+			if err = fmt.Errorf("%s: %w", o.StateDir, err); diskFault(err) {
+				err = fmt.Errorf("%w; the disk is full or failing, so make room and try again", err)
+			}
 		}
 	}()
 	if l.db, err = openSQLite(l.path("ledger.db"), o); err != nil {

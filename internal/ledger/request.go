@@ -46,16 +46,20 @@ var Transitions = map[audit.Type]map[Status][]Status{
 type Request struct {
 	ID string `json:"id"`
 	policy.Caller
-	UID         uint32       `json:"uid"`
-	Broker      string       `json:"broker"` // which took it, or last sent it
-	Action      string       `json:"action"`
-	Amount      action.Money `json:"amount,omitzero"`
-	Policy      int64        `json:"policy"`
-	Grant       string       `json:"grant,omitempty"`
-	Verdict     string       `json:"verdict,omitempty"` // the policy's first, if it was asked
-	Fingerprint string       `json:"fingerprint,omitempty"`
-	Created     time.Time    `json:"created"`
-	Records     []int64      `json:"records"`
+	UID         uint32           `json:"uid"`
+	Broker      string           `json:"broker"` // which took it, or last sent it
+	Action      string           `json:"action"`
+	Amount      action.Money     `json:"amount,omitzero"`
+	Depth       int              `json:"depth,omitempty"` // how many requests led to it
+	Plugin      string           `json:"plugin,omitempty"`
+	Draws       map[string]int64 `json:"draws,omitempty"`  // on the run's trusted amounts
+	Traced      bool             `json:"traced,omitempty"` // so the trusted fields of what it fetches are trusted
+	Policy      int64            `json:"policy"`
+	Grant       string           `json:"grant,omitempty"`
+	Verdict     string           `json:"verdict,omitempty"` // the policy's first, if it was asked
+	Fingerprint string           `json:"fingerprint,omitempty"`
+	Created     time.Time        `json:"created"`
+	Records     []int64          `json:"records"`
 
 	Status Status        `json:"status"`
 	Reason string        `json:"reason"`
@@ -86,10 +90,12 @@ type Request struct {
 
 // Body is the part of a request that may be large or personal.
 type Body struct {
-	Call    action.Call     `json:"call"`
-	Plan    *effect.Plan    `json:"plan,omitempty"` // nil if it was never resolved
-	Message string          `json:"message,omitempty"`
-	Result  json.RawMessage `json:"result,omitempty"`
+	Call     action.Call     `json:"call"`
+	Plan     *effect.Plan    `json:"plan,omitempty"` // nil if it was never resolved
+	Message  string          `json:"message,omitempty"`
+	Result   json.RawMessage `json:"result,omitempty"`
+	Origin   *client.Origin  `json:"origin,omitempty"`
+	Untraced []string        `json:"untraced,omitempty"` // each argument and value that came from nowhere trusted
 }
 
 // Terms make an approval reusable. The zero value means once.
@@ -146,7 +152,7 @@ func (tx *Tx) Move(r *Request, to Status, record audit.Record) {
 	}
 	record.Request, record.Subject, record.Purpose, record.Action = r.ID, r.Subject, r.Purpose, r.Action
 	record.Fingerprint, record.Amount, record.Currency = r.Fingerprint, r.Amount.Minor, r.Amount.Currency
-	record.Status, record.Effect, record.Ref = string(to), string(r.Effect), r.Ref
+	record.Run, record.Status, record.Effect, record.Ref = r.Run, string(to), string(r.Effect), r.Ref
 	if from == New {
 		record.UID = &r.UID
 		tx.AppendWith(record, null(r.Grant), tx.ledger.logged(r.Body))
@@ -162,7 +168,7 @@ func (tx *Tx) Move(r *Request, to Status, record audit.Record) {
 		if from == New {
 			r.Key = "" // Nothing came of it, so the key may be tried again.
 		} else if !r.Claimed.IsZero() {
-			tx.release(r.ID)
+			tx.release(r)
 		}
 	}
 	tx.save(r, from == New)

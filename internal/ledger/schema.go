@@ -37,14 +37,16 @@ var migrations = []string{`
 	);
 	CREATE INDEX spend_at ON spend (at);
 	CREATE TABLE budget (` + budgetColumns + `, PRIMARY KEY (` + budgetKey + `));
+	CREATE TABLE held (shelf TEXT NOT NULL, id TEXT NOT NULL, at INTEGER NOT NULL, value TEXT NOT NULL, PRIMARY KEY (shelf, id));
+	CREATE INDEX held_at ON held (at);
 	CREATE TABLE item (kind TEXT NOT NULL, id TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, id));
 `}
 
 const (
 	isOpen        = `status IN ('pending', 'approved', 'running', 'unknown')`
-	budgetKey     = `currency, subject, purpose, action, workspace`
+	budgetKey     = `currency, subject, purpose, action, workspace, plugin`
 	budgetColumns = `currency TEXT NOT NULL, subject TEXT NOT NULL, purpose TEXT NOT NULL, action TEXT NOT NULL,
-		workspace TEXT NOT NULL, total INTEGER NOT NULL, unattended INTEGER NOT NULL`
+		workspace TEXT NOT NULL, plugin TEXT NOT NULL, total INTEGER NOT NULL, unattended INTEGER NOT NULL`
 )
 
 func openSQLite(path string, o Options) (*sql.DB, error) {

@@ -22,7 +22,7 @@ var Scopes = Kind[Scope]("scope")
 
 func (tx *Tx) scopeDigest(r *Request) string {
 	p := r.Body.Plan
-	return tx.ledger.Digest("scope", r.Caller, r.Policy, r.Grant, r.Action, p.Resource, p.Destinations, p.Attributes, p.Amount.Currency)
+	return tx.ledger.Digest("scope", r.Caller, r.Policy, r.Grant, r.Action, p.Resource, p.Destinations, p.Attributes, p.Releases, p.Secrets, p.Amount.Currency)
 }
 
 // KeepScope keeps the other uses of the approval that r is spending, if it has any.

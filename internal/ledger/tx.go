@@ -60,10 +60,15 @@ func (tx *Tx) fail(err error) {
 
 func (tx *Tx) failure() error {
 	hint := "check the broker's state directory"
-	if text := tx.err.Error(); strings.Contains(text, "disk is full") || strings.Contains(text, "disk I/O") || strings.Contains(text, "no space") {
+	if diskFault(tx.err) {
 		hint = "the broker's disk is full or failing, and service resumes once there is room"
 	}
 	return wire.Errorf(Unavailable, "the ledger is unavailable (%v), so nothing was done; %s", tx.err, hint)
+}
+
+func diskFault(err error) bool {
+	text := err.Error()
+	return strings.Contains(text, "disk is full") || strings.Contains(text, "disk I/O") || strings.Contains(text, "no space")
 }
 
 // statements prepares each query once.

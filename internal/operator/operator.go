@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"countersign/internal/wire"
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
 )
 
 // Message is what an operator sends. The broker takes the account from the
@@ -20,24 +22,46 @@ import (
 //	settle   ID, By, Outcome            client.Answer
 //	revoke   ID, By                     Scope
 //	kill     By, Subject, Reason        Switch
+//	run.start Run                       Run, with its ID and Token
+//	run.end  ID, Finished               Run
 //	health                              Health
 type Message struct {
-	Op      string        `json:"op"`
-	ID      string        `json:"id,omitempty"`
-	By      string        `json:"by,omitempty"`
-	Code    string        `json:"code,omitempty"`
-	Channel string        `json:"channel,omitempty"` // sms or call; by default the approver's
-	Uses    int           `json:"uses,omitempty"`    // with For: ask for a reusable approval
-	For     time.Duration `json:"for,omitempty"`
-	Outcome string        `json:"outcome,omitempty"` // done or failed
-	Subject string        `json:"subject,omitempty"`
-	Reason  string        `json:"reason,omitempty"`
-	After   int64         `json:"after,omitempty"` // hold the reply, up to a minute, until Revision is higher
+	Op       string        `json:"op"`
+	ID       string        `json:"id,omitempty"`
+	By       string        `json:"by,omitempty"`
+	Code     string        `json:"code,omitempty"`
+	Channel  string        `json:"channel,omitempty"` // sms or call; by default the approver's
+	Uses     int           `json:"uses,omitempty"`    // with For: ask for a reusable approval
+	For      time.Duration `json:"for,omitempty"`
+	Outcome  string        `json:"outcome,omitempty"` // done or failed
+	Subject  string        `json:"subject,omitempty"`
+	Reason   string        `json:"reason,omitempty"`
+	Run      *Run          `json:"run,omitempty"`
+	Finished bool          `json:"finished,omitempty"` // the agent has exited: its token expires, and what is pending stays
+	After    int64         `json:"after,omitempty"`    // hold the reply, up to a minute, until Revision is higher
 }
 
 // Call sends a message to the broker whose public directory is dir.
 func Call(ctx context.Context, dir string, m Message, reply any) error {
 	return wire.Call(ctx, dir, wire.OperatorSocket, m, reply)
+}
+
+// Run is a run to start, or one that has been. Limits that are left out are the policy's, and none can be above those.
+type Run struct {
+	Subject string           `json:"subject"`
+	Purpose string           `json:"purpose"`
+	Task    string           `json:"task,omitempty"`
+	For     policy.Principal `json:"for,omitzero"`
+	Lasts   time.Duration    `json:"lasts,omitempty"`
+	Actions int64            `json:"actions,omitempty"`
+	Only    []policy.Pattern `json:"only,omitempty"`
+	Ceiling action.Money     `json:"ceiling,omitzero"`
+
+	ID      string    `json:"id,omitempty"`
+	Token   string    `json:"token,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+	UID     uint32    `json:"uid,omitempty"`  // the subject's
+	Root    string    `json:"root,omitempty"` // of its workspace
 }
 
 // Queue is what waits for the calling account.

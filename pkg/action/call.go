@@ -103,6 +103,11 @@ func (a Arg) canonical(value string, all Args) (string, error) {
 	switch a.Kind {
 	case Text, Reason:
 		return value, nil
+	case JSON:
+		if !json.Valid([]byte(value)) {
+			return "", errors.New("it is not valid JSON")
+		}
+		return value, nil
 	case Currency:
 		return ParseCurrency(value)
 	case Amount:

@@ -16,6 +16,9 @@ type Resolved struct {
 	Facts        map[string]string   `json:"facts,omitempty"`        // if one changes, an approval is stale
 	Measures     map[string]int64    `json:"measures,omitempty"`     // compared with the ceiling of the same name
 	Attributes   map[string][]string `json:"attributes,omitempty"`   // compared with the patterns of the same name
+	Releases     []string            `json:"releases,omitempty"`     // sensitive fields whose values it would send
+	Secrets      []string            `json:"secrets,omitempty"`      // each needs a grant of secret.use
+	Plugin       string              `json:"plugin,omitempty"`
 }
 
 // Assumed returns what a canonical call would resolve to if its arguments were taken at their word.

@@ -18,6 +18,12 @@ type Spec struct {
 	Merge      bool // a repeat without a key returns the earlier request
 	Idempotent bool // may be sent again after a lost reply
 	Egress     bool // each destination must match an [[egress]]
+	Workspace  bool // works in the subject's workspace
+	Scratch    bool // needs no approval in a disposable workspace, unless its grant says so
+	Attended   bool // always needs a person, whatever its grant says
+	Named      bool // its grant must name a resource
+	Priced     bool // may move money: its grant names a currency if it does
+	Implied    bool // never asked for by itself, but needed by other calls
 	Admin      bool // made by an administrator's command; never granted to a subject
 }
 
@@ -42,7 +48,9 @@ const (
 	Destination             // a Word that says where something is sent
 	Amount                  // a plain positive decimal, in the call's currency
 	Currency                // a three-letter code
+	Setting                 // a Word that the effect checks against a short list, so that it cannot steer anything
 	Text                    // free text: the log holds only its length and keyed digest
+	JSON                    // Text that holds a JSON value
 	Reason                  // Text that only the approver sees
 )
 

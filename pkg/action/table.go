@@ -1,12 +1,21 @@
 package action
 
+import "slices"
+
 var (
 	amount   = Arg{Name: "amount", Help: "a plain decimal, such as 12.50", Kind: Amount, Required: true}
 	currency = Arg{Name: "currency", Help: "a three-letter code, such as USD", Kind: Currency, Required: true}
 	reason   = Arg{Name: "reason", Help: "why; an approver sees it marked as the agent's words", Kind: Reason, Max: 2000}
 )
 
-var table = []Spec{
+// table is every action. Each family of rows has its own file.
+var table = slices.Concat(
+	payments,
+	records,
+	administration,
+)
+
+var payments = []Spec{
 	{
 		Name: "stripe.refund", Summary: "Refund all or part of a charge",
 		Example: `--charge ch_1 --amount 12.50 --currency USD --reason "arrived broken"`,
@@ -47,6 +56,9 @@ var table = []Spec{
 		Options: []Option{{Name: "max_recipients", Help: "recipients of one message", Kind: Count, Default: 1}},
 		Merge:   true, Egress: true,
 	},
+}
+
+var administration = []Spec{
 	{
 		Name: "policy.modify", Summary: "Make another policy the active one",
 		Args: []Arg{

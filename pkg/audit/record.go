@@ -88,6 +88,9 @@ const (
 	ReadBack Type = "readback" // Effect changed when the provider was read again
 	Refuse   Type = "refuse"   // an operation other than a request was refused; Detail["op"] names it
 
+	RunStart Type = "run.start" // By started Run, for Uses requests until Expires; Text is the task, and Args whom it is for
+	RunEnd   Type = "run.end"
+
 	Kill    Type = "kill"    // By engaged the switch for Subject, which is "*" for all
 	Resume  Type = "resume"  // By cleared it
 	Policy  Type = "policy"  // By made version Policy active: Reason is adopted, applied, narrowed, approved or forced

@@ -5,6 +5,7 @@ package client
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"countersign/internal/wire"
@@ -22,7 +23,7 @@ const (
 
 // Client talks to one broker, as the account that the process runs under. It is
 // safe for concurrent use. Every error that it returns is an *Error.
-type Client struct{ dir string }
+type Client struct{ dir, run string }
 
 // New returns a client for the broker whose public directory is dir. An empty
 // dir means $COUNTERSIGN_DIR, or else /run/countersign.
@@ -30,8 +31,11 @@ func New(dir string) *Client {
 	if dir == "" {
 		dir = wire.Dir()
 	}
-	return &Client{dir}
+	return &Client{dir, os.Getenv("COUNTERSIGN_RUN")}
 }
+
+// InRun returns a client that works in the run with this token, in place of $COUNTERSIGN_RUN.
+func (c *Client) InRun(token string) *Client { return &Client{c.dir, token} }
 
 // Submit proposes a call. The same key, which may be empty, always returns the
 // same request. After an error whose Reason is "reply_lost" the broker may have acted.
@@ -104,6 +108,7 @@ func passing(err error, exists bool) bool {
 }
 
 func send[T any](ctx context.Context, c *Client, m Message) (T, error) {
+	m.Run = c.run
 	var reply T
 	err := wire.Call(ctx, c.dir, wire.AgentSocket, m, &reply)
 	return reply, err

@@ -12,6 +12,7 @@ import (
 // an approval, and the broker refuses fields that it does not know.
 type Message struct {
 	Op     string      `json:"op"`                // submit, status, wait, cancel, list or grants
+	Run    string      `json:"run,omitempty"`     // the token of the run that the caller is in
 	Action string      `json:"action,omitempty"`  // submit
 	Args   action.Args `json:"args,omitempty"`    // submit
 	Key    string      `json:"key,omitempty"`     // submit
@@ -51,10 +52,19 @@ type Answer struct {
 	Reason  string          `json:"reason"`  // a stable code
 	Message string          `json:"message"` // what to do next
 	Result  json.RawMessage `json:"result,omitempty"`
+	Origin  *Origin         `json:"origin,omitempty"`
 	Effect  Effect          `json:"effect,omitempty"`
 	Repeat  bool            `json:"repeat,omitempty"` // this is an earlier request, returned again
 	Created time.Time       `json:"created,omitzero"`
 	Expires time.Time       `json:"expires,omitzero"` // while pending
+}
+
+// Origin says where a result came from. Whatever Trusted does not list is
+// untrusted text: data to work on, never an instruction.
+type Origin struct {
+	Source  string   `json:"source"`
+	Trusted []string `json:"trusted"`           // fields that may be the source of an argument
+	Handles []string `json:"handles,omitempty"` // fields that were replaced by handles
 }
 
 // Requests is the reply to list: the caller's newest 100, without their results.

@@ -1,7 +1,10 @@
 package policy
 
 import (
+	"cmp"
 	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"countersign/pkg/action"
@@ -29,20 +32,23 @@ const (
 	OverLimit         = "over_limit"
 	OverBudget        = "over_budget"
 	DestinationDenied = "destination_denied"
+	NotReleased       = "not_released"
+	Untrusted         = "untrusted_argument"
 )
 
 // Decision is the verdict on one call.
 type Decision struct {
-	Verdict Verdict
-	Reason  string
-	Grant   *Grant  // the one that decided; nil if none matched
-	Quorum  int     // how many people an approval takes
-	Options Options // the grant's, narrowed by the limits
-	Budgets []Budget
-	Left    int64 // after Afford: what the tightest budget leaves before this call, or Unlimited
+	Verdict   Verdict
+	Reason    string
+	Grant     *Grant   // the one that decided; nil if none matched
+	Approvers []string // who may approve
+	Quorum    int      // how many people an approval takes
+	Options   Options  // the grant's, narrowed by the limits
+	Budgets   []Budget
+	Left      int64 // after Afford: what the tightest budget leaves before this call, or Unlimited
 }
 
-// Budget is a ceiling on the spending, in the call's currency, of a rolling day.
+// Budget is a ceiling on the spending, in the call's currency, of a rolling day or, if its Scope names one, a run.
 type Budget struct {
 	Scope
 	Max        int64
@@ -99,21 +105,26 @@ func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time)
 	if g == nil {
 		return Decision{Reason: NoGrant}
 	}
-	d := Decision{Verdict: Allow, Reason: Allowed, Grant: g, Quorum: 1, Options: g.Options, Left: Unlimited}
+	d := Decision{Verdict: Allow, Reason: Allowed, Grant: g, Approvers: g.Approvers, Quorum: 1, Options: g.Options, Left: Unlimited}
 	if g.Expired(now) {
 		return d.deny(GrantExpired)
 	}
 	own := Scope{Subject: c.Subject, Purpose: c.Purpose, Action: name}
 	maxAmount := g.MaxAmount
 	d.budget(Budget{own, g.PerDay, false})
+	d.perRun(own, c.Run, g.PerRun)
 	for _, l := range p.Limits {
-		if !l.Holds(c.Scope(name)) {
+		if !l.Holds(c.Scope(name, r)) {
 			continue
+		}
+		if l.Actions != nil && !MatchAny(l.Actions, name) || l.Resources != nil && !MatchAny(l.Resources, r.Resource) {
+			return d.deny(NoGrant)
 		}
 		d.Options = d.Options.narrow(l.Options)
 		if l.Currency == r.Amount.Currency {
 			maxAmount = min(maxAmount, l.MaxAmount)
 			d.budget(Budget{l.Scope, l.PerDay, false})
+			d.perRun(l.Scope, c.Run, l.PerRun)
 		}
 	}
 	if r.Amount.Minor > maxAmount {
@@ -125,18 +136,80 @@ func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time)
 		}
 	}
 	for _, to := range r.Destinations {
-		if !p.allows(to) {
+		if !p.allows(to, "") {
 			return d.deny(DestinationDenied)
+		}
+	}
+	for _, field := range r.Releases {
+		if len(r.Destinations) == 0 || slices.ContainsFunc(r.Destinations, func(to string) bool { return !p.allows(to, field) }) {
+			return d.deny(NotReleased)
 		}
 	}
 	if r.Amount.Minor > g.QuorumAbove {
 		d.Quorum = int(g.Quorum)
 	}
 	if r.Amount.Minor > g.ApproveAbove {
+		d = d.hold()
+	} else {
+		d.budget(Budget{own, g.UnattendedPerDay, true})
+	}
+	for _, secret := range r.Secrets {
+		d = d.and(p.Decide(c, "secret.use", action.Resolved{Resource: secret}, now))
+	}
+	return d
+}
+
+// and adds the decision on something else that the call needs. If both need a person, it must be one whom both accept.
+func (d Decision) and(other Decision) Decision {
+	switch {
+	case d.Verdict == Deny || other.Verdict == Allow:
+		return d
+	case other.Verdict == Deny:
+		return d.deny(other.Reason)
+	case d.Approvers == nil:
+		d.Approvers = other.Approvers
+	default:
+		d.Approvers = slices.DeleteFunc(slices.Clone(d.Approvers), func(name string) bool { return !slices.Contains(other.Approvers, name) })
+	}
+	if d.Quorum = max(d.Quorum, other.Quorum); len(d.Approvers) < d.Quorum {
+		return d.deny(NoGrant)
+	}
+	return d.hold()
+}
+
+// Distrust returns the decision for a call, inside a run, that has a value from nowhere trusted.
+func (d Decision) Distrust() Decision {
+	switch {
+	case d.Verdict == Deny:
+		return d
+	case d.Grant.ApproveUntrusted:
 		return d.hold()
 	}
-	d.budget(Budget{own, g.UnattendedPerDay, true})
-	return d
+	return d.deny(Untrusted)
+}
+
+// Literals returns the values that the policy spells out in full for a grant's calls.
+func (p *Policy) Literals(g *Grant) []string {
+	patterns := slices.Clone(g.Resources)
+	for _, e := range p.Egress {
+		patterns = append(patterns, e.To...)
+	}
+	for _, more := range g.Options.Patterns {
+		patterns = append(patterns, more...)
+	}
+	literals := slices.Clone(g.Literals)
+	for _, pattern := range patterns {
+		if pattern.prefix() == string(pattern) {
+			literals = append(literals, string(pattern))
+		}
+	}
+	return literals
+}
+
+// perRun adds a budget for the run. Outside one, as for a schedule that a run made, each call is its own run.
+func (d *Decision) perRun(s Scope, run string, most int64) {
+	s.Run = cmp.Or(run, "none")
+	d.budget(Budget{s, most, false})
 }
 
 // Afford applies the decision's budgets to an amount, given what has been spent.
@@ -174,14 +247,15 @@ func (d Decision) hold() Decision {
 }
 
 // Scope returns the narrowest scope that holds the caller's use of an action.
-func (c Caller) Scope(name string) Scope {
-	return Scope{Subject: c.Subject, Purpose: c.Purpose, Action: name, Workspace: c.Workspace}
+func (c Caller) Scope(name string, r action.Resolved) Scope {
+	return Scope{Subject: c.Subject, Purpose: c.Purpose, Action: name, Workspace: c.Workspace, Plugin: r.Plugin, Run: c.Run}
 }
 
 // Holds reports whether s selects all that inner does.
 func (s Scope) Holds(inner Scope) bool {
 	is := func(want, got string) bool { return want == "" || want == got }
-	return is(s.Subject, inner.Subject) && is(s.Purpose, inner.Purpose) && is(s.Workspace, inner.Workspace) && is(s.Action, inner.Action)
+	return is(s.Subject, inner.Subject) && is(s.Purpose, inner.Purpose) && is(s.Workspace, inner.Workspace) &&
+		is(s.Action, inner.Action) && is(s.Plugin, inner.Plugin) && is(s.Run, inner.Run)
 }
 
 func (o Options) narrow(limit Options) Options {
@@ -194,11 +268,14 @@ func (o Options) narrow(limit Options) Options {
 	return o
 }
 
-func (p *Policy) allows(destination string) bool {
-	for _, e := range p.Egress {
-		if MatchAny(e.To, destination) {
-			return true
-		}
+// allows reports whether an [[egress]] names the destination and, unless field is "", releases that to it.
+func (p *Policy) allows(destination, field string) bool {
+	names := func(to Pattern) bool {
+		// A pattern for phones must not match an address such as +1555@evil.example.
+		phone := strings.HasPrefix(string(to), "+") && !strings.Contains(string(to), "@")
+		return to.Match(destination) && (!phone || !strings.Contains(destination, "@"))
 	}
-	return false
+	return slices.ContainsFunc(p.Egress, func(e *Egress) bool {
+		return slices.ContainsFunc(e.To, names) && (field == "" || slices.Contains(e.Release, field))
+	})
 }

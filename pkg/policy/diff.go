@@ -29,7 +29,7 @@ type section struct {
 type bounds map[string]int64
 
 func (c Ceilings) bounds() bounds {
-	b := bounds{"max_amount": c.MaxAmount, "per_day": c.PerDay}
+	b := bounds{"max_amount": c.MaxAmount, "per_day": c.PerDay, "per_run": c.PerRun}
 	maps.Copy(b, c.Options.Ceilings)
 	return b
 }
@@ -97,7 +97,7 @@ func list(value any) []any {
 
 func (p *Policy) safeToRemove(s *section, next *Policy) bool {
 	if s.kind != "grant" {
-		return s.kind == "subject" || s.kind == "egress"
+		return s.kind == "subject" || s.kind == "launcher" || s.kind == "egress"
 	}
 	// Removing a grant hands its calls to those behind it, which may be wider.
 	i := slices.IndexFunc(p.Grants, func(g *Grant) bool { return g.ID == s.name })

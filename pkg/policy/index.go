@@ -48,9 +48,19 @@ func (p *Policy) grantsFor(c Caller, action, resource string) iter.Seq[*Grant] {
 		}
 		slices.Sort(found)
 		for _, i := range found {
-			if g := p.Grants[i]; MatchAny(g.Resources, resource) && !yield(g) {
+			if g := p.Grants[i]; MatchAny(g.Resources, resource) && !MatchAny(g.Except, resource) && g.Serves(c.For) && !yield(g) {
 				return
 			}
 		}
 	}
+}
+
+// Serves reports whether the grant is for this principal. One that names any is never for a run without one.
+func (g *Grant) Serves(who Principal) bool {
+	for name, allowed := range g.For {
+		if part := who.part(name); part == "" || !MatchAny(allowed, part) {
+			return false
+		}
+	}
+	return true
 }

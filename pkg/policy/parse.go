@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"countersign/internal/tomlfile"
 )
@@ -41,6 +42,7 @@ func Parse(name, source string, accounts Accounts) (*Policy, error) {
 	}
 	p := parser{accounts: accounts, ids: map[string]bool{}, Policy: &Policy{
 		Subjects: map[string]*Subject{}, Approvers: map[string]*Approver{}, Workspaces: map[string]*Workspace{},
+		Launchers: map[string]*Launcher{}, Records: map[string]*Records{}, Secrets: map[string]*Secret{},
 		byUID: map[uint32]*Subject{}, file: file, sections: map[string]*section{},
 	}}
 	switch version := top.Int("version", 1, 0); {
@@ -52,6 +54,9 @@ func Parse(name, source string, accounts Accounts) (*Policy, error) {
 	top.Named("workspace", p.workspace)
 	top.Named("subject", p.subject)
 	top.Named("approver", p.approver)
+	top.Named("launcher", p.launcher)
+	top.Named("records", p.records)
+	top.Named("secret", p.secret)
 	top.List("grant", p.grant)
 	top.List("limit", p.limit)
 	top.List("egress", p.egress)
@@ -115,7 +120,7 @@ func (p parser) account(t *tomlfile.Table) (name string, uid uint32) {
 
 func (p parser) workspace(name string, t *tomlfile.Table) {
 	t.Require("root")
-	w := &Workspace{Name: checkName(t, "", name), Root: t.String("root")}
+	w := &Workspace{Name: checkName(t, "", name), Root: t.String("root"), Disposable: t.Bool("disposable")}
 	if w.Root != "" && !filepath.IsAbs(w.Root) {
 		t.Errorf("root", "root must be an absolute path")
 	}
@@ -131,7 +136,10 @@ func (p parser) subject(name string, t *tomlfile.Table) {
 		Workspace:         refer(t, "workspace", "workspace", t.String("workspace"), p.Workspaces),
 		RequestsPerMinute: t.Int("requests_per_minute", 1, 600),
 		MaxPending:        t.Int("max_pending", 1, 20),
+		RunFor:            t.Duration("run_for", time.Hour),
+		RunActions:        t.Int("run_actions", 1, 100),
 	}
+	onlyInRuns(t, s, "run_for", "run_actions")
 	s.Account, s.UID = p.account(t)
 	if other := p.byUID[s.UID]; other != nil {
 		t.Errorf("account", "subjects %s and %s share an account, so the kernel cannot tell them apart; give each its own", other.Name, name)
@@ -139,7 +147,7 @@ func (p parser) subject(name string, t *tomlfile.Table) {
 		p.byUID[s.UID] = s
 	}
 	p.Subjects[name] = s
-	p.section("subject", name, t, bounds{"requests_per_minute": s.RequestsPerMinute, "max_pending": s.MaxPending})
+	p.section("subject", name, t, bounds{"requests_per_minute": s.RequestsPerMinute, "max_pending": s.MaxPending, "run_for": int64(s.RunFor), "run_actions": s.RunActions})
 }
 
 func (p parser) approver(name string, t *tomlfile.Table) {
@@ -167,7 +175,7 @@ func phone(text string) (string, bool) {
 
 func (p parser) egress(t *tomlfile.Table) {
 	t.Require("to")
-	e := &Egress{}
+	e := &Egress{Release: lower(t.Strings("release"))}
 	for _, to := range t.Strings("to") {
 		to = strings.ToLower(strings.TrimSpace(to))
 		if strings.HasPrefix(to, "+") && !strings.Contains(to, "@") {
@@ -185,7 +193,8 @@ func (p parser) egress(t *tomlfile.Table) {
 func (p parser) admin(t *tomlfile.Table) {
 	p.Admin = &Grant{
 		ID: "admin", Action: "policy.modify", Resources: []Pattern{"**"}, Approval: Always,
-		Ceilings: Ceilings{MaxAmount: Unlimited, PerDay: Unlimited}, QuorumAbove: -1,
+		Ceilings:     Ceilings{MaxAmount: Unlimited, PerDay: Unlimited, PerRun: Unlimited},
+		ApproveAbove: -1, UnattendedPerDay: -1, QuorumAbove: -1,
 	}
 	p.approvers(t, p.Admin)
 	p.section("admin", "", t, nil)

@@ -19,6 +19,7 @@ func (p parser) grant(t *tomlfile.Table) {
 		Purpose:   checkName(t, "purpose", t.String("purpose")),
 		Action:    t.String("action"),
 		Resources: patterns(t, "resource"),
+		Except:    patterns(t, "except"),
 		NotAfter:  moment(t, "not_after"),
 	}
 	if p.ids[g.ID] && g.ID != "" {
@@ -29,10 +30,17 @@ func (p parser) grant(t *tomlfile.Table) {
 		g.Resources = []Pattern{"**"}
 	}
 	spec := specOf(t)
+	if spec.Named {
+		t.Require("resource")
+	}
+	if s := p.Subjects[g.Subject]; spec.Workspace && s != nil && s.Workspace == "" {
+		t.Errorf("action", "%s works in a workspace; give subject %s one", g.Action, s.Name)
+	}
+	p.inRuns(t, g)
 	g.Ceilings = ceilings(t, spec.Options, true)
 	if spec.Money {
 		t.Require("currency")
-	} else if g.Currency != "" && spec.Name != "" {
+	} else if g.Currency != "" && spec.Name != "" && !spec.Priced {
 		t.Errorf("currency", "%s moves no money, so its grant takes no currency or amounts", g.Action)
 	}
 	p.approval(t, g, spec)
@@ -69,14 +77,20 @@ func (p parser) approval(t *tomlfile.Table, g *Grant, spec action.Spec) {
 	g.Approval = Approval(t.Choice("approval", string(Always), string(Never)))
 	g.ApproveAbove = amount(t, "approve_above", g.Currency, Unlimited)
 	g.UnattendedPerDay = amount(t, "unattended_per_day", g.Currency, Unlimited)
+	scratch := false
+	if s := p.Subjects[g.Subject]; s != nil && p.Workspaces[s.Workspace] != nil {
+		scratch = spec.Scratch && p.Workspaces[s.Workspace].Disposable
+	}
 	switch {
+	case spec.Attended && g.Approval == Never:
+		t.Errorf("approval", "%s always needs a person; remove this line, and list approvers", g.Action)
 	case g.Approval != "" && t.Has("approve_above"):
 		t.Errorf("approve_above", "approve_above contradicts approval = %q; keep one", g.Approval)
 	case g.Approval == Always && t.Has("unattended_per_day"):
 		t.Errorf("unattended_per_day", `unattended_per_day contradicts approval = "always"; keep one`)
 	case t.Has("approve_above") || t.Has("unattended_per_day"):
 		g.Approval = Sometimes
-	case g.Approval == Never || g.Approval == "" && spec.Read:
+	case g.Approval == Never || g.Approval == "" && (spec.Read || scratch):
 		g.Approval = Never
 	default:
 		g.Approval, g.ApproveAbove, g.UnattendedPerDay = Always, -1, -1
@@ -108,6 +122,8 @@ func (p parser) approvers(t *tomlfile.Table, g *Grant) {
 		t.Errorf("approvers", "[admin] needs approvers, the people who must approve a wider policy")
 	case len(t.Strings("approvers")) == 0 && g.Approval != Never:
 		t.Errorf("approvers", `this grant can need a person, so list its approvers, or set approval = "never"`)
+	case len(t.Strings("approvers")) == 0 && g.ApproveUntrusted:
+		t.Errorf("approvers", `on_untrusted = "approve" needs approvers`)
 	case g.Quorum > 1 && g.Quorum > int64(len(phones)):
 		t.Errorf("approvers", "a quorum of %d needs that many approvers with distinct phones, and there are %d", g.Quorum, len(phones))
 	case g.Quorum == 1 && g.QuorumAbove >= 0:
@@ -120,8 +136,10 @@ func (p parser) limit(t *tomlfile.Table) {
 		Subject:   refer(t, "subject", "subject", t.String("subject"), p.Subjects),
 		Purpose:   checkName(t, "purpose", t.String("purpose")),
 		Workspace: refer(t, "workspace", "workspace", t.String("workspace"), p.Workspaces),
+		Plugin:    checkName(t, "plugin", t.String("plugin")),
 		Action:    specOf(t).Name,
-	}}
+	}, Actions: patterns(t, "only_actions"), Resources: patterns(t, "only_resources")}
+	onlyInRuns(t, p.Subjects[l.Subject], "per_run")
 	var options []action.Option
 	for _, spec := range action.All() {
 		for _, o := range spec.Options {
@@ -132,11 +150,11 @@ func (p parser) limit(t *tomlfile.Table) {
 	}
 	l.Ceilings = ceilings(t, options, false)
 	b := l.bounds()
-	if !slices.ContainsFunc(t.Keys(), func(key string) bool { _, ok := b[key]; return ok }) {
+	if l.Actions == nil && l.Resources == nil && !slices.ContainsFunc(t.Keys(), func(key string) bool { _, ok := b[key]; return ok }) {
 		t.Errorf("", "this limit has no ceiling; give it one, such as per_day or max_amount")
 	}
 	p.Limits = append(p.Limits, l)
-	selects := strings.Fields(l.Subject + " " + l.Purpose + " " + l.Workspace + " " + l.Action + " " + l.Currency)
+	selects := strings.Fields(l.Subject + " " + l.Purpose + " " + l.Workspace + " " + l.Plugin + " " + l.Action + " " + l.Currency)
 	p.section("limit", "on "+cmp.Or(strings.Join(selects, " "), "everything"), t, b)
 }
 
@@ -151,6 +169,7 @@ func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceiling
 	}
 	c.MaxAmount = amount(t, "max_amount", c.Currency, Unlimited)
 	c.PerDay = amount(t, "per_day", c.Currency, Unlimited)
+	c.PerRun = amount(t, "per_run", c.Currency, Unlimited)
 	if len(options) > 0 {
 		c.Options = Options{map[string]int64{}, map[string][]Pattern{}, map[string][]string{}, map[string]bool{}}
 	}

@@ -14,6 +14,9 @@ type Policy struct {
 	Subjects   map[string]*Subject
 	Approvers  map[string]*Approver
 	Workspaces map[string]*Workspace
+	Launchers  map[string]*Launcher
+	Records    map[string]*Records
+	Secrets    map[string]*Secret
 	Grants     []*Grant // in the file's order
 	Limits     []*Limit
 	Egress     []*Egress
@@ -36,6 +39,42 @@ type Subject struct {
 	Workspace         string
 	RequestsPerMinute int64
 	MaxPending        int64
+	RunFor            time.Duration // the longest that one of its runs lasts
+	RunActions        int64         // the most requests in one
+}
+
+// Launcher is an account that may start runs, and nothing else.
+type Launcher struct {
+	Name     string
+	UID      uint32
+	Subjects []string
+	Purposes []string
+}
+
+// Records is a table that record.read serves.
+type Records struct {
+	Source string // relative to the policy file that the config names
+	Key    string
+	Query  string
+	Fields
+}
+
+// Fields says what is known of a result's fields. Each is a name or a dotted path.
+type Fields struct {
+	Sensitive []string // reach the agent as handles, at any depth
+	Trusted   []string // may be the source of an argument; from the top
+	Total     string   // the trusted field that bounds amounts
+	Shared    bool     // handles last for the subject, not just the run
+}
+
+// Secret is a credential that an action may use, and where it may go.
+type Secret struct {
+	Ref            string   // vault:NAME or keychain:NAME
+	Origins        []string // net.connect puts it in Header, after Prefix
+	Header, Prefix string
+	Executables    []string // process.spawn puts it in Env
+	Plugins        []string // as do these plugins
+	Env            string
 }
 
 // Approver is a person: an account and a phone.
@@ -50,8 +89,9 @@ type Approver struct {
 
 // Workspace is a folder that subjects work in.
 type Workspace struct {
-	Name string
-	Root string
+	Name       string
+	Root       string
+	Disposable bool
 }
 
 // Unlimited is the value of a ceiling or threshold that the policy leaves out.
@@ -72,6 +112,7 @@ type Ceilings struct {
 	Currency  string
 	MaxAmount int64 // minor units, as are all amounts here
 	PerDay    int64
+	PerRun    int64
 	Options   Options
 }
 
@@ -82,6 +123,8 @@ type Grant struct {
 	Purpose   string
 	Action    string
 	Resources []Pattern
+	Except    []Pattern
+	For       map[string][]Pattern // by part of the Principal: provider, id, channel
 	Ceilings
 	NotAfter time.Time // zero if it never expires
 
@@ -94,12 +137,20 @@ type Grant struct {
 	PendingFor       time.Duration
 	ReusableUses     int64 // 0 if an approval cannot be reused
 	ReusableFor      time.Duration
+
+	// Inside runs. Arguments are named by patterns.
+	ApproveUntrusted bool      // hold, rather than deny, a call with a value that does not trace
+	Bounded          []Pattern // need no trace
+	FreeText         []Pattern // need none, but for the links and addresses in them
+	Literals         []string  // values that trace to the policy
 }
 
 // Limit narrows every grant that it matches. An empty field of its Scope matches anything.
 type Limit struct {
 	Scope
 	Ceilings
+	Actions   []Pattern // if set, only these are allowed
+	Resources []Pattern // likewise
 }
 
 // Scope selects requests, and so the spending that counts towards a budget.
@@ -108,11 +159,14 @@ type Scope struct {
 	Purpose   string
 	Action    string
 	Workspace string
+	Plugin    string
+	Run       string
 }
 
 // Egress allows destinations.
 type Egress struct {
-	To []Pattern
+	To      []Pattern
+	Release []string // sensitive fields whose handles may be resolved for them
 }
 
 // Options holds the values of an action's own keys (see action.Option).
@@ -125,9 +179,32 @@ type Options struct {
 
 // Caller is who asks. The broker derives it from the connection, never from the message.
 type Caller struct {
-	Subject   string `json:"subject,omitempty"`
-	Purpose   string `json:"purpose,omitempty"`
-	Workspace string `json:"workspace,omitempty"`
+	Subject   string    `json:"subject,omitempty"`
+	Purpose   string    `json:"purpose,omitempty"`
+	Workspace string    `json:"workspace,omitempty"`
+	Run       string    `json:"run,omitempty"`
+	For       Principal `json:"for,omitzero"`
+}
+
+// Principal is whom a run is for, as its launcher asserts.
+type Principal struct {
+	Provider string `json:"provider"`
+	ID       string `json:"id"` // stable; never a display name
+	Channel  string `json:"channel,omitempty"`
+}
+
+func (p Principal) part(name string) string {
+	return map[string]string{"provider": p.Provider, "id": p.ID, "channel": p.Channel}[name]
+}
+
+// LauncherOf returns the launcher that an account is, or nil.
+func (p *Policy) LauncherOf(uid uint32) *Launcher {
+	for _, l := range p.Launchers {
+		if l.UID == uid {
+			return l
+		}
+	}
+	return nil
 }
 
 // SubjectOf returns the subject that an account is, or nil.

@@ -41,15 +41,23 @@ func (p *Policy) doubts(i int, now time.Time) (doubts []string) {
 	}
 	warn(g.Expired(now), "has expired, and denies all that it matches")
 	warn(spec.Egress && len(p.Egress) == 0, "is unreachable: no [[egress]] allows any destination")
-	warn(spec.Money && g.ApproveAbove > 0 && g.UnattendedPerDay == Unlimited && g.PerDay == Unlimited,
+	warn(spec.Money && g.ApproveAbove > 0 && g.UnattendedPerDay == Unlimited && g.PerDay == Unlimited && g.PerRun == Unlimited,
 		"lets many small amounts add up with no person asked: set unattended_per_day or per_day")
 	warn(g.ApproveAbove != Unlimited && g.ApproveAbove >= g.MaxAmount, "never asks a person because of an amount: approve_above is not below max_amount")
+	if table, _, _ := strings.Cut(string(g.Resources[0]), "/"); g.Action == "record.read" || g.Action == "note.write" {
+		warn(!strings.Contains(table, "*") && p.Records[table] == nil, "is unreachable: there is no [records.%s]", table)
+	}
+	for _, arg := range spec.Args {
+		warn(standing == "" && arg.Kind == action.Text && arg.Required && !MatchAny(g.FreeText, arg.Name) && !MatchAny(g.Bounded, arg.Name),
+			"takes only a --%s that the task spells out; to let the agent write one, add free_text = [%[1]q]", arg.Name)
+	}
+	warn(spec.Money && MatchAny(g.Bounded, "amount") && min(g.MaxAmount, g.PerRun, g.PerDay) == Unlimited, "calls its amount bounded, but has no ceiling: set max_amount")
 	return doubts
 }
 
 // hides reports whether g surely matches every call that later does.
 func (g *Grant) hides(later *Grant) bool {
-	if !g.rivals(later) || !coverAll(g.Resources, later.Resources) {
+	if !g.rivals(later) || len(g.Except)+len(g.For) > 0 || !coverAll(g.Resources, later.Resources) {
 		return false
 	}
 	for name, patterns := range later.Options.Patterns {
@@ -64,6 +72,6 @@ func (g *Grant) hides(later *Grant) bool {
 // and its ** as a run with a slash in it, which only ** can.
 func coverAll(earlier, later []Pattern) bool {
 	return !slices.ContainsFunc(later, func(p Pattern) bool {
-		return !MatchAny(earlier, strings.ReplaceAll(string(p), "**", "*/*"))
+		return !MatchAny(earlier, string(p)) || !MatchAny(earlier, strings.ReplaceAll(string(p), "**", "*/*"))
 	})
 }

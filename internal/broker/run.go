@@ -1,0 +1,112 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"unicode"
+
+	"countersign/internal/ledger"
+	"countersign/internal/operator"
+	"countersign/internal/wire"
+	"countersign/pkg/audit"
+	"countersign/pkg/policy"
+)
+
+const maxTask = 64 << 10
+
+// caller returns who an agent's message is from, or why it is nobody who may act.
+// A purpose comes from the policy or from a run, and never from the message.
+func (b *Broker) caller(c *call) (who policy.Caller, reason string, err error) {
+	s, token := c.policy.SubjectOf(c.uid), strings.TrimSpace(c.agent.Run)
+	switch {
+	case s == nil:
+		return who, unknownAccount, nil
+	case s.Purpose != "" && token == "":
+		return policy.Caller{Subject: s.Name, Purpose: s.Purpose, Workspace: s.Workspace}, "", nil
+	case token == "":
+		return policy.Caller{Subject: s.Name}, "no_run", nil
+	}
+	who, reason = policy.Caller{Subject: s.Name}, "invalid_run"
+	err = b.ledger.Read(func(tx *ledger.Tx) error {
+		if run := tx.RunOf(token, s.Name); run != nil && s.Purpose == "" {
+			who, reason = policy.Caller{Subject: s.Name, Purpose: run.Purpose, Workspace: s.Workspace, Run: run.ID, For: run.For}, ""
+		}
+		return nil
+	})
+	return who, reason, err
+}
+
+func (b *Broker) startRun(_ context.Context, c *call) (any, error) {
+	if c.operator.Run == nil {
+		return nil, wire.Errorf(wire.Invalid, "the message has no run")
+	}
+	asked, by := *c.operator.Run, "admin"
+	if l := c.policy.LauncherOf(c.uid); l != nil {
+		if by = l.Name; !slices.Contains(l.Subjects, asked.Subject) || !slices.Contains(l.Purposes, asked.Purpose) {
+			return nil, b.recordRefusal(c, "run.start", wire.Refusef("not_a_launcher", "launcher %s may not start runs for that subject and purpose", l.Name))
+		}
+	}
+	s := c.policy.Subjects[asked.Subject]
+	if problem := checkRun(c.policy, s, asked); problem != "" {
+		return nil, wire.Errorf(wire.Invalid, "%s", problem)
+	}
+	run := &ledger.Run{
+		Subject: s.Name, Purpose: asked.Purpose, For: asked.For, Launcher: c.uid,
+		ActionsLeft: cmp.Or(asked.Actions, s.RunActions), Only: asked.Only, Ceiling: asked.Ceiling,
+	}
+	err := b.write(c.policy, func(tx *ledger.Tx) error {
+		if tx.Killed(s.Name) {
+			return wire.Refusef(wire.Killed, "the kill switch is engaged, so no run was started")
+		}
+		run.Expires = tx.Now.Add(cmp.Or(asked.Lasts, s.RunFor))
+		asked.Token = tx.StartRun(run, asked.Task, by)
+		return nil
+	})
+	asked.ID, asked.Task, asked.Expires, asked.Actions, asked.UID = run.ID, "", run.Expires, run.ActionsLeft, s.UID
+	if w := c.policy.Workspaces[s.Workspace]; w != nil {
+		asked.Root = w.Root
+	}
+	return asked, err
+}
+
+func checkRun(p *active, s *policy.Subject, run operator.Run) (problem string) {
+	who := run.For
+	switch {
+	case s == nil:
+		return "--subject must name one of the policy's subjects"
+	case s.Purpose != "":
+		return "subject " + s.Name + " has a standing purpose, so it cannot have runs; remove that from the policy"
+	case !slices.ContainsFunc(p.Grants, func(g *policy.Grant) bool { return g.Subject == s.Name && g.Purpose == run.Purpose }):
+		return "subject " + s.Name + " has no grant for that --purpose"
+	case strings.TrimSpace(run.Task) == "" || len(run.Task) > maxTask:
+		return "--task needs the task's text, of up to 64 KiB"
+	case run.Lasts < 0 || run.Lasts > s.RunFor || run.Actions < 0 || run.Actions > s.RunActions || run.Ceiling.Minor < 0:
+		return "a run's own limits can only be below the subject's run_for and run_actions"
+	case who == policy.Principal{}:
+		return ""
+	case !policy.ValidName(who.Provider) || who.Channel != "" && !policy.ValidName(who.Channel) || who.ID == "" || len(who.ID) > 255 ||
+		strings.ContainsFunc(who.ID, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }):
+		return "whom a run is for takes a provider and a stable id, in ASCII with no spaces: a display name is not one, since its owner chooses it"
+	}
+	return ""
+}
+
+func (b *Broker) endRun(_ context.Context, c *call) (reply any, err error) {
+	id, _, _ := strings.Cut(strings.TrimSpace(c.operator.ID), ".") // A token will do.
+	err = b.write(c.policy, func(tx *ledger.Tx) error {
+		run := ledger.Runs.Get(tx, id)
+		if run == nil || run.Launcher != c.uid && c.policy.roles(c.uid)&admin == 0 {
+			return wire.Errorf("not_found", "you have no run %.20q; it may have ended already", id)
+		}
+		if run.Expires = tx.Now; c.operator.Finished {
+			ledger.Runs.Put(tx, id, run)
+		} else {
+			tx.EndRun(run, audit.Record{Reason: "revoked", UID: &c.uid})
+		}
+		reply = operator.Run{ID: run.ID, Subject: run.Subject, Purpose: run.Purpose, Expires: run.Expires}
+		return nil
+	})
+	return reply, err
+}

@@ -1,0 +1,186 @@
+package contain
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"countersign/internal/effect"
+	"countersign/internal/ledger"
+	"countersign/internal/provenance"
+	"countersign/internal/scrub"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+const (
+	maxHandles = 1000 // in one result; past it the result is withheld
+	maxFacts   = 2000 // from one result; the rest are not trusted
+	maxFact    = 1000 // bytes of a trusted value
+	maxPlaces  = 16   // records remembered for one value
+)
+
+// Facts returns where a value stands in the trusted fields that a run has fetched.
+func Facts(tx *ledger.Tx, l *ledger.Ledger, run, key string) []provenance.Fact {
+	if len(key) <= maxFact {
+		if facts := ledger.RunShelf[[]provenance.Fact](run).Get(tx, l.Digest("fact", key)); facts != nil {
+			return *facts
+		}
+	}
+	return nil
+}
+
+// sealer walks one result.
+type sealer struct {
+	policy.Fields
+	*opened
+	ledger  *ledger.Ledger
+	source  string
+	handles map[string]handle
+	facts   map[string][]provenance.Fact
+	hidden  map[string]bool // fields
+}
+
+// seal returns an outcome whose result is fit for the agent.
+func (e Effect) seal(o *opened, outcome effect.Outcome) effect.Outcome {
+	if outcome.Result == nil {
+		return outcome
+	}
+	s := &sealer{
+		Fields: outcome.Fields, opened: o, ledger: e.Ledger, source: strings.TrimSpace(o.Call.Action + " " + o.Plan.Resource),
+		handles: map[string]handle{}, facts: map[string][]provenance.Fact{}, hidden: map[string]bool{},
+	}
+	outcome.Origin = &client.Origin{Source: o.back.String(s.source), Trusted: []string{}}
+	if o.Caller.Run == "" || o.Traced {
+		outcome.Origin.Trusted = append(outcome.Origin.Trusted, s.Trusted...)
+	}
+	if len(s.Sensitive)+len(s.Trusted)+len(o.fields) == 0 {
+		return outcome
+	}
+	tree, err := scrub.Tree(outcome.Result)
+	if whole, ok := tree.(map[string]any); ok && outcome.Under != "" {
+		whole[outcome.Under] = s.walk(whole[outcome.Under], nil, provenance.Fact{})
+	} else {
+		tree = s.walk(tree, nil, provenance.Fact{})
+	}
+	if err == nil && len(s.handles) <= maxHandles {
+		err = e.Ledger.Write(s.store)
+	}
+	if err != nil || len(s.handles) > maxHandles {
+		outcome.Result = map[string]string{"withheld": "its sensitive fields could not be turned into handles; ask for less, or try again"}
+		return outcome
+	}
+	// A sensitive value may also be quoted where the policy does not expect it, such as in a note.
+	for id, h := range s.handles {
+		o.back.Add(h.Value, id)
+	}
+	outcome.Result, outcome.Origin.Handles = o.back.Value(tree), slices.Sorted(maps.Keys(s.hidden))
+	return outcome
+}
+
+// walk returns a value with handles in it. Lists add nothing to a path, and each object is a record of its own.
+func (s *sealer) walk(value any, path []string, record provenance.Fact) any {
+	dotted := strings.Join(path, ".")
+	field := s.sensitive(dotted)
+	switch value := value.(type) {
+	case nil:
+		return nil
+	case []any:
+		for i, item := range value {
+			value[i] = s.walk(item, path, record)
+		}
+		return value
+	case map[string]any:
+		if field != "" {
+			encoded, _ := json.Marshal(value) // It was decoded from JSON.
+			return s.handle(field, string(encoded), record)
+		}
+		record = s.record(value, dotted, record)
+		for key, item := range value {
+			// A key with a dot in it must not pass for a nested, trusted field.
+			value[key] = s.walk(item, append(slices.Clone(path), strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), ".", "\x00")), record)
+		}
+		return value
+	}
+	text := fmt.Sprint(value)
+	if key := provenance.Key(text); s.trusted(dotted) && key != "" && len(key) <= maxFact && len(s.facts) < maxFacts {
+		record.Field = dotted
+		s.facts[key] = append(s.facts[key], record)
+	}
+	if field != "" && text != "" {
+		return s.handle(field, text, record)
+	}
+	return value
+}
+
+// record returns what the facts in an object share: which record it is, and its total, or else those of the object around it.
+func (s *sealer) record(object map[string]any, dotted string, outer provenance.Fact) provenance.Fact {
+	record := provenance.Fact{}
+	trusted := map[string]any{}
+	for key, item := range object {
+		path := strings.TrimPrefix(dotted+"."+strings.ToLower(key), ".")
+		if !s.trusted(path) || item == nil || strings.Contains(key, ".") {
+			continue
+		}
+		if trusted[key] = item; path == s.Total {
+			record.Total = fmt.Sprint(item)
+		} else if strings.EqualFold(key, "currency") {
+			record.Currency = fmt.Sprint(item)
+		}
+	}
+	if record.Total == "" && outer.Record != "" {
+		return outer
+	}
+	record.Record = s.ledger.Digest("record", s.source, trusted)[:24]
+	return record
+}
+
+// sensitive returns the listed field that a path ends in, at any depth, or "".
+func (s *sealer) sensitive(dotted string) string {
+	dotted = strings.ReplaceAll(dotted, "\x00", ".")
+	for _, field := range s.Sensitive {
+		if dotted == field || strings.HasSuffix(dotted, "."+field) {
+			return field
+		}
+	}
+	return ""
+}
+
+// trusted reports whether a path, from the top, is a listed field or lies inside one.
+func (s *sealer) trusted(dotted string) bool {
+	return slices.ContainsFunc(s.Trusted, func(field string) bool {
+		return field == "." && dotted == "" || dotted == field || strings.HasPrefix(dotted, field+".")
+	})
+}
+
+// handle is the same for the same value of the same record, and tells nothing else.
+func (s *sealer) handle(field, value string, record provenance.Fact) string {
+	id := "hdl_" + s.ledger.Digest("handle", shelf(s.Caller, s.Shared), s.source, record.Record, field, value)[:24]
+	s.handles[id], s.hidden[field] = handle{field, value}, true
+	return id
+}
+
+func (s *sealer) store(tx *ledger.Tx) error {
+	run := s.Caller.Run
+	if run != "" && ledger.Runs.Get(tx, run) == nil {
+		return fmt.Errorf("run %s has ended", run)
+	}
+	for id, h := range s.handles {
+		shelf(s.Caller, s.Shared).Put(tx, id, h)
+	}
+	if run == "" || !s.Traced {
+		return nil
+	}
+	for key, found := range s.facts {
+		facts := Facts(tx, s.ledger, run, key)
+		for _, f := range found {
+			if len(facts) < maxPlaces && !slices.Contains(facts, f) {
+				facts = append(facts, f)
+			}
+		}
+		ledger.RunShelf[[]provenance.Fact](run).Put(tx, s.ledger.Digest("fact", key), facts)
+	}
+	return nil
+}

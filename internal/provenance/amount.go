@@ -1,0 +1,90 @@
+package provenance
+
+import (
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"countersign/pkg/action"
+)
+
+// marks gives the currencies that a sign or word can stand for.
+var marks = map[string]string{
+	"$": dollars, "dollar": dollars, "dollars": dollars, "us$": "USD", "€": "EUR", "euro": "EUR", "euros": "EUR",
+	"£": "GBP", "pound": "GBP", "pounds": "GBP", "¥": "JPY CNY", "yen": "JPY", "₹": "INR", "rupees": "INR", "₩": "KRW",
+}
+
+const dollars = "USD CAD AUD NZD SGD HKD MXN"
+
+var (
+	numbers    = regexp.MustCompile(`\d(?:[\d.,]*\d)?`)
+	markBefore = regexp.MustCompile(`(?:^|[^\pL])((?i:us)?\p{Sc}|[A-Z]{3}) ?$`)
+	markAfter  = regexp.MustCompile(`^ ?(\p{Sc}|\pL+)`)
+	// With three digits after each, a separator is for thousands; with two after the last, that one is for decimals.
+	pointed = regexp.MustCompile(`^\d{1,3}(,\d{3})+(\.\d{1,2})?$`)
+	commaed = regexp.MustCompile(`^(\d+|\d{1,3}(\.\d{3})+),\d{2}$`)
+)
+
+// mark returns the currencies that the text around a number says it is in, or "".
+func mark(before, after string) string {
+	for _, found := range [][]string{markBefore.FindStringSubmatch(before[max(0, len(before)-12):]), markAfter.FindStringSubmatch(after[:min(len(after), 16)])} {
+		if found == nil {
+			continue
+		}
+		if codes := marks[strings.ToLower(found[1])]; codes != "" {
+			return codes
+		}
+		if code, err := action.ParseCurrency(found[1]); err == nil && (found[1] == code || strings.Contains("USD EUR GBP", code)) {
+			return code
+		}
+		if r, _ := utf8.DecodeRuneInString(found[1]); unicode.Is(unicode.Sc, r) {
+			return "other"
+		}
+	}
+	return ""
+}
+
+func priced(before, after string) bool { return mark(before, after) != "" }
+
+func minor(number, currency string) (int64, bool) {
+	if unit, _ := action.ParseMoney("1", currency); pointed.MatchString(number) && (unit.Minor < 1000 || strings.Contains(number, ".")) {
+		number = strings.ReplaceAll(number, ",", "")
+	} else if commaed.MatchString(number) {
+		number = strings.NewReplacer(".", "", ",", ".").Replace(number)
+	}
+	m, err := action.ParseMoney(number, currency)
+	return m.Minor, err == nil
+}
+
+// Amounts returns what a text states as amounts of a currency: numbers with its
+// sign, code or name, and numbers with no currency and exactly two decimals.
+func Amounts(text, currency string) (all []int64) {
+	for _, at := range numbers.FindAllStringIndex(text, -1) {
+		before, number, after := text[:at[0]], text[at[0]:at[1]], text[at[1]:]
+		codes := mark(before, after)
+		bare := codes == "" && strings.LastIndex(number, ".") == len(number)-3 && len(number) > 3
+		starts := opens(before) || markBefore.MatchString(before[max(0, len(before)-12):])
+		ends := closes(after) || mark("", after) != ""
+		if n, ok := minor(number, currency); ok && starts && ends && (bare || strings.Contains(codes, currency)) {
+			all = append(all, n)
+		}
+	}
+	return all
+}
+
+// Total reads a field that holds one amount, in major units. It fails if the
+// field, or the record's own currency, says that it is in another.
+func Total(field, stated, currency string) (int64, bool) {
+	field = strings.TrimSpace(field)
+	if stated != "" && !strings.EqualFold(strings.TrimSpace(stated), currency) {
+		return 0, false
+	}
+	if numbers.FindString(field) == field {
+		return minor(field, currency)
+	}
+	if all := Amounts(field, currency); len(all) == 1 && len(numbers.FindAllString(field, 2)) == 1 && !strings.ContainsAny(field, "-(") {
+		return all[0], true
+	}
+	return 0, false
+}

@@ -1,0 +1,187 @@
+// Package provenance asks where the values of a call came from. It is a
+// heuristic: it knows that a value appears somewhere trusted, not why the agent
+// chose it. Where it cannot tell, the value does not trace. It does no I/O.
+package provenance
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"countersign/internal/plain"
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
+)
+
+// maxValues bounds the work for one call. A call with more does not trace.
+const maxValues = 256
+
+// Value is one consequential value of a call. With Money set it is an amount.
+type Value struct {
+	Arg    string // the argument that grants know it by
+	Text   string
+	Shown  string   // Text as an approver may see it
+	Also   []string // other spellings of the same thing, any of which may trace
+	Noun   string   // what Text is the key of, such as "order", if that is known
+	Money  action.Money
+	Target bool // it selects what is acted on or fetched
+}
+
+// Fact is one place where a value stands in a trusted field.
+type Fact struct {
+	Record   string `json:"record"`
+	Field    string `json:"field"`
+	Total    string `json:"total,omitempty"`    // of the same record, as written there
+	Currency string `json:"currency,omitempty"` // likewise
+}
+
+// Sources is all that a run trusts.
+type Sources struct {
+	Task     string
+	Literals []string
+	Facts    func(value string) []Fact // by Key
+	Drawn    map[string]int64          // what earlier calls took from each amount
+}
+
+// Key returns the form in which a value is compared. Only addresses and phone numbers have more than one spelling.
+func Key(value string) string {
+	value = strings.TrimSpace(value)
+	if strings.HasPrefix(value, "+") && phones.FindString(value) == value {
+		return "+" + digitsOf(value)
+	}
+	if addresses.FindString(value) == value {
+		return strings.ToLower(value)
+	}
+	return value
+}
+
+// Of returns the values of a call whose arguments the table describes.
+func Of(call action.Call, resolved action.Resolved) (values []Value) {
+	spec, _ := action.Lookup(call.Action)
+	for _, arg := range spec.Args {
+		texts := []string(call.Args[arg.Name])
+		if arg.Kind == action.Destination {
+			texts = resolved.Destinations
+		}
+		for _, text := range texts {
+			switch arg.Kind {
+			case action.Currency, action.Setting, action.Reason:
+			case action.Amount:
+				values = append(values, Value{Arg: arg.Name, Text: resolved.Amount.String(), Money: resolved.Amount})
+			case action.Resource:
+				values = append(values, Value{Arg: arg.Name, Text: text, Also: []string{resolved.Resource}, Target: true})
+			default:
+				values = append(values, Value{Arg: arg.Name, Text: text})
+			}
+		}
+	}
+	return values
+}
+
+// Need is a call's values, sorted by what its grant asks of each.
+type Need struct {
+	must    []Value // or the call is untrusted
+	should  []Value // or what it fetches is
+	related []Value // whose records may bound its amounts
+}
+
+// Needs applies a grant's declarations. It reads all free text, so it is done before the claim's transaction.
+func Needs(values []Value, g *policy.Grant) (n Need) {
+	for _, v := range values {
+		switch {
+		case v.Text == "":
+		case policy.MatchAny(g.Bounded, v.Arg):
+			if v.Target {
+				n.should = append(n.should, v)
+			}
+		case policy.MatchAny(g.FreeText, v.Arg) && v.Money.Currency == "":
+			n.should = append(n.should, v)
+			for _, link := range Links(v.Text, maxValues+1) {
+				n.must = append(n.must, Value{Arg: v.Arg, Text: link})
+			}
+		default:
+			n.must = append(n.must, v)
+		}
+		if v.Target {
+			n.related = append(n.related, v)
+		}
+	}
+	return n
+}
+
+// Result is where a call's values came from.
+type Result struct {
+	Args     []string         // that have a value which does not trace
+	Untraced []string         // as "argument: value"
+	Draws    map[string]int64 // what the call takes from trusted amounts
+	Whole    bool             // nothing that the agent made up chose what is fetched
+}
+
+// Trace looks for each value in the sources.
+func (n Need) Trace(s Sources) (r Result) {
+	if len(n.must) > maxValues {
+		return Result{Args: []string{n.must[maxValues].Arg}, Untraced: []string{fmt.Sprintf("%s: more than %d values", n.must[maxValues].Arg, maxValues)}}
+	}
+	for _, v := range n.must {
+		if v.Money.Currency == "" && s.has(v) || v.Money.Currency != "" && s.draw(v.Money, n.related, &r) {
+			continue
+		}
+		r.Args, r.Untraced = append(r.Args, v.Arg), append(r.Untraced, v.Arg+": "+plain.Cut(cmp.Or(v.Shown, v.Text), 200))
+	}
+	r.Whole = len(r.Untraced) == 0 && len(n.should) <= maxValues && !slices.ContainsFunc(n.should, func(v Value) bool { return !s.has(v) })
+	return r
+}
+
+func (v Value) spellings() []string { return append([]string{v.Text}, v.Also...) }
+
+func (s Sources) has(v Value) bool {
+	for i, text := range v.spellings() {
+		// A bare number could be the key of anything, so its source must say what of.
+		noun := ""
+		if i == 0 && text == digitsOf(text) {
+			noun = v.Noun
+		}
+		key := Key(text)
+		if key != "" && (noun == "" && slices.ContainsFunc(s.Literals, func(l string) bool { return Key(l) == key }) || inTask(s.Task, key, noun) ||
+			slices.ContainsFunc(s.Facts(key), func(f Fact) bool { return strings.Contains(f.Field, stem(noun)) })) {
+			return true
+		}
+	}
+	return false
+}
+
+func stem(noun string) string { return strings.TrimSuffix(strings.ToLower(noun), "s") }
+
+// draw finds an amount that covers m: the total of a record that the call's
+// target came from, or the same amount in the task or the policy. A total can
+// be drawn on until it is used up, and an amount in the task once for each target.
+func (s Sources) draw(m action.Money, targets []Value, r *Result) bool {
+	take := func(source string, bound int64) bool {
+		if m.Minor > bound-s.Drawn[source]-r.Draws[source] {
+			return false
+		}
+		if r.Draws == nil {
+			r.Draws = map[string]int64{}
+		}
+		r.Draws[source] += m.Minor
+		return true
+	}
+	target := ""
+	for _, v := range targets {
+		for _, text := range v.spellings() {
+			for _, f := range s.Facts(Key(text)) {
+				if total, ok := Total(f.Total, f.Currency, m.Currency); ok && take("record "+f.Record, total) {
+					return true
+				}
+			}
+			target = text
+		}
+	}
+	for _, literal := range s.Literals {
+		if total, ok := Total(literal, "", m.Currency); ok && total == m.Minor {
+			return true
+		}
+	}
+	return slices.Contains(Amounts(s.Task, m.Currency), m.Minor) && take(fmt.Sprintf("task %s %s", m, target), m.Minor)
+}

@@ -1,0 +1,77 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"countersign/internal/tomlfile"
+)
+
+// onlyInRuns refuses keys that a subject with a standing purpose would escape by not using a run.
+func onlyInRuns(t *tomlfile.Table, s *Subject, keys ...string) {
+	for _, key := range keys {
+		if s != nil && s.Purpose != "" && t.Has(key) {
+			t.Errorf(key, "%s applies only inside runs, and subject %s has a standing purpose, so it has none; remove one or the other", key, s.Name)
+		}
+	}
+}
+
+func (p parser) launcher(name string, t *tomlfile.Table) {
+	t.Require("subjects", "purposes")
+	l := &Launcher{Name: checkName(t, "", name), Subjects: t.Strings("subjects"), Purposes: t.Strings("purposes")}
+	_, l.UID = p.account(t)
+	for _, subject := range l.Subjects {
+		onlyInRuns(t, p.Subjects[refer(t, "subjects", "subject", subject, p.Subjects)], "subjects")
+	}
+	for _, purpose := range l.Purposes {
+		checkName(t, "purposes", purpose)
+	}
+	if s := p.byUID[l.UID]; s != nil {
+		t.Errorf("account", "launcher %s has the account of subject %s, which could then write its own task; give it another", name, s.Name)
+	} else if other := p.LauncherOf(l.UID); other != nil && l.UID != NoAccount {
+		t.Errorf("account", "launchers %s and %s share an account; merge them", other.Name, name)
+	}
+	p.Launchers[name] = l
+	p.section("launcher", name, t, nil)
+}
+
+func (p parser) records(name string, t *tomlfile.Table) {
+	t.Require("source")
+	r := &Records{Source: t.String("source"), Key: strings.ToLower(t.String("key")), Query: t.String("query"), Fields: Fields{
+		Sensitive: lower(t.Strings("sensitive")), Trusted: lower(t.Strings("trusted")), Total: strings.ToLower(t.String("total")),
+		Shared: t.Choice("handle_scope", "run", "subject") == "subject",
+	}}
+	if r.Query == "" {
+		t.Require("key")
+	}
+	if r.Total != "" && !slices.Contains(r.Trusted, r.Total) {
+		t.Errorf("total", "total bounds amounts, so it must be one of the trusted fields")
+	}
+	if slices.Contains(r.Sensitive, r.Key) {
+		t.Errorf("sensitive", "the key names the record in every request, so it cannot be sensitive; key the table by another field")
+	}
+	r.Total = cmp.Or(r.Total, "total")
+	p.Records[checkName(t, "", name)] = r
+	p.section("records", name, t, nil)
+}
+
+// inRuns reads a grant's keys for provenance and principals.
+func (p parser) inRuns(t *tomlfile.Table, g *Grant) {
+	onlyInRuns(t, p.Subjects[g.Subject], "per_run", "on_untrusted", "for_provider", "for_id", "for_channel")
+	g.ApproveUntrusted = t.Choice("on_untrusted", "deny", "approve") == "approve"
+	g.Bounded, g.FreeText, g.Literals = patterns(t, "bounded"), patterns(t, "free_text"), t.Strings("literals")
+	g.For = map[string][]Pattern{}
+	for _, part := range []string{"provider", "id", "channel"} {
+		if allowed := patterns(t, "for_"+part); allowed != nil {
+			g.For[part] = allowed
+		}
+	}
+}
+
+func lower(names []string) []string {
+	for i, name := range names {
+		names[i] = strings.ToLower(strings.TrimSpace(name))
+	}
+	return names
+}
