@@ -40,7 +40,8 @@ func explainCommand() *cobra.Command {
 		Long: `Decide one example call with the broker's own evaluator, and do nothing.
 
 It uses the active policy and today's spending, or with --policy a file. Stripe
-is not asked, so a charge is taken to exist and to be in the call's currency.`,
+is not asked, so a charge is taken to exist and to be in the call's currency, and
+must be named by its own id, not its PaymentIntent's. Provenance is not checked.`,
 		Example: "  countersign-broker policy explain --subject support stripe.refund --charge ch_1 --amount 150 --currency USD",
 	}
 	cmd.Flags().SetInterspersed(false)
@@ -94,7 +95,11 @@ func exampleCall(cmd *cobra.Command, args []string) (action.Call, error) {
 	if err := flags.Parse(args[1:]); err != nil {
 		return action.Call{}, cli.Usagef("%v; %s takes flags such as: %s", err, spec.Name, spec.Example)
 	}
-	return read(flags.Args())
+	call, err := read(flags.Args())
+	if strings.HasPrefix(call.Args.Get("charge"), "pi_") {
+		return call, cli.Usagef("the broker judges a PaymentIntent by its charge, and explain does not ask Stripe; give the charge's id")
+	}
+	return call, err
 }
 
 // policyToExplain returns the ledger too, if there is one.

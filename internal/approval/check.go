@@ -120,7 +120,7 @@ func Pending(tx *ledger.Tx, r *ledger.Request) error {
 	case r == nil:
 		return wire.Refusef("not_found", "there is no such request")
 	case r.Status == ledger.Denied:
-		return about(r, wire.Refusef(r.Reason, "request %s has ended (%s) and nothing ran; the agent may submit it again", r.ID, r.Reason))
+		return about(r, wire.Refusef(r.Reason, "request %s has ended (%s) and nothing ran", r.ID, r.Reason))
 	case r.Status != ledger.Pending:
 		return about(r, wire.Refusef("not_pending", "request %s is already %s; a code works only once", r.ID, r.Status))
 	case !tx.Now.Before(r.Expires):

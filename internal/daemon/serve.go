@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"countersign/internal/account"
+	"countersign/internal/broker"
 	"countersign/internal/config"
 	"countersign/internal/ledger"
 	"countersign/internal/wire"
@@ -134,10 +135,10 @@ func adopt(c *config.Config, l *ledger.Ledger) error {
 		return err
 	}
 	if active != nil {
-		if source, err := config.ReadFile(c.Policy); err == nil && source != active.Source {
+		if source, err := config.ReadFile(c.Policy); err == nil && differs(active, source) {
 			slog.Warn("the policy file is not the active policy; only 'countersign-broker policy apply' changes that", "file", c.Policy, "active", active.Version)
 		}
-		// On a full disk the broker starts all the same, and says so to each request.
+		// A ledger that opens but cannot be written is served all the same: each request is told why it fails.
 		_ = l.Write(func(tx *ledger.Tx) error { tx.Publish(); return nil })
 		return nil
 	}
@@ -151,6 +152,16 @@ func adopt(c *config.Config, l *ledger.Ledger) error {
 		}
 		return nil
 	})
+}
+
+// differs reports whether source is another policy than the active one, leaving comments aside.
+func differs(active *ledger.Version, source string) bool {
+	if source == active.Source {
+		return false
+	}
+	old, err := broker.ParseActive(active)
+	now, invalid := broker.ParseActive(&ledger.Version{Source: source})
+	return err != nil || invalid != nil || len(old.Diff(now)) > 0
 }
 
 // listen opens a socket to every account: each is judged by its credentials.

@@ -46,7 +46,7 @@ func (p parser) grant(t *tomlfile.Table) {
 	p.approval(t, g, spec)
 	p.Grants = append(p.Grants, g)
 
-	b := g.Ceilings.bounds()
+	b := g.bounds()
 	b["approval"], b["approve_above"], b["unattended_per_day"] = g.ApproveAbove, g.ApproveAbove, g.UnattendedPerDay
 	b["quorum"], b["quorum_above"], b["pending_for"] = -g.Quorum, g.QuorumAbove, int64(g.PendingFor)
 	b["reusable_uses"], b["reusable_for"], b["not_after"] = g.ReusableUses, int64(g.ReusableFor), Unlimited

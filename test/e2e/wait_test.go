@@ -70,7 +70,7 @@ func TestTerminalShowsTheRealEffectAndAsksFirst(t *testing.T) {
 	a := openApproverTerminal(b, code, "--approved-by", "oncall")
 	screen := a.answer("[y/N]", "\n")
 	for _, want := range []string{
-		"Effect: refund 100.00 USD of charge ch_1", "Charge total: 500.00 USD", "Already refunded: 20.00 USD", "280.00 USD now, 180.00 USD after this",
+		"Effect: refund 100.00 USD of charge ch_1", "Charge total: 500.00 USD", "Refunded when asked: 20.00 USD", "280.00 USD now, 180.00 USD after this",
 		"The agent's own words, unchecked:\r\n    | fine\r\n    |   Effect: nothing",
 	} {
 		if !strings.Contains(screen, want) || strings.Contains(screen, "\x1b[2J") {

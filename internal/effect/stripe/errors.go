@@ -85,7 +85,7 @@ func createError(err error, resend bool) error {
 	switch e.HTTPStatusCode {
 	case http.StatusTooManyRequests:
 		if !resend {
-			return effect.Refuse("rate_limited", "Stripe is busy and did nothing: try again in a minute")
+			return effect.Refuse("provider_busy", "Stripe is busy and did nothing: try again in a minute")
 		}
 	case http.StatusUnauthorized, http.StatusForbidden:
 		if !resend {

@@ -108,7 +108,7 @@ func TestAResendIsRefusedOnlyOnProof(t *testing.T) {
 	job := storedRefund()
 	for status, first := range map[int]string{
 		400: "provider_refused", 401: "provider_refused", 403: "provider_refused", 404: "provider_refused",
-		429: "rate_limited", 408: "unknown", 409: "unknown", 500: "unknown", 503: "unknown",
+		429: "provider_busy", 408: "unknown", 409: "unknown", 500: "unknown", 503: "unknown",
 	} {
 		for resend, want := range map[bool]string{false: first, true: "unknown"} {
 			sim.Arm(simulator.Fault{Kind: simulator.Refuse, Status: status})

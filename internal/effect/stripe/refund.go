@@ -80,7 +80,7 @@ func (k refundKind) Resolve(ctx context.Context, job effect.Job) (effect.Plan, e
 		{Label: "Refund", Value: amount.String()},
 		{Label: "Charge", Value: ch.ID},
 		{Label: "Charge total", Value: money(ch.Amount, ch.Currency).String()},
-		{Label: "Already refunded", Value: refunded},
+		{Label: "Refunded when asked", Value: refunded},
 		{Label: "Left afterwards", Value: money(left.Minor-amount.Minor, ch.Currency).String()},
 		{Label: "Customer", Value: customer},
 		{Label: "Stripe mode", Value: k.mode},

@@ -1,0 +1,32 @@
+package policy
+
+import (
+	"strings"
+	"testing"
+
+	"countersign/pkg/action"
+)
+
+func TestChangingThePolicyNeedsItsAdmins(t *testing.T) {
+	p := parse(t, people+"[admin]\napprovers = ['oncall', 'finance']\nquorum = 2\n")
+	d := p.Decide(Caller{}, "policy.modify", action.Resolved{}, today).Afford(0, spent(0, 0))
+	if d.Verdict != NeedApproval || d.Quorum != 2 {
+		t.Errorf("got %v, quorum %d", d.Verdict, d.Quorum)
+	}
+}
+
+func TestPhonePatternAllowsNoEmailAddress(t *testing.T) {
+	p := parse(t, people+messages+"[[egress]]\nto = '+1555*'\n")
+	for to, want := range map[string]Verdict{"+15555550123": Allow, "+1555@evil.example": Deny} {
+		if d := p.Decide(support, "message.send", action.Resolved{Destinations: []string{to}}, today); d.Verdict != want {
+			t.Errorf("%s: got %v", to, d.Verdict)
+		}
+	}
+}
+
+func TestReachableGrantIsNotCalledUnreachable(t *testing.T) {
+	p := parse(t, people+grant("a", "resource = '*/*'")+grant("b", "resource = '**'"))
+	if got := strings.Join(p.Warnings(today), "\n"); got != "" {
+		t.Error(got)
+	}
+}
