@@ -22,6 +22,7 @@ func TestFlagSetIsPinned(t *testing.T) {
 		"stripe.refund":   "charge amount currency reason key wait",
 		"stripe.charge":   "customer payment-method amount currency reason key wait",
 		"stripe.transfer": "destination amount currency reason key wait",
+		"net.connect":     "url method header body secret reason key wait",
 		"message.send":    "to subject body reason key wait",
 		"record.read":     "resource reason key wait",
 		"note.write":      "resource text reason key wait",

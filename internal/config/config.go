@@ -35,7 +35,9 @@ type Config struct {
 	SMTP   *SMTP
 
 	policyDir string
-	secrets   []secret.Ref
+	secrets   []secret.Ref // in files
+	stored    []secret.Ref // in the vault or the keychain
+	vaultKey  secret.Ref
 }
 
 // Twilio is the [twilio] table.
@@ -97,6 +99,10 @@ func Load(path string) (*Config, error) {
 	if Within(c.PublicDir, c.StateDir) {
 		t.Errorf("public_dir", "public_dir is inside state_dir, which only the broker may enter; choose another folder")
 	}
+	c.vaultKey = c.secret(t, "vault_key")
+	if store, _ := c.vaultKey.Stored(); store == "vault" {
+		t.Errorf("vault_key", "the vault cannot hold its own key; use file: or keychain:")
+	}
 	if t := t.Table("twilio"); t != nil {
 		t.Require("account_sid", "auth_token")
 		c.Twilio = &Twilio{
@@ -123,6 +129,17 @@ func (c *Config) Ledger() ledger.Options {
 	return ledger.Options{StateDir: c.StateDir, PublicDir: c.PublicDir, Simulated: c.Simulated}
 }
 
+// Secrets returns the reader of a policy's secrets. It refuses the stored secrets that this
+// config uses: with a provider's own key, a request could go round every limit on money.
+func (c *Config) Secrets() secret.Resolver {
+	return secret.Resolver{Dir: c.StateDir, VaultKey: c.vaultKey, Reserved: c.stored}
+}
+
+// Credential reads a secret that this config names.
+func (c *Config) Credential(ref secret.Ref) (string, error) {
+	return secret.Resolver{Dir: c.StateDir, VaultKey: c.vaultKey}.Read(ref)
+}
+
 func (c *Config) path(path, fallback string) string {
 	switch {
 	case path == "" && fallback == "":
@@ -140,8 +157,12 @@ func (c *Config) secret(t *tomlfile.Table, key string) secret.Ref {
 	if ref == "" {
 		return ""
 	}
+	if store, _ := ref.Stored(); store != "" {
+		c.stored = append(c.stored, ref)
+		return ref
+	}
 	if ref.File() == "" {
-		t.Errorf(key, `%s must be a reference such as "file:NAME", never the secret itself; move the secret to a file that only the broker can read`, key)
+		t.Errorf(key, `%s must be a reference such as "file:NAME", "vault:NAME" or "keychain:NAME", never the secret itself; move the secret to a file that only the broker can read`, key)
 	}
 	ref = secret.Ref("file:" + c.path(ref.File(), ""))
 	c.secrets = append(c.secrets, ref)

@@ -28,7 +28,7 @@ type Providers struct {
 func Connect(c *config.Config) (p Providers, err error) {
 	if s := c.Stripe; s != nil {
 		settings := stripe.Settings{BaseURL: s.BaseURL}
-		if settings.Key, err = s.Key.Read(); err == nil {
+		if settings.Key, err = c.Credential(s.Key); err == nil {
 			p.Stripe, err = stripe.New(settings)
 		}
 		if err != nil {
@@ -37,7 +37,7 @@ func Connect(c *config.Config) (p Providers, err error) {
 	}
 	if t := c.Twilio; t != nil {
 		settings := twilio.Settings{AccountSID: t.AccountSID, APIKey: t.APIKey, VerifyService: t.VerifyService, From: t.From, PSD2: t.PSD2, BaseURL: t.BaseURL}
-		if settings.AuthToken, err = t.AuthToken.Read(); err == nil {
+		if settings.AuthToken, err = c.Credential(t.AuthToken); err == nil {
 			p.Twilio, err = twilio.New(settings)
 		}
 		// Whoever can reach a simulator can read its codes, so they must never approve real money.
@@ -51,7 +51,7 @@ func Connect(c *config.Config) (p Providers, err error) {
 	if s := c.SMTP; s != nil {
 		p.SMTP = &message.SMTP{Address: s.Address, Username: s.Username, From: s.From, ImplicitTLS: s.ImplicitTLS}
 		if s.Password != "" {
-			p.SMTP.Password, err = s.Password.Read()
+			p.SMTP.Password, err = c.Credential(s.Password)
 		}
 		if s.CAFile != "" && err == nil {
 			p.SMTP.RootCAs, err = os.ReadFile(s.CAFile)

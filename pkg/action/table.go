@@ -12,6 +12,7 @@ var (
 var table = slices.Concat(
 	payments,
 	records,
+	network,
 	administration,
 )
 

@@ -1,0 +1,29 @@
+package action
+
+var network = []Spec{
+	{
+		Name: "net.connect", Summary: "Make one HTTP request",
+		Example: `--url https://api.example.com/v1/search --method POST --header "Content-Type: application/json" --body '{"q":"mugs"}' --secret search`,
+		Args: []Arg{
+			{Name: "url", Help: "an http or https URL", Kind: Resource, Required: true, Max: 8 << 10},
+			{Name: "method", Help: "GET (the default), HEAD, POST, PUT, PATCH, DELETE or OPTIONS", Kind: Setting},
+			{Name: "header", Help: "a header, as 'Name: value'", Kind: Text, List: true, Max: 8 << 10},
+			{Name: "body", Help: "the request's body", Kind: Text, Max: 1 << 20},
+			{Name: "secret", Help: "the name of a secret, which the broker puts in a header", Kind: Setting},
+			reason,
+		},
+		Options: []Option{
+			{Name: "methods", Help: "HTTP methods; by default GET and HEAD", Kind: Patterns},
+			{Name: "addresses", Help: "IP addresses or ranges, other than public ones, that may be dialled", Kind: Words},
+			{Name: "max_request", Help: "bytes of query, headers and body", Kind: Bytes, Default: 256 << 10},
+			{Name: "max_response", Help: "bytes of the reply's body that are returned, up to 1MiB", Kind: Bytes, Default: 256 << 10},
+			{Name: "timeout", Help: "time for the whole exchange", Kind: Duration, Default: 30_000},
+		},
+		Named: true, Egress: true,
+	},
+	{
+		Name: "secret.use", Summary: "Let another action use a secret that the policy binds to its origin, executable or plugin",
+		Args:  []Arg{{Name: "name", Help: "the secret", Kind: Resource, Required: true}},
+		Named: true, Implied: true,
+	},
+}
