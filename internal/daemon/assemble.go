@@ -13,6 +13,7 @@ import (
 	"countersign/internal/effect/modify"
 	"countersign/internal/effect/record"
 	"countersign/internal/effect/stripe"
+	"countersign/internal/effect/web"
 	"countersign/internal/ledger"
 	"countersign/internal/twilio"
 )
@@ -68,6 +69,7 @@ func Effects(c *config.Config, l *ledger.Ledger, p Providers) (map[string]effect
 	effects := map[string]effect.Effect{"policy.modify": modify.Effect{Config: c, Ledger: l}}
 	tables := &record.Tables{Config: c, Ledger: l}
 	effects["record.read"], effects["note.write"] = record.Read{Tables: tables}, record.Note{Tables: tables}
+	effects["net.connect"] = web.New(c.Secrets())
 	if p.Stripe != nil {
 		effects["stripe.refund"], effects["stripe.charge"], effects["stripe.transfer"] = p.Stripe.Refund(), p.Stripe.Charge(), p.Stripe.Transfer()
 	}

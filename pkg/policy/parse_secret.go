@@ -2,21 +2,58 @@ package policy
 
 import (
 	"cmp"
+	"regexp"
+	"strings"
+	"unicode"
 
+	"countersign/internal/effect/web/origin"
 	"countersign/internal/tomlfile"
+)
+
+var (
+	// A file: reference would let a policy read any file of the broker's.
+	secretRef  = regexp.MustCompile(`^(vault|keychain):[A-Za-z0-9_.@-]{1,64}$`)
+	headerName = regexp.MustCompile(`^[A-Za-z0-9_.-]+$`)
+	envName    = regexp.MustCompile(`^([A-Za-z_][A-Za-z0-9_]*)?$`)
 )
 
 func (p parser) secret(name string, t *tomlfile.Table) {
 	s := &Secret{
 		Ref:     cmp.Or(t.String("ref"), "vault:"+name),
-		Origins: lower(t.Strings("origins")), Header: cmp.Or(t.String("header"), "Authorization"), Prefix: t.String("prefix"),
+		Origins: secretOrigins(t), Header: cmp.Or(t.String("header"), "Authorization"), Prefix: t.String("prefix"),
 		Executables: t.Strings("executables"), Plugins: t.Strings("plugins"), Env: t.String("env"),
 	}
-	if len(s.Origins)+len(s.Executables)+len(s.Plugins) == 0 {
+	if len(t.Strings("origins"))+len(s.Executables)+len(s.Plugins) == 0 {
 		t.Errorf("", "secret %s is bound to nothing; list its origins, executables or plugins", name)
 	} else if len(s.Executables)+len(s.Plugins) > 0 {
 		t.Require("env")
 	}
+	if t.Has("ref") && !secretRef.MatchString(s.Ref) {
+		t.Errorf("ref", `ref must be "vault:NAME" or "keychain:NAME", never a file or the secret itself; store it with 'countersign-broker secret set'`)
+	}
+	if !headerName.MatchString(s.Header) {
+		t.Errorf("header", `header must be a name alone, such as "X-Api-Key"; a word before the value goes in prefix`)
+	}
+	if strings.ContainsFunc(s.Prefix, unicode.IsControl) {
+		t.Errorf("prefix", `prefix must be one line, such as "Bearer "`)
+	}
+	if !envName.MatchString(s.Env) {
+		t.Errorf("env", `env must be the name of a variable, such as "API_TOKEN"`)
+	}
 	p.Secrets[checkName(t, "", name)] = s
 	p.section("secret", name, t, nil)
+}
+
+func secretOrigins(t *tomlfile.Table) (origins []string) {
+	for _, text := range t.Strings("origins") {
+		switch u, err := origin.Parse(strings.TrimSpace(text)); {
+		case err != nil || u.Path != "/" || u.Query != "":
+			t.Errorf("origins", `each of origins is a scheme, a host and perhaps a port, such as "https://api.example.com", with no star or path`)
+		case u.Scheme != "https" && !u.Loopback():
+			t.Errorf("origins", "a secret travels in the clear only on loopback; use https for %s", u.Host)
+		default:
+			origins = append(origins, u.Origin())
+		}
+	}
+	return origins
 }

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"countersign/internal/account"
+	"countersign/internal/cli"
+	"countersign/internal/daemon"
+	"countersign/internal/secret"
+)
+
+func secretCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "secret", Short: "Store, list and delete secrets",
+		Long: `Store, list and delete secrets. No command prints one.
+
+NAME or vault:NAME is an age-encrypted file in state_dir. keychain:NAME is in the
+OS keychain of the broker's account. 'backup' holds neither, nor the vault's key.`,
+		Example: `  countersign-broker secret set search < token
+  countersign-broker secret list
+  countersign-broker secret delete keychain:search`,
+	}
+	cmd.AddCommand(&cobra.Command{
+		Use: "set NAME", Short: "Store a secret from stdin, or from a prompt that does not echo", Args: oneSecret, RunE: setSecret,
+		Example: "  countersign-broker secret set search < token",
+	}, &cobra.Command{
+		Use: "list", Short: "List the names of the stored secrets", Args: cobra.NoArgs, RunE: listSecrets,
+		Example: "  countersign-broker secret list --json",
+	}, &cobra.Command{
+		Use: "delete NAME", Short: "Delete a stored secret", Args: oneSecret, RunE: deleteSecret,
+		Example: "  countersign-broker secret delete search",
+	})
+	return cmd
+}
+
+// oneSecret never repeats an argument, which may be a value typed by mistake.
+func oneSecret(_ *cobra.Command, args []string) error {
+	if len(args) == 1 {
+		if store, _ := secretRef(args[0]).Stored(); store != "" {
+			return nil
+		}
+	}
+	return cli.Usagef("give one NAME, vault:NAME or keychain:NAME, of up to 64 letters, digits and _ - . @; a value is read from stdin, since every account can see arguments")
+}
+
+func secretRef(name string) secret.Ref {
+	if !strings.Contains(name, ":") {
+		name = "vault:" + name
+	}
+	return secret.Ref(name)
+}
+
+// openSecrets gives up root. The broker may need a secret to start, so with create it makes state_dir as serve would.
+func openSecrets(cmd *cobra.Command, create bool) (secret.Resolver, error) {
+	c, err := loadConfig(cmd)
+	if err != nil {
+		return secret.Resolver{}, err
+	}
+	if err = account.BecomeOwner(c.StateDir); errors.Is(err, fs.ErrNotExist) {
+		if err = nil; create {
+			err = daemon.Prepare(c)
+		}
+	}
+	return c.Secrets(), err
+}
+
+func setSecret(cmd *cobra.Command, args []string) error {
+	secrets, err := openSecrets(cmd, true)
+	if err != nil {
+		return err
+	}
+	ref := secretRef(args[0])
+	var value []byte
+	if fd := int(os.Stdin.Fd()); term.IsTerminal(fd) {
+		cmd.PrintErrf("Value of %s (not shown): ", ref)
+		value, err = term.ReadPassword(fd)
+		cmd.PrintErrln()
+	} else {
+		value, err = io.ReadAll(io.LimitReader(cmd.InOrStdin(), secret.MaxSize+1))
+	}
+	if err != nil {
+		return fmt.Errorf("cannot read the value: %w", err)
+	}
+	if len(value) > secret.MaxSize {
+		return fmt.Errorf("the value has more than %d bytes, and was not stored", secret.MaxSize)
+	}
+	if err := secrets.Set(ref, secret.Clean(string(value))); err != nil {
+		return err
+	}
+	text := fmt.Sprintf("stored %s", ref)
+	if secrets.Reserves(ref) {
+		text += "; the config uses it, so restart the broker"
+	}
+	return cli.Print(cmd, map[string]any{"stored": ref}, text)
+}
+
+func listSecrets(cmd *cobra.Command, _ []string) error {
+	secrets, err := openSecrets(cmd, false)
+	if err != nil {
+		return err
+	}
+	refs, err := secrets.List()
+	if err != nil {
+		return err
+	}
+	var lines []string
+	for _, ref := range refs {
+		lines = append(lines, string(ref))
+	}
+	if lines == nil {
+		lines = []string{"no secret is stored"}
+	}
+	return cli.Print(cmd, map[string]any{"secrets": refs}, strings.Join(lines, "\n"))
+}
+
+func deleteSecret(cmd *cobra.Command, args []string) error {
+	secrets, err := openSecrets(cmd, false)
+	if err != nil {
+		return err
+	}
+	ref := secretRef(args[0])
+	if err := secrets.Delete(ref); errors.Is(err, secret.ErrNotSet) {
+		return fmt.Errorf("there is no secret %s; see 'countersign-broker secret list'", ref)
+	} else if err != nil {
+		return err
+	}
+	return cli.Print(cmd, map[string]any{"deleted": ref}, fmt.Sprintf("deleted %s", ref))
+}

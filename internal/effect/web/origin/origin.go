@@ -1,0 +1,120 @@
+// Package origin gives a URL one spelling, and says which origins a pattern
+// really names. It refuses what servers are known to read in different ways.
+// It does no I/O, and its errors never quote the URL.
+package origin
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// URL is a normalised http or https URL. Its path and query are escaped.
+type URL struct {
+	Scheme, Host string
+	Port         uint16
+	Path, Query  string
+}
+
+var (
+	defaultPort = map[string]uint16{"http": 80, "https": 443}
+	hostName    = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9_-]{0,62}$`)
+	// A server may decode twice, or drop what follows a semicolon or a dot.
+	twoFaced = regexp.MustCompile(`(?i)\\|//|%(2e|2f|5c|25)|/\.[. ]*[; ]|/\.{3,}(/|$)|/;`)
+	rawByte  = regexp.MustCompile(`[^!-~]`)
+)
+
+// Parse normalises a URL, and drops its fragment.
+func Parse(text string) (URL, error) {
+	raw, err := url.Parse(text)
+	switch {
+	case err != nil || defaultPort[raw.Scheme] == 0 || raw.Host == "":
+		return URL{}, errors.New("it must be a whole URL, such as https://api.example.com/v1")
+	case raw.User != nil:
+		return URL{}, errors.New("it must have no name or password before the host")
+	}
+	u := URL{Scheme: raw.Scheme, Port: defaultPort[raw.Scheme]}
+	if u.Host, err = host(raw); err != nil {
+		return URL{}, err
+	}
+	if raw.Port() != "" {
+		port, err := strconv.ParseUint(raw.Port(), 10, 16)
+		if u.Port = uint16(port); err != nil || port == 0 {
+			return URL{}, errors.New("its port must be from 1 to 65535")
+		}
+	}
+	if strings.Contains(strings.ToLower(raw.RawPath), "%2f") || twoFaced.MatchString(raw.Path) || strings.ContainsFunc(raw.Path, unicode.IsControl) {
+		return URL{}, errors.New("its path has a doubled or encoded slash, a backslash, a control character or a disguised dot segment")
+	}
+	clean := path.Clean("/" + raw.Path)
+	if last := raw.Path[strings.LastIndex(raw.Path, "/")+1:]; clean != "/" && (last == "" || last == "." || last == "..") {
+		clean += "/"
+	}
+	u.Path, u.Query = (&url.URL{Path: clean}).EscapedPath(), rawByte.ReplaceAllStringFunc(raw.RawQuery, url.PathEscape)
+	return u, nil
+}
+
+// host takes an address only in its standard form: a resolver may read 0x7f.1 or 2130706433 as one too.
+func host(raw *url.URL) (string, error) {
+	if strings.ContainsFunc(raw.Host, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return "", errors.New("its host must be ASCII; write an international name in its xn-- form")
+	}
+	name := strings.TrimSuffix(strings.ToLower(raw.Hostname()), ".")
+	bracketed := strings.HasPrefix(raw.Host, "[")
+	if addr, err := netip.ParseAddr(name); err == nil && addr.Zone() == "" && !addr.Is4In6() && addr.Is6() == bracketed {
+		return addr.String(), nil
+	}
+	if bracketed || len(name) > 253 || !hostName.MatchString(name) {
+		return "", errors.New("its host must be a name, or a plain address such as 192.0.2.1 or [2001:db8::1]")
+	}
+	return name, nil
+}
+
+// Origin returns the scheme, the host and, unless it is the default, the port.
+func (u URL) Origin() string {
+	authority := net.JoinHostPort(u.Host, fmt.Sprint(u.Port))
+	return u.Scheme + "://" + strings.TrimSuffix(authority, fmt.Sprintf(":%d", defaultPort[u.Scheme]))
+}
+
+// Resource returns the origin and the path, which is what grants match.
+func (u URL) Resource() string { return u.Origin() + u.Path }
+
+func (u URL) String() string {
+	if u.Query == "" {
+		return u.Resource()
+	}
+	return u.Resource() + "?" + u.Query
+}
+
+// Loopback reports whether the host is localhost or a loopback address.
+func (u URL) Loopback() bool {
+	addr, _ := netip.ParseAddr(u.Host)
+	return u.Host == "localhost" || addr.IsLoopback()
+}
+
+var sound = regexp.MustCompile(`^(\*\*$|https?://(\*\*$|(\*|(\*\.)?[^*/:\[\]]+|\[[^*/]+\])(:\d+|:\*)?(/|$)))`)
+
+// Sound reports whether each star in a pattern's origin stands for a whole part: any host, the
+// labels before a dot, or the port. https://api.example.com** would also match api.example.com.evil.example.
+func Sound(pattern string) bool { return sound.MatchString(pattern) }
+
+// Spells reports whether a pattern has this URL's host with no star in it.
+func (u URL) Spells(pattern string) bool {
+	u.Port = defaultPort[u.Scheme]
+	return strings.HasPrefix(pattern, u.Origin()+"/") || strings.HasPrefix(pattern, u.Origin()+":")
+}
+
+// Range reads an address, or a range such as 10.0.0.0/8.
+func Range(text string) (netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return addr.Prefix(addr.BitLen())
+	}
+	return netip.ParsePrefix(text)
+}

@@ -1,0 +1,74 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"net/url"
+
+	"countersign/internal/effect"
+	"countersign/internal/effect/web/origin"
+	"countersign/pkg/action"
+	"countersign/pkg/client"
+)
+
+// follow puts a redirect through the door as a request of its own. It returns
+// that request's reply if it is done, and otherwise the redirect with the reason.
+func follow(ctx context.Context, job effect.Job, r request, f *filter, first reply, location string) reply {
+	args, err := hop(job.Call.Args, r, f, first.Status, location)
+	if err != nil {
+		first.Unfollowed = err.Error()
+		return first
+	}
+	answer, err := job.Submit(ctx, action.Call{Action: job.Call.Action, Args: args})
+	var last reply
+	switch {
+	case err != nil:
+		first.Unfollowed = "the next request gave no answer; look for it with 'countersign-request list'"
+	case answer.Status != client.Done || json.Unmarshal(answer.Result, &last) != nil:
+		first.Redirect = &answer
+	default:
+		last.Via = append([]string{answer.ID}, last.Via...)
+		return last
+	}
+	return first
+}
+
+// hop returns the arguments of the next request. Another origin gets only the URL.
+func hop(args action.Args, r request, f *filter, status int, location string) (action.Args, error) {
+	// The next request's arguments are stored, and the agent can read its result, which would not be scrubbed of these.
+	if f.handles {
+		return nil, errors.New("the request carried a handle's value")
+	}
+	if f.String(location) != location {
+		return nil, errors.New("the Location holds the secret")
+	}
+	base, err := url.Parse(r.String())
+	if err == nil {
+		base, err = base.Parse(location)
+	}
+	if err != nil {
+		return nil, errors.New("the Location is not a URL")
+	}
+	to, err := origin.Parse(base.String())
+	if err != nil {
+		return nil, errors.New("the Location is refused: " + err.Error())
+	}
+	next := maps.Clone(args)
+	next["url"] = action.Values{to.String()}
+	if !r.fetches() && (status == http.StatusSeeOther || r.method == http.MethodPost && status < http.StatusSeeOther) {
+		r.method = http.MethodGet
+		delete(next, "method")
+		delete(next, "body")
+	}
+	if to.Origin() != r.Origin() {
+		if !r.fetches() {
+			return nil, errors.New("only GET and HEAD are followed to another origin")
+		}
+		delete(next, "header")
+		delete(next, "secret")
+	}
+	return next, nil
+}

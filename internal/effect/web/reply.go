@@ -1,0 +1,94 @@
+package web
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"unicode/utf8"
+
+	"countersign/internal/scrub"
+	"countersign/pkg/client"
+)
+
+// maxResponse keeps an answer within what the agent's socket carries, even if JSON escapes every byte.
+const maxResponse = 1 << 20
+
+// reply is the result of net.connect.
+type reply struct {
+	URL        string            `json:"url"`
+	Status     int               `json:"status"`
+	Headers    map[string]string `json:"headers"`
+	Body       string            `json:"body"`
+	Binary     []byte            `json:"body_base64,omitempty"` // in place of Body, if that is not UTF-8
+	Truncated  bool              `json:"truncated,omitempty"`
+	Withheld   string            `json:"withheld,omitempty"`   // why there is no body
+	Via        []string          `json:"via,omitempty"`        // the requests that followed redirects to here
+	Redirect   *client.Answer    `json:"redirect,omitempty"`   // the next request, which is not done
+	Unfollowed string            `json:"unfollowed,omitempty"` // why no next request was made
+}
+
+// filter keeps what the agent must not see out of a reply.
+type filter struct {
+	scrub.Scrubber
+	margin  int  // no form of the secret is longer; 0 if there is none
+	handles bool // the request carried a handle's value, which package contain scrubs later
+}
+
+func (f *filter) hide(value string) {
+	f.Add(value, "[secret]")
+	f.margin = (6*len(value)/1024 + 1) * 1024 // JSON may spell a byte with six.
+}
+
+// read returns at most limit bytes of the body, counted after decompression.
+func (f *filter) read(res *http.Response, limit int) reply {
+	r := reply{Status: res.StatusCode, Headers: map[string]string{}}
+	for name, values := range res.Header {
+		// A cookie that a secret earned is a credential too.
+		if f.margin == 0 || name != "Set-Cookie" {
+			r.Headers[f.String(strings.ToLower(name))] = f.String(strings.Join(values, ", "))
+		}
+	}
+	raw, err := io.ReadAll(io.LimitReader(res.Body, int64(limit+f.margin+1)))
+	body := f.String(string(raw))
+	if r.Truncated = err != nil || len(raw) > limit+f.margin; r.Truncated {
+		body = shorten(body, f.margin)
+	}
+	if len(body) > limit {
+		body, r.Truncated = body[:limit], true
+	}
+	if r.Truncated {
+		body = wholeRunes(body)
+	}
+	switch encoding := res.Header.Get("Content-Encoding"); {
+	case (f.margin > 0 || f.handles) && encoding != "" && encoding != "identity" && len(raw) > 0:
+		r.Withheld = "the body has an encoding that cannot be scrubbed"
+	case f.handles && r.Truncated:
+		r.Withheld = "the body was cut short, and could end in part of a handle's value"
+	case utf8.ValidString(body):
+		r.Body = body
+	default:
+		r.Binary = []byte(body)
+	}
+	return r
+}
+
+// shorten drops the last n bytes, not counting line breaks, and with them any start of a secret.
+// It drops them whatever they are: dropping only a true start would confirm an agent's guesses, a letter at a time.
+func shorten(text string, n int) string {
+	for ; n > 0 && text != ""; text = text[:len(text)-1] {
+		if c := text[len(text)-1]; c != '\n' && c != '\r' {
+			n--
+		}
+	}
+	return text
+}
+
+// wholeRunes drops a last character that was cut in two.
+func wholeRunes(text string) string {
+	for n := range min(utf8.UTFMax, len(text)+1) {
+		if whole := text[:len(text)-n]; utf8.ValidString(whole) {
+			return whole
+		}
+	}
+	return text
+}

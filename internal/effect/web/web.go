@@ -1,0 +1,121 @@
+// Package web is net.connect: one HTTP request to a granted origin, path and method.
+package web
+
+import (
+	"context"
+	"crypto/x509"
+	"net"
+	"net/netip"
+	"slices"
+
+	"countersign/internal/effect"
+	"countersign/internal/effect/web/origin"
+	"countersign/internal/operator"
+	"countersign/internal/provenance"
+	"countersign/internal/secret"
+	"countersign/pkg/policy"
+)
+
+// Effect is the effect of net.connect.
+type Effect struct {
+	Secret func(secret.Ref) (string, error)
+	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	Roots  *x509.CertPool // nil means the system's
+}
+
+// New returns an Effect on this host's network.
+func New(secrets secret.Resolver) Effect {
+	return Effect{Secret: secrets.Read, Lookup: net.DefaultResolver.LookupNetIP, Dial: new(net.Dialer).DialContext}
+}
+
+// Resolve looks no name up, since a lookup already tells the name's owner something.
+func (Effect) Resolve(_ context.Context, job effect.Job) (plan effect.Plan, err error) {
+	args := job.Call.Args
+	r, err := parse(args)
+	if r.Host != "" {
+		plan.Resource = r.Resource()
+	}
+	if err != nil {
+		return plan, err
+	}
+	// A grant that lists no methods is for GET and HEAD.
+	if g := job.Policy.Match(job.Caller, job.Call.Action, plan.Resolved); !r.fetches() || g != nil && g.Options.Patterns["methods"] != nil {
+		plan.Attributes = map[string][]string{"methods": {r.method}}
+	}
+	if len(naming(job, plan)) == 0 {
+		return plan, effect.Refuse(policy.NoGrant, "no grant allows this method and URL; see 'countersign-request grants'")
+	}
+	if listed(job.Policy, r.Origin()) {
+		plan.Destinations = []string{r.Origin()}
+	}
+	plan.Summary = r.method + " to " + r.Origin()
+	plan.Preview = []operator.Field{{Label: "Method", Value: r.method}, {Label: "URL", Value: r.String()}}
+	// The resource has no query, so it is not another spelling of the URL.
+	plan.Values = []provenance.Value{{Arg: "url", Text: args.Get("url"), Also: []string{r.String()}, Target: true}}
+	size := len(r.Query) + len(r.body)
+	for _, line := range args["header"] {
+		size += len(line)
+		plan.Preview = append(plan.Preview, operator.Field{Label: "Header", Value: line})
+		plan.Values = append(plan.Values, provenance.Value{Arg: "header", Text: line})
+	}
+	if plan.Measures = map[string]int64{"max_request": int64(size)}; r.body != "" {
+		plan.Preview = append(plan.Preview, operator.Field{Label: "Body", Value: r.body})
+		plan.Values = append(plan.Values, provenance.Value{Arg: "body", Text: r.body})
+	}
+	if r.secret == "" {
+		return plan, nil
+	}
+	s, err := bound(job.Policy, r)
+	if err != nil {
+		return plan, err
+	}
+	plan.Secrets, plan.Summary = []string{r.secret}, plan.Summary+" with secret "+r.secret
+	plan.Preview = append(plan.Preview, operator.Field{Label: "Secret", Value: r.secret + ", in the header " + s.Header})
+	return plan, nil
+}
+
+// naming returns the patterns by which the deciding grant names the resource.
+func naming(job effect.Job, plan effect.Plan) (patterns []string) {
+	if g := job.Policy.Match(job.Caller, job.Call.Action, plan.Resolved); g != nil {
+		for _, p := range g.Resources {
+			if p.Match(plan.Resource) && origin.Sound(string(p)) {
+				patterns = append(patterns, string(p))
+			}
+		}
+	}
+	return patterns
+}
+
+// listed reports whether an [[egress]] names an origin. The grant is enough to reach one, so only
+// then is it a destination; and the policy releases no handle to a call that has no destination.
+func listed(p *policy.Policy, to string) (found bool) {
+	for _, e := range p.Egress {
+		for _, pattern := range e.To {
+			if !pattern.Match(to) {
+				continue
+			}
+			if found = origin.Sound(string(pattern)); !found {
+				return false
+			}
+		}
+	}
+	return found
+}
+
+// bound returns the request's secret, if it may go there. One that does not exist gets the same answer as one bound elsewhere.
+func bound(p *policy.Policy, r request) (*policy.Secret, error) {
+	s := p.Secrets[r.secret]
+	if s == nil || !slices.Contains(s.Origins, r.Origin()) {
+		return nil, effect.Refuse("secret_not_bound", "no secret of that name is bound to this origin")
+	}
+	if r.has(s.Header) {
+		return nil, effect.Refuse("invalid_header", "the secret goes in the header %s; leave that out", s.Header)
+	}
+	return s, nil
+}
+
+// Observe has nobody to ask: HTTP cannot say whether a request arrived.
+func (Effect) Observe(context.Context, effect.Job) (effect.Observation, error) {
+	return effect.Observation{}, effect.ErrNoTrace
+}
