@@ -93,7 +93,7 @@ func (c *child) start() error {
 			return os.NewSyscallError(c.calls[failure[0]].name, syscall.Errno(failure[1]))
 		}
 		if errno != syscall.EINTR {
-			return nil
+			return nil //nolint:nilerr // With no failure reported, the program may have run.
 		}
 	}
 }

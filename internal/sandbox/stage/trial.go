@@ -49,7 +49,7 @@ func trial(outside []string) {
 	var cpu syscall.Rlimit
 	held("cpu", syscall.Getrlimit(syscall.RLIMIT_CPU, &cpu) == nil && cpu.Max <= TrialCPU)
 	_, err = syscall.Mmap(-1, 0, TrialMemory, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE)
-	held("memory", err == syscall.ENOMEM)
+	held("memory", errors.Is(err, syscall.ENOMEM))
 
 	// Each child exits at once, and counts until it is reaped.
 	c, n := &child{errors: [2]int{-1, -1}}, 0
