@@ -20,6 +20,9 @@ const (
 	maxFacts   = 2000 // from one result; the rest are not trusted
 	maxFact    = 1000 // bytes of a trusted value
 	maxPlaces  = 16   // records remembered for one value
+
+	maxParts     = 2000 // values inside the sensitive objects of one result; likewise withheld
+	shortestPart = 8
 )
 
 // Facts returns where a value stands in the trusted fields that a run has fetched.
@@ -41,6 +44,9 @@ type sealer struct {
 	handles map[string]handle
 	facts   map[string][]provenance.Fact
 	hidden  map[string]bool // fields
+
+	parts     map[string][]string // of each handle that stands for an object
+	partCount int
 }
 
 // seal returns an outcome whose result is fit for the agent.
@@ -50,7 +56,7 @@ func (e Effect) seal(o *opened, outcome effect.Outcome) effect.Outcome {
 	}
 	s := &sealer{
 		Fields: outcome.Fields, opened: o, ledger: e.Ledger, source: strings.TrimSpace(o.Call.Action + " " + o.Plan.Resource),
-		handles: map[string]handle{}, facts: map[string][]provenance.Fact{}, hidden: map[string]bool{},
+		handles: map[string]handle{}, facts: map[string][]provenance.Fact{}, hidden: map[string]bool{}, parts: map[string][]string{},
 	}
 	outcome.Origin = &client.Origin{Source: o.back.String(s.source), Trusted: []string{}}
 	if o.Caller.Run == "" || o.Traced {
@@ -65,19 +71,50 @@ func (e Effect) seal(o *opened, outcome effect.Outcome) effect.Outcome {
 	} else {
 		tree = s.walk(tree, nil, provenance.Fact{})
 	}
-	if err == nil && len(s.handles) <= maxHandles {
+	tooMany := len(s.handles) > maxHandles || s.partCount > maxParts
+	if err == nil && !tooMany {
 		err = e.Ledger.Write(s.store)
 	}
-	if err != nil || len(s.handles) > maxHandles {
+	if err != nil || tooMany {
 		outcome.Result = map[string]string{"withheld": "its sensitive fields could not be turned into handles; ask for less, or try again"}
 		return outcome
 	}
-	// A sensitive value may also be quoted where the policy does not expect it, such as in a note.
-	for id, h := range s.handles {
-		o.back.Add(h.Value, id)
-	}
-	outcome.Result, outcome.Origin.Handles = o.back.Value(tree), slices.Sorted(maps.Keys(s.hidden))
+	outcome.Result, outcome.Origin.Handles = s.unquote(tree), slices.Sorted(maps.Keys(s.hidden))
 	return outcome
+}
+
+// unquote hides sensitive values where the policy does not expect them, such as in a customer's remarks.
+func (s *sealer) unquote(tree any) any {
+	for _, id := range slices.Sorted(maps.Keys(s.handles)) {
+		s.back.Keep(id)
+		s.back.Add(s.handles[id].Value, id)
+		for _, part := range s.parts[id] {
+			s.back.Add(part, id)
+		}
+	}
+	// The rest of a record is what agents wrote: hiding a value there would confirm a guess at it.
+	if whole, ok := tree.(map[string]any); ok && s.Call.Action == "record.read" {
+		whole["fields"] = s.back.Value(whole["fields"])
+		return whole
+	}
+	return s.back.Value(tree)
+}
+
+// parts returns the values inside an object that are too long to stand elsewhere by chance.
+func parts(value any) (found []string) {
+	switch value := value.(type) {
+	case map[string]any:
+		return parts(slices.Collect(maps.Values(value)))
+	case []any:
+		for _, item := range value {
+			found = append(found, parts(item)...)
+		}
+	default:
+		if text := fmt.Sprint(value); len(text) >= shortestPart {
+			found = append(found, text)
+		}
+	}
+	return found
 }
 
 // walk returns a value with handles in it. Lists add nothing to a path, and each object is a record of its own.
@@ -95,7 +132,10 @@ func (s *sealer) walk(value any, path []string, record provenance.Fact) any {
 	case map[string]any:
 		if field != "" {
 			encoded, _ := json.Marshal(value) // It was decoded from JSON.
-			return s.handle(field, string(encoded), record)
+			id := s.handle(field, string(encoded), record)
+			s.parts[id] = parts(value)
+			s.partCount += len(s.parts[id])
+			return id
 		}
 		record = s.record(value, dotted, record)
 		for key, item := range value {
@@ -121,13 +161,14 @@ func (s *sealer) record(object map[string]any, dotted string, outer provenance.F
 	trusted := map[string]any{}
 	for key, item := range object {
 		path := strings.TrimPrefix(dotted+"."+strings.ToLower(key), ".")
+		if strings.EqualFold(key, "currency") && item != nil { // It can only rule a total out, so it need not be trusted.
+			record.Currency = fmt.Sprint(item)
+		}
 		if !s.trusted(path) || item == nil || strings.Contains(key, ".") {
 			continue
 		}
 		if trusted[key] = item; path == s.Total {
 			record.Total = fmt.Sprint(item)
-		} else if strings.EqualFold(key, "currency") {
-			record.Currency = fmt.Sprint(item)
 		}
 	}
 	if record.Total == "" && outer.Record != "" {

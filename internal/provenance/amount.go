@@ -19,33 +19,46 @@ const dollars = "USD CAD AUD NZD SGD HKD MXN"
 
 var (
 	numbers    = regexp.MustCompile(`\d(?:[\d.,]*\d)?`)
-	markBefore = regexp.MustCompile(`(?:^|[^\pL])((?i:us)?\p{Sc}|[A-Z]{3}) ?$`)
-	markAfter  = regexp.MustCompile(`^ ?(\p{Sc}|\pL+)`)
+	markBefore = regexp.MustCompile(`(?:(\d ?)|^|[^\pL])((?i:us)?\p{Sc}|[A-Z]{3})( ?)$`)
+	markAfter  = regexp.MustCompile(`^( ?)(\p{Sc}|\pL+)( ?\d)?`)
 	// With three digits after each, a separator is for thousands; with two after the last, that one is for decimals.
 	pointed = regexp.MustCompile(`^\d{1,3}(,\d{3})+(\.\d{1,2})?$`)
 	commaed = regexp.MustCompile(`^(\d+|\d{1,3}(\.\d{3})+),\d{2}$`)
 )
 
-// mark returns the currencies that the text around a number says it is in, or "".
-func mark(before, after string) string {
-	for _, found := range [][]string{markBefore.FindStringSubmatch(before[max(0, len(before)-12):]), markAfter.FindStringSubmatch(after[:min(len(after), 16)])} {
-		if found == nil {
-			continue
-		}
-		if codes := marks[strings.ToLower(found[1])]; codes != "" {
-			return codes
-		}
-		if code, err := action.ParseCurrency(found[1]); err == nil && (found[1] == code || strings.Contains("USD EUR GBP", code)) {
-			return code
-		}
-		if r, _ := utf8.DecodeRuneInString(found[1]); unicode.Is(unicode.Sc, r) {
-			return "other"
-		}
+// currencies returns what a sign, code or word can stand for, or "".
+func currencies(mark string) string {
+	if codes := marks[strings.ToLower(mark)]; codes != "" {
+		return codes
+	}
+	if code, err := action.ParseCurrency(mark); err == nil && (mark == code || strings.Contains("USD EUR GBP", code)) {
+		return code
+	}
+	if r, _ := utf8.DecodeRuneInString(mark); unicode.Is(unicode.Sc, r) {
+		return "other"
 	}
 	return ""
 }
 
-func priced(before, after string) bool { return mark(before, after) != "" }
+// marked returns the currencies that the marks on each side of a number stand for.
+// A mark between two numbers, as in "order 1001 $20", belongs to the one that it
+// touches, and if it touches neither, only to one with cents.
+func marked(before, number, after string) (left, right string) {
+	owns := func(gap, rival string) bool {
+		return rival == "" || strings.Contains(rival, " ") && (gap == "" || hasCents(number))
+	}
+	if m := markBefore.FindStringSubmatch(before[max(0, len(before)-12):]); m != nil && owns(m[3], m[1]) {
+		left = currencies(m[2])
+	}
+	if m := markAfter.FindStringSubmatch(after[:min(len(after), 16)]); m != nil && owns(m[1], m[3]) {
+		right = currencies(m[2])
+	}
+	return left, right
+}
+
+func hasCents(number string) bool {
+	return len(number) > 3 && strings.LastIndexAny(number, ".,") == len(number)-3
+}
 
 func minor(number, currency string) (int64, bool) {
 	if unit, _ := action.ParseMoney("1", currency); pointed.MatchString(number) && (unit.Minor < 1000 || strings.Contains(number, ".")) {
@@ -62,11 +75,13 @@ func minor(number, currency string) (int64, bool) {
 func Amounts(text, currency string) (all []int64) {
 	for _, at := range numbers.FindAllStringIndex(text, -1) {
 		before, number, after := text[:at[0]], text[at[0]:at[1]], text[at[1]:]
-		codes := mark(before, after)
-		bare := codes == "" && strings.LastIndex(number, ".") == len(number)-3 && len(number) > 3
-		starts := opens(before) || markBefore.MatchString(before[max(0, len(before)-12):])
-		ends := closes(after) || mark("", after) != ""
-		if n, ok := minor(number, currency); ok && starts && ends && (bare || strings.Contains(codes, currency)) {
+		left, right := marked(before, number, after)
+		fits := func(codes string) bool { return codes == "" || strings.Contains(codes, currency) }
+		stated := left+right != "" || hasCents(number) && number[len(number)-3] == '.'
+		if !stated || !fits(left) || !fits(right) || left == "" && !opens(before) || right == "" && !closes(after) {
+			continue
+		}
+		if n, ok := minor(number, currency); ok {
 			all = append(all, n)
 		}
 	}

@@ -10,10 +10,13 @@ import (
 )
 
 const (
-	address = `[\pL\pN._%+'-]+@[\pL\pN-]+(?:\.[\pL\pN-]+)*`
+	address = `[\pL\pM\pN._%+'-]+@[\pL\pM\pN-]+(?:\.[\pL\pM\pN-]+)*`
 	phone   = `\+\d(?:[ ().-]{0,2}\d){6,14}`
-	host    = `(?:[\pL\pN-]+\.)+(?:\pL{2,}|xn--[\w-]+)|\d{1,3}(?:\.\d{1,3}){3}`
+	host    = `(?:[\pL\pM\pN-]+\.)+(?:xn--[\w-]+|[\pL\pM]{2,})|\d{1,3}(?:\.\d{1,3}){3}`
 	tail    = `[^\s<>"]`
+
+	// maxUnbroken is how far a word may go on after a link in it, before all of that counts as the link.
+	maxUnbroken = 256
 )
 
 var (
@@ -22,7 +25,8 @@ var (
 	links     = regexp.MustCompile(`(?i:[a-z][a-z0-9+.-]*://|\b(?:https?|mailto|tel|sms|data|javascript):)` + tail + `+|` + address + `|` + phone +
 		`|(?:` + host + `)(?::\d+)?(?:[/?#]` + tail + `*)?` +
 		`|\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}[A-Z0-9]{0,3}\b` + // an IBAN
-		`|\(?\b\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b`) // a North American number
+		`|\(?\b\d{3}(?:\) ?|[ .-])\d{3}[ .-]\d{4}\b|\b1?[2-9]\d{9}\b` + // a North American number
+		`|\b0\d(?: ?\d){8,12}\b`) // a number as dialled within another country
 	disguises = strings.NewReplacer("。", ".", "[.]", ".", "(.)", ".", "[dot]", ".", "(dot)", ".", " [dot] ", ".", " (dot) ", ".",
 		"[at]", "@", "(at)", "@", " [at] ", "@", " (at) ", "@")
 )
@@ -36,9 +40,22 @@ func Links(text string, n int) []string {
 		}
 		return r
 	}, norm.NFKC.String(text))
-	found := links.FindAllString(disguises.Replace(text), n)
-	for i, link := range found {
-		found[i] = strings.Trim(strings.TrimRight(link, ".,;:!?)]}"), "'")
+	var found []string
+	for text = disguises.Replace(text); len(found) != n; {
+		at := links.FindStringIndex(text)
+		if at == nil {
+			break
+		}
+		// A search may read to the end of the word, so many links in one word would take quadratic time.
+		rest := strings.IndexAny(text[at[1]:], " \t\r\n<>\"")
+		if rest < 0 {
+			rest = len(text) - at[1]
+		}
+		if rest > maxUnbroken {
+			at[1] += rest
+		}
+		found = append(found, strings.Trim(strings.TrimRight(text[at[0]:at[1]], ".,;:!?)]}"), "'"))
+		text = text[at[1]:]
 	}
 	return found
 }
@@ -52,18 +69,25 @@ func digitsOf(s string) string {
 	}, s)
 }
 
-// inTask reports whether the task holds key as a whole value, and with a noun, as the key of that.
-func inTask(task, key, noun string) bool {
+// contacts returns the keys of the addresses and phone numbers that a task holds as whole values.
+func contacts(task string) map[string]bool {
+	keys := map[string]bool{}
 	for _, kind := range []*regexp.Regexp{phones, addresses} {
-		if kind.FindString(key) == key {
-			for _, at := range kind.FindAllStringIndex(task, -1) {
-				if Key(strings.TrimLeft(task[at[0]:at[1]], "'")) == key && opens(task[:at[0]]) && closes(task[at[1]:]) {
-					return true
-				}
+		for _, at := range kind.FindAllStringIndex(task, -1) {
+			if opens(task[:at[0]]) && closes(task[at[1]:]) {
+				keys[Key(strings.TrimLeft(task[at[0]:at[1]], "'"))] = true
 			}
-			return false
 		}
 	}
+	return keys
+}
+
+// inTask reports whether the task holds key as a whole value, and with a noun, as the key of that.
+func (s Sources) inTask(key, noun string) bool {
+	if phones.FindString(key) == key || addresses.FindString(key) == key {
+		return s.contacts()[key]
+	}
+	task := s.Task
 	for from := 0; ; from++ {
 		i := strings.Index(task[from:], key)
 		if i < 0 {
@@ -71,7 +95,10 @@ func inTask(task, key, noun string) bool {
 		}
 		from += i
 		before, after := task[:from], task[from+len(key):]
-		if opens(before) && closes(after) && (noun == "" || names(before, noun) && !priced(before, after)) {
+		if !opens(before) || !closes(after) {
+			continue
+		}
+		if left, right := marked(before, key, after); noun == "" || names(before, noun) && left+right == "" {
 			return true
 		}
 	}
@@ -110,4 +137,11 @@ func names(before, noun string) bool {
 		}
 	}
 	return false
+}
+
+var keySuffix = regexp.MustCompile(`[ _.-]?(ids?|keys?|no|nr|numbers?)$`)
+
+// holds reports whether a field's name says that it holds keys of a noun: order_id does, and order_total does not.
+func holds(field, noun string) bool {
+	return strings.HasSuffix(stem(field), stem(noun)) || strings.HasSuffix(stem(keySuffix.ReplaceAllString(field, "")), stem(noun))
 }

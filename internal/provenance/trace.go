@@ -6,8 +6,10 @@ package provenance
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
+	"sync"
 
 	"countersign/internal/plain"
 	"countersign/pkg/action"
@@ -42,6 +44,8 @@ type Sources struct {
 	Literals []string
 	Facts    func(value string) []Fact // by Key
 	Drawn    map[string]int64          // what earlier calls took from each amount
+
+	contacts func() map[string]bool // in Task
 }
 
 // Key returns the form in which a value is compared. Only addresses and phone numbers have more than one spelling.
@@ -97,9 +101,7 @@ func Needs(values []Value, g *policy.Grant) (n Need) {
 			}
 		case policy.MatchAny(g.FreeText, v.Arg) && v.Money.Currency == "":
 			n.should = append(n.should, v)
-			for _, link := range Links(v.Text, maxValues+1) {
-				n.must = append(n.must, Value{Arg: v.Arg, Text: link})
-			}
+			n.must = append(n.must, v.links()...)
 		default:
 			n.must = append(n.must, v)
 		}
@@ -108,6 +110,23 @@ func Needs(values []Value, g *policy.Grant) (n Need) {
 		}
 	}
 	return n
+}
+
+// links returns the consequential values in free text. One that is hidden in the text stays hidden.
+func (v Value) links() (values []Value) {
+	found := Links(v.Text, maxValues+1)
+	visible := found
+	if v.Shown != "" && v.Shown != v.Text {
+		visible = Links(v.Shown, maxValues+1)
+	}
+	for _, link := range found {
+		value := Value{Arg: v.Arg, Text: link}
+		if !slices.Contains(visible, link) {
+			value.Shown = "a link or address that holds a handle's value"
+		}
+		values = append(values, value)
+	}
+	return values
 }
 
 // Result is where a call's values came from.
@@ -123,6 +142,7 @@ func (n Need) Trace(s Sources) (r Result) {
 	if len(n.must) > maxValues {
 		return Result{Args: []string{n.must[maxValues].Arg}, Untraced: []string{fmt.Sprintf("%s: more than %d values", n.must[maxValues].Arg, maxValues)}}
 	}
+	s.contacts = sync.OnceValue(func() map[string]bool { return contacts(s.Task) })
 	for _, v := range n.must {
 		if v.Money.Currency == "" && s.has(v) || v.Money.Currency != "" && s.draw(v.Money, n.related, &r) {
 			continue
@@ -143,8 +163,8 @@ func (s Sources) has(v Value) bool {
 			noun = v.Noun
 		}
 		key := Key(text)
-		if key != "" && (noun == "" && slices.ContainsFunc(s.Literals, func(l string) bool { return Key(l) == key }) || inTask(s.Task, key, noun) ||
-			slices.ContainsFunc(s.Facts(key), func(f Fact) bool { return strings.Contains(f.Field, stem(noun)) })) {
+		if key != "" && (noun == "" && slices.ContainsFunc(s.Literals, func(l string) bool { return Key(l) == key }) || s.inTask(key, noun) ||
+			slices.ContainsFunc(s.Facts(key), func(f Fact) bool { return holds(f.Field, noun) })) {
 			return true
 		}
 	}
@@ -154,28 +174,32 @@ func (s Sources) has(v Value) bool {
 func stem(noun string) string { return strings.TrimSuffix(strings.ToLower(noun), "s") }
 
 // draw finds an amount that covers m: the total of a record that the call's
-// target came from, or the same amount in the task or the policy. A total can
+// target came from, or the same amount in the policy or the task. A total can
 // be drawn on until it is used up, and an amount in the task once for each target.
+// Each also bounds what the target gets from both, since a task often repeats the total.
 func (s Sources) draw(m action.Money, targets []Value, r *Result) bool {
-	take := func(source string, bound int64) bool {
-		if m.Minor > bound-s.Drawn[source]-r.Draws[source] {
+	var facts []Fact
+	target := "to " + m.Currency
+	for _, v := range targets {
+		for _, text := range v.spellings() {
+			facts = append(facts, s.Facts(Key(text))...)
+		}
+		target += " " + v.spellings()[len(v.Also)]
+	}
+	take := func(source string, bound, targetBound int64) bool {
+		if m.Minor > bound-s.Drawn[source]-r.Draws[source] || m.Minor > targetBound-s.Drawn[target]-r.Draws[target] {
 			return false
 		}
 		if r.Draws == nil {
 			r.Draws = map[string]int64{}
 		}
 		r.Draws[source] += m.Minor
+		r.Draws[target] += m.Minor
 		return true
 	}
-	target := ""
-	for _, v := range targets {
-		for _, text := range v.spellings() {
-			for _, f := range s.Facts(Key(text)) {
-				if total, ok := Total(f.Total, f.Currency, m.Currency); ok && take("record "+f.Record, total) {
-					return true
-				}
-			}
-			target = text
+	for _, f := range facts {
+		if total, ok := Total(f.Total, f.Currency, m.Currency); ok && take("record "+f.Record, total, total) {
+			return true
 		}
 	}
 	for _, literal := range s.Literals {
@@ -183,5 +207,10 @@ func (s Sources) draw(m action.Money, targets []Value, r *Result) bool {
 			return true
 		}
 	}
-	return slices.Contains(Amounts(s.Task, m.Currency), m.Minor) && take(fmt.Sprintf("task %s %s", m, target), m.Minor)
+	stated := slices.Compact(slices.Sorted(slices.Values(Amounts(s.Task, m.Currency))))
+	var sum int64
+	for _, minor := range stated {
+		sum += min(minor, math.MaxInt64-sum)
+	}
+	return slices.Contains(stated, m.Minor) && take(fmt.Sprintf("task %s %s", m, target), m.Minor, sum)
 }

@@ -30,7 +30,7 @@ func (s *Scrubber) Add(value, with string) {
 	}
 	quoted, _ := json.Marshal(value) // Strings always encode.
 	raw := hex.EncodeToString([]byte(value))
-	texts := []string{value, strings.ToLower(value), string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(value, "/", `\/`), raw, strings.ToUpper(raw)}
+	texts := []string{value, strings.ToLower(value), strings.ToUpper(value), string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(value, "/", `\/`), raw, strings.ToUpper(raw)}
 	every := hexPairs.ReplaceAllString(strings.ToUpper(raw), "%$0")
 	for _, escaped := range []string{url.QueryEscape(value), url.PathEscape(value), strings.ReplaceAll(url.QueryEscape(value), "+", "%20"), every} {
 		texts = append(texts, escaped, strings.ReplaceAll(escaped, "%2F", "/"), escapes.ReplaceAllStringFunc(escaped, strings.ToLower))
@@ -48,6 +48,13 @@ func (s *Scrubber) Add(value, with string) {
 		if text = joined(text); len(text) >= Shortest {
 			s.forms = append(s.forms, form{text, with})
 		}
+	}
+}
+
+// Keep protects a text, such as a replacement, in which a short value could occur by chance.
+func (s *Scrubber) Keep(text string) {
+	if text != "" {
+		s.forms = append(s.forms, form{text, text})
 	}
 }
 

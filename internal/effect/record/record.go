@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -65,25 +66,61 @@ func (t *Tables) Check(ctx context.Context, r *policy.Records) error {
 	if err != nil && !errors.Is(err, records.ErrRecord) {
 		return err
 	}
-	// In a CSV file every field is a column, so a name that is none is a mistake, and one that would expose the real column.
-	if path := strings.ToLower(r.Source); r.Query == "" && !strings.HasSuffix(path, ".jsonl") && !strings.HasSuffix(path, ".ndjson") {
-		for _, name := range slices.Concat(r.Sensitive, r.Trusted) {
-			if !slices.Contains(fields, name) {
-				return fmt.Errorf("%s has no column %q; its columns are %s", r.Source, name, strings.Join(fields, ", "))
-			}
+	for _, name := range slices.Concat(r.Sensitive, r.Trusted) {
+		top, _, _ := strings.Cut(name, ".")
+		switch {
+		case slices.Contains(fields, name):
+		case isCSV(r):
+			return noColumn(r, name, fields)
+		case !slices.Contains(fields, top):
+			err = errors.Join(err, doubt(fmt.Sprintf("%s has no top-level field %q; unless it is nested, correct the name", r.Source, name)))
 		}
 	}
 	return err
+}
+
+// doubt is a problem that leaves the source readable, as records.ErrRecord does.
+type doubt string
+
+func (d doubt) Error() string { return string(d) }
+func (doubt) Unwrap() error   { return records.ErrRecord }
+
+func isCSV(r *policy.Records) bool {
+	path := strings.ToLower(r.Source)
+	return r.Query == "" && !strings.HasSuffix(path, ".jsonl") && !strings.HasSuffix(path, ".ndjson")
+}
+
+func noColumn(r *policy.Records, name string, fields []string) error {
+	return fmt.Errorf("%s has no column %q; its columns are %s", r.Source, name, strings.Join(fields, ", "))
+}
+
+// checkColumns refuses a flat row that lacks a sensitive column, which would otherwise be exposed under its real name.
+func (t *Tables) checkColumns(ctx context.Context, r *policy.Records, row map[string]any) error {
+	i := slices.IndexFunc(r.Sensitive, func(name string) bool { _, ok := row[name]; return !ok })
+	if i < 0 || r.Query == "" && !isCSV(r) {
+		return nil
+	}
+	if isCSV(r) { // The row may only be shorter than the header.
+		if err := t.Check(ctx, r); !errors.Is(err, records.ErrRecord) {
+			return err
+		}
+		return nil
+	}
+	for _, value := range row {
+		switch value.(type) {
+		case map[string]any, []any:
+			return nil
+		}
+	}
+	return noColumn(r, r.Sensitive[i], slices.Sorted(maps.Keys(row)))
 }
 
 func (t *Tables) lookup(ctx context.Context, job effect.Job) (map[string]any, *policy.Records, error) {
 	table, key, _ := strings.Cut(job.Plan.Resource, "/")
 	r := job.Policy.Records[table]
 	fields, err := t.store.Lookup(ctx, t.source(r), key)
-	if err == nil && slices.ContainsFunc(r.Sensitive, func(name string) bool { _, ok := fields[name]; return !ok }) {
-		if err = t.Check(ctx, r); errors.Is(err, records.ErrRecord) {
-			err = nil
-		}
+	if err == nil {
+		err = t.checkColumns(ctx, r, fields)
 	}
 	switch {
 	case errors.Is(err, records.ErrNotFound):
