@@ -113,16 +113,20 @@ func backupCommand() *cobra.Command {
 
 func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "restore FILE --by NAME", Short: "Replace the ledger with a backup, with the broker stopped", Args: cobra.ExactArgs(1),
+		Use: "restore FILE --by NAME", Short: "Replace the ledger with a backup, with the broker stopped", Args: cobra.MaximumNArgs(1),
 		Long: `Replace the ledger with a backup, with the broker stopped.
 
 A backup knows nothing of what happened after it. So the ledger comes up with the
 switch engaged, pending requests void, the fork recorded, and every budget
 counted as spent until 'reconcile' has run or a day has passed. The ledger that
-was there is kept, in a folder of state_dir.`,
+was there is kept, in a folder of state_dir.
+
+After PostgreSQL has been restored, or has failed over to a replica that was
+behind, run it with --in-place and no FILE, before any broker starts.`,
 		Example: "  countersign-broker restore /var/backups/countersign.db --by admin",
 	}
 	by := cli.By(cmd)
+	inPlace := cmd.Flags().Bool("in-place", false, "the ledger has been restored by other means; only make it safe")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		name, err := by()
 		if err != nil {
@@ -132,15 +136,10 @@ was there is kept, in a folder of state_dir.`,
 		if err != nil {
 			return err
 		}
-		f, err := os.Open(args[0])
-		if err != nil {
-			return err
+		if *inPlace == (len(args) == 1) {
+			return cli.Usagef("name a backup FILE, or give --in-place")
 		}
-		defer f.Close()
-		if err := daemon.Prepare(c); err != nil {
-			return err
-		}
-		through, kept, err := ledger.Restore(c.Ledger(), f, name, caller)
+		through, kept, err := restore(c, args, name)
 		if err != nil {
 			return err
 		}
@@ -152,4 +151,25 @@ was there is kept, in a folder of state_dir.`,
 		return cli.Print(cmd, map[string]any{"through": through, "kept": kept}, text)
 	}
 	return cmd
+}
+
+func restore(c *config.Config, file []string, by string) (through int64, kept string, err error) {
+	if len(file) == 0 {
+		l, err := openLedger(c)
+		if err != nil {
+			return 0, "", err
+		}
+		defer l.Close()
+		err = l.Write(func(tx *ledger.Tx) error { through = tx.Forked(by, caller); return nil })
+		return through, "", err
+	}
+	f, err := os.Open(file[0])
+	if err != nil {
+		return 0, "", err
+	}
+	defer f.Close()
+	if err := daemon.Prepare(c); err != nil {
+		return 0, "", err
+	}
+	return ledger.Restore(c.Ledger(), f, by, caller)
 }

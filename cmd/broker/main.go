@@ -50,6 +50,8 @@ owner of state_dir, before it opens the ledger.`,
 		reconcileCommand(),
 		backupCommand(),
 		restoreCommand(),
+		migrateCommand(),
+		keyCommand(),
 	)
 	root.AddCommand(sandboxCommand())
 	return root

@@ -44,12 +44,19 @@ func (b *Broker) start(pol *active, r *ledger.Request, d dispatch, uncommitted e
 	}
 	job := b.job(pol, r)
 	job.Options, job.Resend = d.options, r.Resends > 0
-	e := b.effect(r.Action)
+	e, attempt := b.effect(r.Action), r.Resends
 	go func() {
 		defer b.work.finish(d.task)
 		result := b.perform(d.task.ctx, e, job)
-		// Only this process knows the outcome, so it keeps trying while the disk is full.
-		for b.ledger.Write(func(tx *ledger.Tx) error { settle(tx, job.ID, ledger.Running, result); return nil }) != nil {
+		// Only this process knows the outcome, so it keeps trying while the ledger is unavailable.
+		record := func(tx *ledger.Tx) error {
+			// Another broker may have taken this one for dead. What this attempt knows then says nothing of a later one.
+			if now := tx.Brief(job.ID); now != nil && now.Resends == attempt && (now.Status == ledger.Running || now.Status == ledger.Unknown && result.status != ledger.Unknown) {
+				settle(tx, job.ID, now.Status, result)
+			}
+			return nil
+		}
+		for b.ledger.Write(record) != nil {
 			select {
 			case <-b.work.ctx.Done():
 				return

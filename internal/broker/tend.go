@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"slices"
 	"time"
 
 	"countersign/internal/approval"
@@ -67,7 +68,13 @@ func (b *Broker) tendOnce() error {
 	var phones []string
 	tasks := b.work.inHand()
 	err := b.ledger.Read(func(tx *ledger.Tx) error {
-		stopped, open, due = append(stopped, tx.Switches()...), tx.Open(), tx.Due()
+		stopped, open = append(stopped, tx.Switches()...), tx.Open()
+		due = slices.DeleteFunc(tx.Due(), func(r *ledger.Request) bool { return !b.mine(tx, r) && !overdue(tx, r) })
+		for _, r := range open {
+			if b.abandoned(tx, r) {
+				due = append(due, r)
+			}
+		}
 		phones = b.desk.Untended(tx, pol.Policy, open)
 		for _, t := range tasks {
 			if t.revoked(tx, pol) {
@@ -91,12 +98,6 @@ func (b *Broker) tendOnce() error {
 	for _, number := range phones {
 		b.work.chore(number, math.MaxInt, func(ctx context.Context) { rest(ctx, b.desk.Tend(ctx, pol.Policy, pol.version, number)) })
 	}
-	tasks = b.work.inHand()
-	for _, r := range open {
-		if r.Status == ledger.Running && r.Broker == b.ledger.Broker && tasks[r.ID] == nil {
-			due = append(due, r)
-		}
-	}
 	for _, r := range due {
 		limit := maxReadBacks
 		if r.Waiting() || r.Status == ledger.Running {
@@ -108,6 +109,8 @@ func (b *Broker) tendOnce() error {
 	}
 	return nil
 }
+
+func overdue(tx *ledger.Tx, r *ledger.Request) bool { return r.Waiting() && !tx.Now.Before(r.Expires) }
 
 // rest keeps a chore that failed from being tried again at once.
 func rest(ctx context.Context, err error) {
@@ -122,16 +125,18 @@ func rest(ctx context.Context, err error) {
 // advance does what is next for a request whose time has come.
 func (b *Broker) advance(ctx context.Context, pol *active, id string) error {
 	var r *ledger.Request
+	late := false
 	err := b.ledger.Read(func(tx *ledger.Tx) error {
 		if r = tx.Request(id); r != nil && r.Status != ledger.Running && (r.Due.IsZero() || tx.Now.Before(r.Due)) {
 			r = nil
 		}
+		late = r != nil && overdue(tx, r)
 		return nil
 	})
 	switch {
 	case r == nil || err != nil:
 		return err
-	case r.Status == ledger.Approved:
+	case r.Status == ledger.Approved && !late:
 		return b.claimApproved(ctx, pol, r)
 	case r.Status == ledger.Unknown || r.Status == ledger.Done:
 		return b.lookAgain(ctx, pol, r)
@@ -139,9 +144,9 @@ func (b *Broker) advance(ctx context.Context, pol *active, id string) error {
 	return b.ledger.Write(func(tx *ledger.Tx) error {
 		switch r := tx.Request(id); {
 		case r == nil:
-		case r.Status == ledger.Pending && !tx.Now.Before(r.Expires):
+		case overdue(tx, r):
 			tx.Deny(r, approval.Expired(r))
-		case r.Status == ledger.Running && r.Broker == b.ledger.Broker && b.work.inHand()[id] == nil:
+		case b.abandoned(tx, r):
 			settle(tx, id, ledger.Running, result{status: ledger.Unknown, reason: "outcome_unknown"})
 		}
 		return nil
@@ -164,7 +169,7 @@ func (b *Broker) lookAgain(ctx context.Context, pol *active, r *ledger.Request) 
 	refusal, refused := errors.AsType[*effect.Refusal](err)
 	return b.ledger.Write(func(tx *ledger.Tx) error {
 		switch now := tx.Request(r.ID); {
-		case now == nil || now.Status != r.Status:
+		case now == nil || now.Status != r.Status || now.Resends != r.Resends:
 		case err == nil:
 			settle(tx, r.ID, r.Status, result{status: ledger.Done, reason: "done", Observation: seen})
 		case refused && r.Status == ledger.Unknown:

@@ -68,6 +68,17 @@ func (w *work) finish(t *task) {
 	w.all.Done()
 }
 
+func (w *work) has(request string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for t := range w.tasks {
+		if t.request.ID == request {
+			return true
+		}
+	}
+	return false
+}
+
 // inHand returns the tasks by request.
 func (w *work) inHand() map[string]*task {
 	w.mu.Lock()

@@ -30,6 +30,8 @@ type Config struct {
 	Retention     time.Duration // of arguments
 	Simulated     bool          // some provider is a simulator
 
+	Database secret.Ref // a PostgreSQL URL, for a fleet
+
 	Twilio *Twilio
 	Stripe *Stripe
 	SMTP   *SMTP
@@ -96,6 +98,7 @@ func Load(path string) (*Config, error) {
 	c.StateDir = c.path(t.String("state_dir"), "/var/lib/countersign")
 	c.PublicDir = c.path(t.String("public_dir"), "/run/countersign")
 	c.Retention = t.Duration("retention", 90*24*time.Hour)
+	c.Database = c.secret(t, "database")
 	if Within(c.PublicDir, c.StateDir) {
 		t.Errorf("public_dir", "public_dir is inside state_dir, which only the broker may enter; choose another folder")
 	}
@@ -126,7 +129,11 @@ func Load(path string) (*Config, error) {
 
 // Ledger says where this config's ledger is.
 func (c *Config) Ledger() ledger.Options {
-	return ledger.Options{StateDir: c.StateDir, PublicDir: c.PublicDir, Simulated: c.Simulated}
+	o := ledger.Options{StateDir: c.StateDir, PublicDir: c.PublicDir, Simulated: c.Simulated}
+	if c.Database != "" {
+		o.Database = func() (string, error) { return c.Credential(c.Database) }
+	}
+	return o
 }
 
 // Secrets returns the reader of a policy's secrets. It refuses the stored secrets that this

@@ -56,9 +56,6 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time) error 
 	if err := b.Refresh(); err != nil {
 		return err
 	}
-	if err := ledger.WriteFile(filepath.Join(c.PublicDir, wire.PublicKey), l.PublicKeys(), 0o444); err != nil {
-		slog.Warn("broker.pub is not up to date", "error", err)
-	}
 	if c.Metrics != "" {
 		stop, err := serveMetrics(c.Metrics, b, counts)
 		if err != nil {

@@ -20,6 +20,8 @@ import (
 	"countersign/pkg/audit"
 )
 
+var errFleetBackup = errors.New("this ledger is in PostgreSQL: back it up and restore it with PostgreSQL's own tools, then run 'countersign-broker restore --in-place'")
+
 // Own takes the lock that only one broker on a state directory can hold, until the file is closed.
 func Own(stateDir string) (*os.File, error) {
 	f, err := os.OpenFile(filepath.Join(stateDir, "broker.lock"), os.O_RDWR|os.O_CREATE, 0o600)
@@ -65,6 +67,9 @@ func (l *Ledger) removeAbandonedCopies() error {
 // Backup writes a consistent copy of the ledger, with the signing key in it, while the broker runs on.
 // The copy is a SQLite file and then its SHA-256, since SQLite's own check does not notice a changed value.
 func (l *Ledger) Backup(w io.Writer) error {
+	if l.Fleet() {
+		return errFleetBackup
+	}
 	lock, err := lockCopies(l.options.StateDir, syscall.LOCK_SH)
 	if err != nil {
 		return err
@@ -102,6 +107,9 @@ func (l *Ledger) Backup(w io.Writer) error {
 // engaged, nothing pending, and every budget spent. It returns the backup's last
 // record, and the folder to which it moved any ledger that was there.
 func Restore(o Options, backup io.Reader, by string, uid uint32) (through int64, kept string, err error) {
+	if o.Database != nil {
+		return 0, "", errFleetBackup
+	}
 	lock, err := Own(o.StateDir)
 	if err != nil {
 		return 0, "", err
@@ -122,26 +130,15 @@ func Restore(o Options, backup io.Reader, by string, uid uint32) (through int64,
 	if err != nil {
 		return 0, "", err
 	}
-	stop := operator.Switch{Subject: Everyone, By: by, Reason: "restored from a backup", Since: time.Now().UTC(), Latched: true}
 	err = l.Write(func(tx *Tx) error {
-		through, tx.frozen = tx.Seq, tx.Now.Add(Day).UnixMilli()
-		tx.Append(audit.Record{Type: audit.Restore, By: by, UID: &uid, Through: through})
-		for _, run := range Runs.All(tx) { // It may have been revoked since.
-			tx.EndRun(run, audit.Record{Reason: "restored"})
-		}
-		tx.Kill(stop, &uid)
-		// After the backup these may have been reported as failed, and then made anew.
-		for _, r := range tx.Open() {
-			r.Resends = math.MaxInt32
-			tx.Postpone(r, r.Due)
-		}
+		through = tx.Forked(by, uid)
 		return nil
 	})
 	if l.Close(); err != nil {
 		return 0, "", err
 	}
 	// For a moment there is no ledger. After a crash there, a broker would make an empty one, with full budgets.
-	err = whileLatched(o.StateDir, stop, func() (err error) {
+	err = whileLatched(o.StateDir, restored(by), func() (err error) {
 		kept, err = moveAside(o.StateDir)
 		for _, name := range []string{keyFile, "ledger.db"} {
 			if err == nil {
@@ -151,6 +148,26 @@ func Restore(o Options, backup io.Reader, by string, uid uint32) (through int64,
 		return err
 	})
 	return through, kept, err
+}
+
+// Forked makes a ledger safe that has lost its latest writes, and returns its last record.
+func (tx *Tx) Forked(by string, uid uint32) (through int64) {
+	through, tx.frozen = tx.Seq, tx.Now.Add(Day).UnixMilli()
+	tx.Append(audit.Record{Type: audit.Restore, By: by, UID: &uid, Through: through})
+	for _, run := range Runs.All(tx) { // It may have been revoked since.
+		tx.EndRun(run, audit.Record{Reason: "restored"})
+	}
+	tx.Kill(restored(by), &uid)
+	// After the backup these may have been reported as failed, and then made anew.
+	for _, r := range tx.Open() {
+		r.Resends = math.MaxInt32
+		tx.Postpone(r, r.Due)
+	}
+	return through
+}
+
+func restored(by string) operator.Switch {
+	return operator.Switch{Subject: Everyone, By: by, Reason: "restored from a backup", Since: time.Now().UTC(), Latched: true}
 }
 
 // cutChecksum checks the SHA-256 that ends a file of this size, and removes it.

@@ -42,6 +42,9 @@ func (tx *Tx) eraseRequests(after, through int64) {
 // emptyWAL removes the old copies of pages. Writers wait while it waits for
 // readers, so it gives up at once, and the next Erase tries again.
 func (l *Ledger) emptyWAL() error {
+	if l.Fleet() {
+		return nil
+	}
 	db, err := openSQLite(l.path("ledger.db"), Options{Patience: 20 * time.Millisecond})
 	if err != nil {
 		return err

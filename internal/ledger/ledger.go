@@ -3,6 +3,7 @@
 package ledger
 
 import (
+	"context"
 	"crypto/rand"
 	"database/sql"
 	"encoding/hex"
@@ -12,8 +13,6 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
-
-	"golang.org/x/mod/sumdb/note"
 
 	"countersign/pkg/audit"
 )
@@ -25,9 +24,10 @@ var ErrNone = errors.New("there is no ledger yet; the first 'countersign-broker 
 type Options struct {
 	StateDir  string
 	PublicDir string
-	Simulated bool          // marks every record
-	Create    bool          // make the ledger if there is none
-	Patience  time.Duration // how long to wait for another process's write; 10 s if zero
+	Database  func() (url string, err error) // PostgreSQL in place of ledger.db, if set
+	Simulated bool                           // marks every record
+	Create    bool                           // make the ledger if there is none
+	Patience  time.Duration                  // how long to wait for another process's write; 10 s if zero
 
 	Clock    func() time.Time   // time.Now if nil
 	Recorded func(audit.Record) // told of each record that this process commits
@@ -40,8 +40,7 @@ type Ledger struct {
 
 	options   Options
 	digestKey []byte
-	signer    note.Signer
-	publicKey string
+	dialect   *dialect
 	db        *sql.DB
 	reads     statements
 	clock     clock
@@ -50,7 +49,8 @@ type Ledger struct {
 	mu       sync.Mutex
 	revision int64
 	changed  chan struct{}
-	fault    error // of the last write
+	heard    time.Time // when it was last read
+	fault    error     // of the last write
 }
 
 // Open opens a ledger. It refuses one written by a newer program.
@@ -70,15 +70,17 @@ func Open(o Options) (_ *Ledger, err error) {
 			}
 		}
 	}()
-	if l.db, err = openSQLite(l.path("ledger.db"), o); err != nil {
+	if err = l.connect(); err != nil {
 		return nil, err
 	}
+	ctx, cancel := l.bound()
+	defer cancel()
 	l.reads.source = l.db
-	if err = l.migrate(); err != nil {
+	if err = l.upgrade(ctx); err != nil {
 		return nil, err
 	}
 	var key string
-	if err = l.db.QueryRow(`SELECT ledger, digest_key FROM head`).Scan(&l.ID, &key); err != nil {
+	if err = l.db.QueryRowContext(ctx, `SELECT ledger, digest_key FROM head`).Scan(&l.ID, &key); err != nil {
 		return nil, err
 	}
 	if l.digestKey, err = hex.DecodeString(key); err != nil {
@@ -88,6 +90,36 @@ func Open(o Options) (_ *Ledger, err error) {
 		return nil, err
 	}
 	return l, l.startWriter()
+}
+
+func (l *Ledger) connect() (err error) {
+	if l.options.Database == nil {
+		l.dialect = sqlite
+		l.db, err = openSQLite(l.path("ledger.db"), l.options)
+		return err
+	}
+	url, err := l.options.Database()
+	if err = errors.Join(err, l.unmoved()); err != nil {
+		return err
+	}
+	l.dialect, l.options.Patience = postgres, max(l.options.Patience, stallLimit+time.Second)
+	l.db, err = openPostgres(url)
+	return err
+}
+
+// bound returns the context of one transaction. Only a database across a network can fail to answer.
+func (l *Ledger) bound() (context.Context, context.CancelFunc) {
+	if !l.Fleet() {
+		return context.Background(), func() {}
+	}
+	return context.WithTimeout(context.Background(), l.options.Patience)
+}
+
+// Silent returns how long it is since the ledger was last read.
+func (l *Ledger) Silent() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Since(l.heard)
 }
 
 // Close waits for the write in progress, and closes the ledger.
@@ -102,7 +134,9 @@ func (l *Ledger) path(name string) string { return filepath.Join(l.options.State
 
 // Read calls read with a Tx that must not write. It never waits for a writer.
 func (l *Ledger) Read(read func(*Tx) error) error {
-	tx := l.begin(&l.reads, selectHead)
+	ctx, cancel := l.bound()
+	defer cancel()
+	tx := l.begin(ctx, &l.reads, selectHead)
 	if tx.err != nil {
 		return tx.failure()
 	}
@@ -125,7 +159,7 @@ func (l *Ledger) Changed() <-chan struct{} {
 func (l *Ledger) announce(revision int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if revision > l.revision {
+	if l.heard = time.Now(); revision > l.revision {
 		close(l.changed)
 		l.revision, l.changed = revision, make(chan struct{})
 	}

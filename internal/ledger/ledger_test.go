@@ -2,7 +2,10 @@ package ledger
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -31,7 +34,13 @@ func must(t fataler, err error) {
 func fresh(t *testing.T) (Options, *atomic.Int64) {
 	offset := new(atomic.Int64)
 	clock := func() time.Time { return time.Now().Add(time.Duration(offset.Load())) }
-	return Options{StateDir: t.TempDir(), PublicDir: t.TempDir(), Create: true, Clock: clock, Patience: time.Minute}, offset
+	o := Options{StateDir: t.TempDir(), PublicDir: t.TempDir(), Create: true, Clock: clock, Patience: time.Minute}
+	if server != nil {
+		url, err := server.Database()
+		must(t, err)
+		o.Database = func() (string, error) { return url, nil }
+	}
+	return o, offset
 }
 
 func open(t *testing.T, o Options) *Ledger {
@@ -61,7 +70,9 @@ func verified(t *testing.T, l *Ledger) int64 {
 	t.Helper()
 	var log bytes.Buffer
 	must(t, l.Export(&log))
-	key, err := note.NewVerifier(l.publicKey)
+	public, err := os.ReadFile(filepath.Join(l.options.PublicDir, "broker.pub"))
+	must(t, err)
+	key, err := note.NewVerifier(strings.TrimSpace(string(public)))
 	must(t, err)
 	summary, err := audit.Verify(&log, note.VerifierList(key), nil)
 	must(t, err)

@@ -36,7 +36,7 @@ func (tx *Tx) Append(r audit.Record) { tx.AppendWith(r, nil, nil) }
 func (tx *Tx) AppendWith(r audit.Record, rule, args any) {
 	l, n := tx.ledger, tx.Seq
 	r.Seq, r.Time, r.Policy = n+1, tx.Now, tx.Policy
-	r.Broker, r.Key, r.Simulated = l.Broker, audit.KeyID(l.signer.KeyHash()), l.options.Simulated
+	r.Broker, r.Key, r.Simulated = l.Broker, l.writer.key, l.options.Simulated
 	if n > 0 {
 		prev := tx.hash(tlog.StoredHashIndex(0, n-1))
 		r.Prev = hex.EncodeToString(prev[:])
@@ -94,18 +94,25 @@ func (tx *Tx) hashAt(tree []byte, seq int64, level int) (hash tlog.Hash) {
 func (tx *Tx) Checkpoint() []byte {
 	root, err := tlog.TreeHash(tx.Seq, tx)
 	tx.fail(err)
-	signed, err := audit.Checkpoint{Origin: tx.ledger.origin(), Tree: tlog.Tree{N: tx.Seq, Hash: root}}.Sign(tx.ledger.signer)
+	signer := tx.Signer()
+	if tx.err != nil {
+		return nil
+	}
+	signed, err := audit.Checkpoint{Origin: signer.Name(), Tree: tlog.Tree{N: tx.Seq, Hash: root}}.Sign(signer)
 	tx.fail(err)
 	return signed
 }
 
 // snapshot calls read with a Tx that sees one moment throughout.
 func (l *Ledger) snapshot(read func(*Tx)) error {
-	sqlTx, err := l.db.BeginTx(context.Background(), &sql.TxOptions{ReadOnly: true})
+	sqlTx, err := l.db.BeginTx(context.Background(), &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead})
 	if err != nil {
 		return err
 	}
-	tx := l.begin(&statements{source: sqlTx}, selectHead)
+	tx := l.begin(context.Background(), &statements{source: sqlTx}, selectHead)
+	if l.Fleet() { // It holds no lock, and its reader may be slow.
+		tx.exec(`SET LOCAL idle_in_transaction_session_timeout = 0`)
+	}
 	read(tx)
 	return errors.Join(tx.err, sqlTx.Rollback())
 }

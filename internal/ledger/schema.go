@@ -1,15 +1,26 @@
 package ledger
 
 import (
-	"database/sql"
-	"errors"
+	"context"
 	"fmt"
-	"io/fs"
-	"net/url"
 	"os"
-
-	_ "modernc.org/sqlite" // The driver.
 )
+
+// dialect is all that differs between SQLite and PostgreSQL.
+type dialect struct {
+	begin, lockHead     string // start a write, and take the one lock that it needs
+	lockSchema          string
+	version, setVersion string
+	ddl                 func(step string) string
+}
+
+// steps returns the statements that bring a schema from a version up to date.
+func (d *dialect) steps(from int) (steps []string) {
+	for _, step := range migrations[from:] {
+		steps = append(steps, d.ddl(step))
+	}
+	return append(steps, fmt.Sprintf(d.setVersion, len(migrations)))
+}
 
 // migrations holds one step for each version of the schema. A released step is never edited.
 // Times are Unix milliseconds, and doc, body and value columns are JSON.
@@ -49,54 +60,39 @@ const (
 		workspace TEXT NOT NULL, plugin TEXT NOT NULL, total INTEGER NOT NULL, unattended INTEGER NOT NULL`
 )
 
-func openSQLite(path string, o Options) (*sql.DB, error) {
-	// Closing any descriptor of a database drops this process's locks on it, so only a new file is opened here.
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && o.Create {
-		if err := os.WriteFile(path, nil, 0o600); err != nil {
-			return nil, err
-		}
-	} else if errors.Is(err, fs.ErrNotExist) {
-		return nil, ErrNone
-	} else if err != nil {
-		return nil, fmt.Errorf("%w; run this as root or as the broker's account", err)
-	}
-	db, err := sql.Open("sqlite", DSN(path, "rw", fmt.Sprintf("busy_timeout(%d)", o.Patience.Milliseconds()),
-		"journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)", "secure_delete(ON)", "temp_store(MEMORY)"))
-	if err == nil {
-		db.SetMaxOpenConns(5)
-		db.SetMaxIdleConns(5)
-	}
-	return db, err
-}
-
-// DSN names a SQLite file, whatever characters its path holds.
-func DSN(path, mode string, pragmas ...string) string {
-	return (&url.URL{Scheme: "file", OmitHost: true, Path: path, RawQuery: url.Values{"mode": {mode}, "_pragma": pragmas}.Encode()}).String()
-}
-
-func (l *Ledger) migrate() error {
+// upgrade creates the schema or brings it up to date, and refuses a newer one.
+func (l *Ledger) upgrade(ctx context.Context) error {
 	var version int
-	switch err := l.db.QueryRow(`PRAGMA user_version`).Scan(&version); {
-	case err != nil:
+	if err := l.db.QueryRowContext(ctx, l.dialect.version).Scan(&version); err != nil || version == len(migrations) {
 		return err
-	case version > len(migrations):
-		return fmt.Errorf("the ledger has schema %d and this program knows %d; upgrade Countersign", version, len(migrations))
-	case version == len(migrations):
-		return nil
-	case version == 0 && !l.options.Create:
-		return ErrNone
 	}
-	tx, err := l.db.Begin()
+	tx, err := l.db.BeginTx(context.Background(), nil)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }()
-	for _, step := range append(migrations[version:len(migrations):len(migrations)], fmt.Sprintf(`PRAGMA user_version = %d`, len(migrations))) {
+	if l.dialect.lockSchema != "" { // Brokers may start together.
+		if _, err := tx.Exec(l.dialect.lockSchema); err != nil {
+			return err
+		}
+	}
+	switch err := tx.QueryRow(l.dialect.version).Scan(&version); {
+	case err != nil:
+		return err
+	case version > len(migrations):
+		return fmt.Errorf("the ledger has schema %d and this program knows %d; upgrade Countersign", version, len(migrations))
+	case version == 0 && !l.options.Create:
+		return ErrNone
+	}
+	for _, step := range l.dialect.steps(version) {
 		if _, err := tx.Exec(step); err != nil {
 			return err
 		}
 	}
 	if version == 0 {
+		if _, err := os.Stat(l.path(keyFile)); err == nil { // A new ledger would have full budgets and no switch.
+			return fmt.Errorf("there is a %s but no ledger; check database in the config, or restore a backup, or to start afresh remove that file", keyFile)
+		}
 		if _, err := tx.Exec(`INSERT INTO head VALUES ($1, $2, 0, 0, 0, 0, 0, 0)`, randomHex(8), randomHex(32)); err != nil {
 			return err
 		}

@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"bytes"
+	"context"
 	"database/sql"
 	"errors"
 	"os"
@@ -11,18 +13,23 @@ import (
 	"countersign/internal/wire"
 )
 
-// Publish has shared.db replaced after this transaction, even if nothing in it changed.
+// Publish has shared.db and broker.pub replaced after this transaction, even if nothing in it changed.
 func (tx *Tx) Publish() { tx.publish = true }
 
 // publishShared writes what anyone may know to a new file, and renames that
 // into place. A reader can hold a lock on a SQLite file for ever, so no file
 // that others can open is ever written again.
 func (tx *Tx) publishShared() error {
-	switches, open := tx.Switches(), tx.Open()
+	switches, open, keys := tx.Switches(), tx.Open(), tx.PublicKeys()
 	if tx.err != nil {
 		return tx.err
 	}
 	dir := tx.ledger.options.PublicDir
+	if old, _ := os.ReadFile(filepath.Join(dir, wire.PublicKey)); !bytes.Equal(old, keys) {
+		if err := WriteFile(filepath.Join(dir, wire.PublicKey), keys, 0o444); err != nil {
+			return err
+		}
+	}
 	// The write lock is held, so one name will do, and crashes leave no litter.
 	name := filepath.Join(dir, ".shared-"+tx.ledger.Broker)
 	_ = os.Remove(name) // Creating it reports what matters.
@@ -67,7 +74,7 @@ func SharedSwitches(dir string) ([]operator.Switch, error) {
 		return nil, err
 	}
 	defer db.Close()
-	tx := &Tx{statements: &statements{source: db}}
+	tx := &Tx{ctx: context.Background(), statements: &statements{source: db}}
 	switches := []operator.Switch{}
 	var s operator.Switch
 	var since string

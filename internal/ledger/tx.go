@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/mod/sumdb/tlog"
 
 	"countersign/internal/wire"
@@ -24,6 +25,7 @@ type Tx struct {
 	Revision int64
 	Policy   int64 // the active version; 0 before the first
 
+	ctx        context.Context
 	ledger     *Ledger
 	statements *statements
 	erased     int64 // the last record whose arguments are erased
@@ -39,8 +41,8 @@ type Tx struct {
 
 const selectHead = `SELECT seq, revision, clock, policy, erased, frozen FROM head`
 
-func (l *Ledger) begin(s *statements, head string) *Tx {
-	tx := &Tx{ledger: l, statements: s}
+func (l *Ledger) begin(ctx context.Context, s *statements, head string) *Tx {
+	tx := &Tx{ctx: ctx, ledger: l, statements: s}
 	var floor int64
 	if !tx.one(head, nil, &tx.Seq, &tx.Revision, &floor, &tx.Policy, &tx.erased, &tx.frozen) {
 		tx.fail(errors.New("its head row is missing"))
@@ -60,15 +62,26 @@ func (tx *Tx) fail(err error) {
 
 func (tx *Tx) failure() error {
 	hint := "check the broker's state directory"
-	if diskFault(tx.err) {
+	if tx.ledger.Fleet() {
+		hint = "this broker cannot use its database, and service resumes once it can"
+	} else if diskFault(tx.err) {
 		hint = "the broker's disk is full or failing, and service resumes once there is room"
 	}
-	return wire.Errorf(Unavailable, "the ledger is unavailable (%v), so nothing was done; %s", tx.err, hint)
+	cause := tx.err.Error()
+	if _, ok := errors.AsType[*pgconn.ConnectError](tx.err); ok { // Its text names the database's user and host, which are not for agents.
+		cause = "no connection"
+	}
+	return wire.Errorf(Unavailable, "the ledger is unavailable (%s), so nothing was done; %s", cause, hint)
 }
 
 func diskFault(err error) bool {
 	text := err.Error()
 	return strings.Contains(text, "disk is full") || strings.Contains(text, "disk I/O") || strings.Contains(text, "no space")
+}
+
+func (s *statements) reset() {
+	s.cache.Range(func(_, stmt any) bool { _ = stmt.(*sql.Stmt).Close(); return true })
+	s.cache.Clear()
 }
 
 // statements prepares each query once.
@@ -86,7 +99,7 @@ func (tx *Tx) prepare(query string) *sql.Stmt {
 	cached, _ := tx.statements.cache.Load(query)
 	stmt, ok := cached.(*sql.Stmt)
 	if !ok {
-		if stmt, tx.err = tx.statements.source.PrepareContext(context.Background(), query); tx.err == nil {
+		if stmt, tx.err = tx.statements.source.PrepareContext(tx.ctx, query); tx.err == nil {
 			tx.statements.cache.Store(query, stmt)
 		}
 	}
@@ -100,7 +113,7 @@ func (tx *Tx) exec(query string, args ...any) int64 {
 		return 0
 	}
 	tx.writes++
-	result, err := stmt.Exec(args...)
+	result, err := stmt.ExecContext(tx.ctx, storable(args)...)
 	if err != nil {
 		tx.fail(err)
 		return 0
@@ -116,7 +129,7 @@ func (tx *Tx) each(query string, args []any, row func(), dest ...any) {
 	if stmt == nil {
 		return
 	}
-	rows, err := stmt.Query(args...)
+	rows, err := stmt.QueryContext(tx.ctx, storable(args)...)
 	if err != nil {
 		tx.fail(err)
 		return

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -14,7 +15,11 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"countersign/internal/wire"
+	"countersign/pkg/audit"
 )
+
+// syncFailed ends the text of SQLITE_IOERR_FSYNC, after which a commit may yet be on the disk.
+const syncFailed = "(1034)"
 
 // maxBatch bounds how many writes share a commit, and so how long kill waits for one.
 const maxBatch = 64
@@ -31,7 +36,8 @@ type writer struct {
 	turn, lock *os.File
 	latch      *os.File
 
-	seq    int64 // for which hashes is right
+	key    string // the id of the signing key
+	seq    int64  // for which hashes is right
 	hashes map[int64]tlog.Hash
 	stale  bool      // shared.db could not be replaced
 	noted  time.Time // the time that this process last stored
@@ -66,10 +72,6 @@ func (l *Ledger) startWriter() (err error) {
 	if w.lock, err = os.OpenFile(l.path("write.lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return err
 	}
-	if w.conn, err = l.db.Conn(context.Background()); err != nil {
-		return err
-	}
-	w.statements.source = w.conn
 	w.jobs, w.closing = make(chan *job), make(chan struct{})
 	w.done.Go(func() {
 		for {
@@ -92,18 +94,26 @@ func (w *writer) stop() {
 		if w.closing != nil {
 			close(w.closing)
 			w.done.Wait()
-			w.statements.cache.Range(func(_, stmt any) bool { _ = stmt.(*sql.Stmt).Close(); return true })
-			_ = w.conn.Close()
+			w.disconnect()
 		}
 		_, _, _ = w.latch.Close(), w.turn.Close(), w.lock.Close()
 	})
+}
+
+func (w *writer) disconnect() {
+	if w.statements.reset(); w.conn != nil {
+		_ = w.conn.Close() // It holds no transaction.
+		w.conn = nil
+	}
 }
 
 // commit runs first, and the jobs that are waiting, in one transaction.
 func (l *Ledger) commit(first *job) {
 	w := &l.writer
 	batch, refusals := []*job{first}, make([]error, maxBatch)
-	tx := l.open()
+	ctx, cancel := l.bound()
+	defer cancel()
+	tx := l.open(ctx)
 	latched := tx.adoptLatch()
 	for i := 0; i < len(batch) && tx.err == nil; i++ {
 		writes := tx.writes
@@ -136,22 +146,27 @@ func (l *Ledger) commit(first *job) {
 
 // open takes the write lock and begins. A process waits for the lock while it
 // holds the turn, so a busy broker cannot keep taking the lock ahead of kill.
-func (l *Ledger) open() *Tx {
+func (l *Ledger) open(ctx context.Context) *Tx {
 	w := &l.writer
 	deadline := time.Now().Add(l.options.Patience)
-	tx := &Tx{ledger: l, statements: &w.statements, err: flock(w.turn, deadline)}
+	tx := &Tx{ctx: ctx, ledger: l, statements: &w.statements, err: flock(w.turn, deadline)}
 	if tx.err == nil {
 		tx.err = flock(w.lock, deadline)
 		_ = syscall.Flock(int(w.turn.Fd()), syscall.LOCK_UN)
 	}
-	if tx.exec(`BEGIN IMMEDIATE`); tx.err != nil {
+	if tx.err == nil && w.conn == nil {
+		w.conn, tx.err = l.db.Conn(ctx)
+		w.statements.source = w.conn
+	}
+	if tx.exec(l.dialect.begin); tx.err != nil {
 		return tx
 	}
-	tx = l.begin(&w.statements, selectHead)
-	if tx.hashes = w.hashes; tx.Seq != w.seq || tx.hashes == nil {
-		tx.hashes = map[int64]tlog.Hash{}
-	}
+	tx = l.begin(ctx, &w.statements, l.dialect.lockHead)
 	tx.publish = w.stale
+	if tx.hashes = w.hashes; tx.Seq != w.seq || tx.hashes == nil { // Another process has written.
+		tx.hashes = map[int64]tlog.Hash{}
+		tx.useKey(audit.Record{})
+	}
 	return tx
 }
 
@@ -181,9 +196,16 @@ func (l *Ledger) finish(tx *Tx) (err error) {
 		tx.exec(`UPDATE head SET seq = $1, revision = $2, clock = $3, policy = $4, erased = $5, frozen = $6`,
 			tx.Seq, tx.Revision, tx.Now.UnixMilli(), tx.Policy, tx.erased, tx.frozen)
 	}
+	committing := tx.err == nil
 	if tx.exec(`COMMIT`); tx.err != nil {
-		_, _ = w.conn.ExecContext(context.Background(), `ROLLBACK`) // It fails if the failure already rolled back.
-		w.hashes, err = nil, tx.failure()
+		if w.conn != nil {
+			_, _ = w.conn.ExecContext(tx.ctx, `ROLLBACK`) // It fails if the failure already rolled back.
+			w.disconnect()
+		}
+		if w.hashes, err = nil, tx.failure(); committing && (l.Fleet() || strings.Contains(tx.err.Error(), syncFailed)) {
+			err = &wire.Error{Status: string(Unknown), Reason: wire.ReplyLost,
+				Message: "the ledger failed as it was committing, so this may or may not be recorded, and if it is it will be carried out; repeat it unchanged later"}
+		}
 	} else if w.seq, w.hashes = tx.Seq, tx.hashes; tx.publish {
 		// No decision rests on shared.db, so failing to replace it fails no write.
 		failure := tx.publishShared()

@@ -65,11 +65,15 @@ func TestKillLatchesPastAStuckWriter(t *testing.T) {
 	broker := open(t, o)
 	o.Patience, o.Create = 20*time.Millisecond, false
 	kill := open(t, o)
-	write(t, broker, func(*Tx) {
+	stuck := broker.Write(func(*Tx) error {
 		if s, err := Engage(kill, o.StateDir, operator.Switch{Subject: "a", By: "oncall"}, 0); err != nil || !s.Latched {
 			t.Errorf("%+v, %v", s, err)
 		}
+		return nil
 	})
+	if (stuck != nil) != broker.Fleet() { // PostgreSQL throws out a writer that stalls, so that the fleet can go on.
+		t.Fatalf("the stuck write ended with %v", stuck)
+	}
 	write(t, broker, func(tx *Tx) {
 		if !tx.Killed("a") || tx.Killed("b") {
 			t.Errorf("the next transaction has the switches %+v", tx.Switches())

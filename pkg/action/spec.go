@@ -23,6 +23,7 @@ type Spec struct {
 	Attended   bool // always needs a person, whatever its grant says
 	Named      bool // its grant must name a resource
 	Priced     bool // may move money: its grant names a currency if it does
+	Portable   bool // needs nothing of the host that took it, so any broker of a fleet can see it through
 	Implied    bool // never asked for by itself, but needed by other calls
 	Admin      bool // made by an administrator's command; never granted to a subject
 }

@@ -24,7 +24,7 @@ var payments = []Spec{
 			{Name: "charge", Help: "the charge (ch_...) or its PaymentIntent (pi_...)", Kind: Resource, Required: true},
 			amount, currency, reason,
 		},
-		Money: true, Merge: true, Idempotent: true,
+		Money: true, Merge: true, Idempotent: true, Portable: true,
 	},
 	{
 		Name: "stripe.charge", Summary: "Charge a customer's saved payment method, off session",
@@ -34,7 +34,7 @@ var payments = []Spec{
 			{Name: "payment-method", Help: "one of the customer's methods (pm_...); by default the customer's own default"},
 			amount, currency, reason,
 		},
-		Money: true, Merge: true, Idempotent: true,
+		Money: true, Merge: true, Idempotent: true, Portable: true,
 	},
 	{
 		Name: "stripe.transfer", Summary: "Transfer from the balance to a connected account",
@@ -43,7 +43,7 @@ var payments = []Spec{
 			{Name: "destination", Help: "the connected account (acct_...)", Kind: Resource, Required: true},
 			amount, currency, reason,
 		},
-		Money: true, Merge: true, Idempotent: true,
+		Money: true, Merge: true, Idempotent: true, Portable: true,
 	},
 	{
 		Name: "message.send", Summary: "Send an SMS or an email",
@@ -55,7 +55,7 @@ var payments = []Spec{
 			reason,
 		},
 		Options: []Option{{Name: "max_recipients", Help: "recipients of one message", Kind: Count, Default: 1}},
-		Merge:   true, Egress: true,
+		Merge:   true, Egress: true, Portable: true,
 	},
 }
 
@@ -66,6 +66,6 @@ var administration = []Spec{
 			{Name: "by", Help: "who applied it", Required: true},
 			{Name: "source", Help: "the new policy", Kind: Text, Required: true, Max: 4 << 20},
 		},
-		Admin: true,
+		Admin: true, Portable: true,
 	},
 }

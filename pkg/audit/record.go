@@ -94,6 +94,7 @@ const (
 	Kill    Type = "kill"    // By engaged the switch for Subject, which is "*" for all
 	Resume  Type = "resume"  // By cleared it
 	Policy  Type = "policy"  // By made version Policy active: Reason is adopted, applied, narrowed, approved or forced
+	Key     Type = "key"     // a broker signs with a new key from here on: Detail["public"]
 	Restore Type = "restore" // the ledger was restored from a backup that ended at record Through
 	Erase   Type = "erase"   // the args openings of records up to Through were erased
 

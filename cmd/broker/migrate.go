@@ -1,0 +1,41 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"countersign/internal/account"
+	"countersign/internal/cli"
+	"countersign/internal/ledger"
+)
+
+func migrateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "migrate", Short: "Move this host's ledger to PostgreSQL, with the broker stopped", Args: cobra.NoArgs,
+		Long: `Move this host's ledger to the empty database that the config names, with the broker stopped.
+
+Everything moves: the log, budgets, pending requests and the switch. Exports and
+receipts made before still verify.`,
+		Example: "  countersign-broker migrate",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := loadConfig(cmd)
+			if err != nil {
+				return err
+			}
+			if c.Ledger().Database == nil {
+				return errors.New(`the config names no database; add a line such as database = "file:postgres-url" at its top`)
+			}
+			if err := account.BecomeOwner(c.StateDir); err != nil {
+				return err
+			}
+			records, kept, err := ledger.MoveToDatabase(c.Ledger())
+			if err != nil {
+				return err
+			}
+			return cli.Print(cmd, map[string]any{"records": records, "kept": kept},
+				fmt.Sprintf("moved %d records; start the broker\nthe old ledger is %s; nothing erases it, so remove it when you no longer need it", records, kept))
+		},
+	}
+}

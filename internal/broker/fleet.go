@@ -1,0 +1,87 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"countersign/internal/ledger"
+	"countersign/pkg/action"
+)
+
+// cutOffAfter is how long a broker that cannot read the ledger, and so cannot see the switch, lets running work go on.
+const cutOffAfter = 3 * time.Second
+
+// mine reports whether this broker should move a request on. That is for the one
+// that took it, where its files are. Of a dead one's, any broker takes those that only need a provider.
+func (b *Broker) mine(tx *ledger.Tx, r *ledger.Request) bool {
+	if r.Broker == b.ledger.Broker || !b.ledger.Fleet() {
+		return true
+	}
+	spec, _ := action.Lookup(r.Action)
+	return spec.Portable && b.effects[r.Action] != nil && tx.Dead(r.Broker)
+}
+
+// abandoned reports whether a request is running in no process.
+func (b *Broker) abandoned(tx *ledger.Tx, r *ledger.Request) bool {
+	if r.Status != ledger.Running {
+		return false
+	}
+	if r.Broker == b.ledger.Broker {
+		return !b.work.has(r.ID)
+	}
+	return tx.Dead(r.Broker)
+}
+
+// beat tells the fleet that this broker lives, and keeps this host's shared.db
+// and broker.pub up with what the others write, until ctx ends.
+func (b *Broker) beat(ctx context.Context) {
+	var shown string
+	var last time.Time
+	for ctx.Err() == nil {
+		changed := b.ledger.Changed()
+		var now string
+		err := b.ledger.Read(func(tx *ledger.Tx) error {
+			now = fmt.Sprint(tx.Switches(), string(tx.PublicKeys()))
+			for _, r := range tx.Open() {
+				if r.Status == ledger.Pending {
+					now += r.ID
+				}
+			}
+			return nil
+		})
+		if err == nil && (now != shown || time.Since(last) >= ledger.BeatEvery) {
+			err = b.ledger.Write(func(tx *ledger.Tx) error {
+				if tx.Beat(); now != shown {
+					tx.Publish()
+				}
+				return nil
+			})
+			if err == nil {
+				shown, last = now, time.Now()
+			}
+		}
+		time.Sleep(lookEvery)
+		select {
+		case <-changed:
+		case <-time.After(ledger.BeatEvery - lookEvery):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// cutOff cancels running work once the ledger has been out of reach for too long. Reads may hang, so it keeps its own time.
+func (b *Broker) cutOff(ctx context.Context) {
+	for tick := time.Tick(lookEvery); ctx.Err() == nil; <-tick {
+		if b.ledger.Silent() < cutOffAfter {
+			continue
+		}
+		for id, t := range b.work.inHand() {
+			if t.ctx.Err() == nil {
+				slog.Error("the database is out of reach, so running work is canceled", "request", id)
+				t.cancel()
+			}
+		}
+	}
+}
