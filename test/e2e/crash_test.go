@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -47,8 +48,10 @@ type crashCall struct {
 type crashRun struct {
 	*testbed.Bed
 	t      *testing.T
-	agent  *client.Client
-	budget int64 // cents a day, for each kind of payment
+	hosts  []*testbed.Bed // the first is Bed
+	budget int64          // cents a day, for each kind of payment
+
+	turn atomic.Int64
 
 	mu       sync.Mutex
 	dice     *rand.Rand
@@ -59,15 +62,28 @@ type crashRun struct {
 
 func TestCrashesRepeatNothingAndLoseNothing(t *testing.T) {
 	t.Parallel()
+	crashTest(t, 1)
+}
+
+func TestFleetSurvivesKilledBrokersAndARestartedDatabase(t *testing.T) {
+	t.Parallel()
+	crashTest(t, 3)
+}
+
+func crashTest(t *testing.T, brokers int) {
 	figures := map[string]int{}
 	for done := 0; done < *crashRounds && !t.Failed(); done += crashesPerLedger {
 		rounds, seed := min(crashesPerLedger, *crashRounds-done), *crashSeed+uint64(done)
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			r := newCrashRun(t, rounds, seed)
+			round := r.round
+			if brokers > 1 {
+				round = r.fleetRound(brokers, figures)
+			}
 			r.Stripe.Chaos(seed, 15)
 			r.Twilio.Chaos(seed, 10)
 			for range rounds {
-				r.round()
+				round()
 				figures["kills"]++
 			}
 			r.Stripe.ClearFaults()
@@ -106,7 +122,7 @@ approval = "never"
 	}
 	r.Bed = testbed.New(t, policy)
 	r.Edit(r.Config, "", "single_account = true\n")
-	r.agent = client.New(r.Public)
+	r.hosts = []*testbed.Bed{r.Bed}
 	return r
 }
 
@@ -150,7 +166,7 @@ func (r *crashRun) next() (c *crashCall) {
 }
 
 func (r *crashRun) submit(c *crashCall) (client.Answer, error) {
-	a, err := r.agent.Submit(context.Background(), c.Call, c.key)
+	a, err := client.New(r.hosts[int(r.turn.Add(1))%len(r.hosts)].Public).Submit(context.Background(), c.Call, c.key)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err != nil {
@@ -162,8 +178,7 @@ func (r *crashRun) submit(c *crashCall) (client.Answer, error) {
 }
 
 // approve types in each code that reaches the phone, until the broker is gone.
-func (r *crashRun) approve() {
-	ctx := context.Background()
+func (r *crashRun) approve(ctx context.Context) {
 	for queue := (operator.Queue{}); ; {
 		m := operator.Message{Op: "queue", After: queue.Revision}
 		if queue = (operator.Queue{}); operator.Call(ctx, r.Public, m, &queue) != nil {
@@ -185,7 +200,7 @@ func (r *crashRun) round() {
 	r.Start()
 	answered := make(chan error)
 	var load sync.WaitGroup
-	load.Go(r.approve)
+	load.Go(func() { r.approve(context.Background()) })
 	for range 4 {
 		load.Go(func() {
 			for err := error(nil); err == nil; {
@@ -218,6 +233,48 @@ func (r *crashRun) round() {
 	}
 }
 
+// fleetRound returns a round in which every broker is under load while one is killed, and at times the database too.
+func (r *crashRun) fleetRound(brokers int, figures map[string]int) func() {
+	var server *testbed.Postgres
+	r.hosts, server = fleetOf(r.Bed, brokers)
+	for _, h := range r.hosts {
+		h.Start()
+	}
+	return func() {
+		victim, answers := r.hosts[r.dice.IntN(brokers)], int64(4+r.dice.IntN(20))
+		var answered atomic.Int64
+		ctx, stop := context.WithCancel(context.Background())
+		var load sync.WaitGroup
+		load.Go(func() { r.approve(ctx) })
+		for range 6 {
+			load.Go(func() {
+				for ctx.Err() == nil {
+					if _, err := r.submit(r.next()); err == nil {
+						answered.Add(1)
+					} else {
+						time.Sleep(5 * time.Millisecond)
+					}
+				}
+			})
+		}
+		defer load.Wait()
+		defer stop()
+		r.Eventually("the fleet answers", func() bool { return answered.Load() >= answers })
+		if exit := victim.Stop(syscall.SIGKILL); exit != -1 {
+			r.t.Errorf("a broker exited by itself, with %d", exit)
+		}
+		restart := figures["kills"]%5 == 2
+		if restart {
+			server.Crash()
+			figures["database_crashes"]++
+		}
+		if stop(); restart {
+			r.Must(server.Start())
+		}
+		victim.Start()
+	}
+}
+
 // effects returns the amount of each effect at the providers, by the key of its call.
 func (r *crashRun) effects() map[string][]int64 {
 	all := map[string][]int64{}
@@ -238,6 +295,11 @@ func (r *crashRun) effects() map[string][]int64 {
 
 // recover lets a broker settle, and spends what is left of each budget, so that a forgotten reservation shows.
 func (r *crashRun) recover() {
+	for _, h := range r.hosts[1:] { // They stay dead, so the first must settle what they leave.
+		h.Stop(syscall.SIGKILL)
+	}
+	r.hosts = r.hosts[:1]
+	r.Stop(syscall.SIGKILL)
 	r.Start()
 	for _, c := range r.lost {
 		_, err := r.submit(c)

@@ -1,0 +1,114 @@
+package testbed
+
+import (
+	"database/sql"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // The driver.
+)
+
+// postgresAccount runs the server when the tests are root, which it refuses to be. It is nobody, since initdb needs a passwd entry.
+const postgresAccount = 65534
+
+// Postgres is a private PostgreSQL server on loopback.
+type Postgres struct {
+	bin, dir  string
+	port      int
+	server    *exec.Cmd
+	databases atomic.Int64
+}
+
+// StartPostgres makes and starts a server. It returns nil if PostgreSQL is not installed.
+func StartPostgres() (p *Postgres, err error) {
+	initdb, err := exec.LookPath("initdb")
+	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(debian) > 0 {
+		initdb = debian[len(debian)-1]
+	} else if err != nil {
+		return nil, nil //nolint:nilerr // The caller says what it skips.
+	}
+	p = &Postgres{bin: filepath.Dir(initdb)}
+	if p.dir, err = os.MkdirTemp("/tmp", "cs-pg-"); err != nil {
+		return nil, err
+	}
+	if os.Geteuid() == 0 {
+		if err := os.Chown(p.dir, postgresAccount, postgresAccount); err != nil {
+			return nil, err
+		}
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	p.port = listener.Addr().(*net.TCPAddr).Port
+	_ = listener.Close()
+	if out, err := p.command("initdb", "-D", p.dir, "-U", "countersign", "-A", "trust", "-E", "UTF8", "--no-sync").CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("initdb: %w\n%s", err, out)
+	}
+	return p, p.Start()
+}
+
+func (p *Postgres) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(p.bin, name), args...)
+	cmd.Dir, cmd.Env = p.dir, []string{"LC_ALL=C"}
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: postgresAccount, Gid: postgresAccount}}
+	}
+	return cmd
+}
+
+func (p *Postgres) url(database string) string {
+	return fmt.Sprintf("postgres://countersign@127.0.0.1:%d/%s?sslmode=disable", p.port, database)
+}
+
+func (p *Postgres) exec(statement string) error {
+	db, err := sql.Open("pgx", p.url("postgres"))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	_, err = db.Exec(statement)
+	return err
+}
+
+// Start starts the server, and waits until it answers.
+func (p *Postgres) Start() (err error) {
+	p.server = p.command("postgres", "-D", p.dir, "-h", "127.0.0.1", "-p", strconv.Itoa(p.port), "-k", "", "-N", "300", "-c", "shared_buffers=32MB")
+	if err := p.server.Start(); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if err = p.exec(`SELECT 1`); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+// Crash stops the server at once, so that it has to recover when it starts.
+func (p *Postgres) Crash() {
+	if p.server != nil {
+		_ = p.server.Process.Signal(syscall.SIGQUIT) // It may have exited.
+		_ = p.server.Wait()
+		p.server = nil
+	}
+}
+
+// Close stops the server and removes its files.
+func (p *Postgres) Close() {
+	p.Crash()
+	_ = os.RemoveAll(p.dir)
+}
+
+// Database makes an empty database, and returns its URL.
+func (p *Postgres) Database() (string, error) {
+	name := "ledger" + strconv.FormatInt(p.databases.Add(1), 10)
+	return p.url(name), p.exec(`CREATE DATABASE ` + name)
+}

@@ -1,0 +1,243 @@
+package e2e
+
+import (
+	"io"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"countersign/internal/simulator"
+	"countersign/internal/testbed"
+	"countersign/pkg/audit"
+)
+
+// fleetOf turns a bed into n hosts on one new database, none of them started.
+func fleetOf(b *testbed.Bed, n int) (hosts []*testbed.Bed, server *testbed.Postgres) {
+	server = b.Postgres()
+	database, err := server.Database()
+	b.Must(err)
+	b.UseDatabase(database)
+	for hosts = []*testbed.Bed{b}; len(hosts) < n; {
+		hosts = append(hosts, b.Host())
+	}
+	return hosts, server
+}
+
+func startFleet(t *testing.T, n int, policy string) ([]*testbed.Bed, *testbed.Postgres) {
+	hosts, server := fleetOf(testbed.New(t, policy), n)
+	for _, h := range hosts {
+		h.Start()
+	}
+	return hosts, server
+}
+
+func TestThreeBrokersShareOneBudget(t *testing.T) {
+	t.Parallel()
+	hosts, _ := startFleet(t, 3, testbed.People+testbed.Refunds+`per_day = "10.00"`)
+	var all sync.WaitGroup
+	var done, over atomic.Int64
+	for i := range 300 {
+		all.Go(func() {
+			switch r := hosts[i%3].Refund("ch_1", "2", "--key", strconv.Itoa(i)); {
+			case r.Exit == 0:
+				done.Add(1)
+			case r.Reason == "over_budget":
+				over.Add(1)
+			default:
+				t.Errorf("exit %d: %s%s", r.Exit, r.Stdout, r.Stderr)
+			}
+		})
+	}
+	all.Wait()
+	if moved := hosts[0].Stripe.Refunded("ch_1"); moved != 1000 || done.Load() != 5 || over.Load() != 295 {
+		t.Fatalf("moved %d cents, with %d done and %d over budget", moved, done.Load(), over.Load())
+	}
+	brokers := map[string]bool{}
+	for _, r := range hosts[1].Records(audit.Claim, audit.Deny) {
+		brokers[r.Broker] = true
+	}
+	if len(brokers) != 3 {
+		t.Fatalf("the one log has records of %v", brokers)
+	}
+	// One host's export verifies with another's broker.pub.
+	hosts[0].Eventually("every key is published", func() bool {
+		return hosts[0].Run(testbed.Stranger, "verify", "log", hosts[2].Export(), "--key", filepath.Join(hosts[0].Public, "broker.pub")).Exit == 0
+	})
+}
+
+func TestFleetHasOneQueueAndOneCodePerPhone(t *testing.T) {
+	t.Parallel()
+	hosts, _ := startFleet(t, 3, testbed.People+testbed.Refunds)
+	a, b, c := hosts[0], hosts[1], hosts[2]
+	first, second := a.Refund("ch_1", "30").Want(5), b.Refund("ch_2", "40").Want(5)
+	if again := c.Refund("ch_1", "30").Want(5); again.ID != first.ID {
+		t.Fatalf("a repeat on another host became request %s", again.ID)
+	}
+	code := c.CodeFor(first.ID, "oncall")
+	if codes := a.Twilio.Codes(testbed.Phone); len(codes) != 1 {
+		t.Fatalf("three brokers sent %d codes", len(codes))
+	}
+	b.Run(testbed.Operator, "approve", code, "--approved-by", "oncall", "--id", second.ID).Want(4)
+	var all sync.WaitGroup
+	for i := range 6 {
+		all.Go(func() { hosts[i%3].Run(testbed.Operator, "approve", code, "--approved-by", "oncall", "--id", first.ID) })
+	}
+	all.Wait()
+	b.Request("wait", first.ID).Want(0)
+	if one, two := a.Stripe.Refunded("ch_1"), a.Stripe.Refunded("ch_2"); one != 3000 || two != 0 {
+		t.Fatalf("refunded %d and %d", one, two)
+	}
+	c.Approve(second.ID).Want(0)
+	held := map[string]string{}
+	for _, r := range a.Records(audit.Hold, audit.Claim) {
+		if r.Type == audit.Hold {
+			held[r.Request] = r.Broker
+		} else if held[r.Request] != r.Broker {
+			t.Errorf("%s was taken by %s and run by %s", r.Request, held[r.Request], r.Broker)
+		}
+	}
+}
+
+func TestOneKillStopsEveryHost(t *testing.T) {
+	t.Parallel()
+	hosts, _ := startFleet(t, 2, testbed.People+testbed.Refunds)
+	a, b := hosts[0], hosts[1]
+	b.Refund("ch_1", "1").Want(0)
+	stuck := a.Stripe.Arm(simulator.Fault{Kind: simulator.HoldBefore, Method: "POST", Path: "/v1/refunds"})
+	defer stuck.Release()
+	running := make(chan testbed.Result)
+	go func() { running <- b.Refund("ch_2", "2") }()
+	<-stuck.Reached()
+	a.Stop(syscall.SIGTERM)
+	a.Run(testbed.Admin, "kill", "--by", "admin").Want(0)
+	b.Refund("ch_3", "3").Want(3)
+	(<-running).Want(7) // Canceled, though Stripe still holds the call.
+	b.Eventually("the other host's shared.db shows it", func() bool {
+		return strings.Contains(b.Run(testbed.Agent, "kill", "status").Stdout, "engaged: all")
+	})
+	if got := a.Stripe.Refunded("ch_3"); got != 0 {
+		t.Fatalf("refunded %d under the switch", got)
+	}
+	b.Run(testbed.Admin, "kill", "resume", "--by", "admin").Want(0)
+	b.Refund("ch_3", "3").Want(0)
+}
+
+func TestAnotherBrokerSettlesADeadOnesCalls(t *testing.T) {
+	t.Parallel()
+	hosts, _ := startFleet(t, 2, testbed.People+testbed.Refunds)
+	a, b := hosts[0], hosts[1]
+	waiting := a.Refund("ch_3", "30").Want(5)
+	a.CodeFor(waiting.ID, "oncall")
+	made := a.Stripe.Arm(simulator.Fault{Kind: simulator.HoldAfter, Method: "POST", Path: "/v1/refunds"})
+	defer made.Release()
+	go a.Refund("ch_1", "5")
+	<-made.Reached()
+	a.Stop(syscall.SIGKILL)
+	b.Eventually("the other broker settles it", func() bool { return b.Refund("ch_1", "5").Exit == 0 })
+	b.Approve(waiting.ID)
+	b.Request("wait", waiting.ID).Want(0)
+	if n, posts := len(a.Stripe.Refunds()), a.Stripe.Calls("POST", "/v1/refunds"); n != 2 || posts != 2 {
+		t.Fatalf("%d refunds from %d calls", n, posts)
+	}
+	b.Export()
+}
+
+// cable relays one host's connections to the database, and can drop every byte without closing them.
+func cable(t *testing.T, to string) (address string, cut *atomic.Bool) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	cut = new(atomic.Bool)
+	relay := func(from, to net.Conn) {
+		defer to.Close()
+		for buffer := make([]byte, 32<<10); ; {
+			n, err := from.Read(buffer)
+			if cut.Load() {
+				_, _ = io.Copy(io.Discard, from)
+				return
+			}
+			if _, failed := to.Write(buffer[:n]); err != nil || failed != nil {
+				return
+			}
+		}
+	}
+	go func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			if far, err := net.Dial("tcp", to); err == nil {
+				go relay(near, far)
+				go relay(far, near)
+			}
+		}
+	}()
+	return listener.Addr().String(), cut
+}
+
+func TestBrokerCutOffFromTheDatabaseDoesNothingAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	hosts, _ := fleetOf(testbed.New(t, testbed.People+testbed.Refunds), 2)
+	a, b := hosts[0], hosts[1]
+	secret := filepath.Join(b.Dir, "etc/postgres-url")
+	text, err := os.ReadFile(secret)
+	b.Must(err)
+	database, err := url.Parse(string(text))
+	b.Must(err)
+	address, cut := cable(t, database.Host)
+	b.Edit(secret, database.Host, address)
+	a.Start()
+	b.Start()
+	b.Refund("ch_1", "1").Want(0)
+
+	cut.Store(true)
+	b.Refund("ch_2", "2").Want(1, "cannot use its database", "nothing was done")
+	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "other").Want(0, "this host alone")
+	a.Eventually("the rest of the fleet works on", func() bool { return a.Refund("ch_3", "3").Exit == 0 })
+	if got := a.Stripe.Refunded("ch_2"); got != 0 {
+		t.Fatalf("refunded %d with no database", got)
+	}
+	cut.Store(false)
+	b.Eventually("service resumes", func() bool { return b.Refund("ch_2", "2").Exit == 0 })
+	a.Run(testbed.Admin, "kill", "status").Want(0, "engaged: subject other")
+}
+
+func TestMigrateKeepsTheLogTheBudgetAndWhatIsPending(t *testing.T) {
+	t.Parallel()
+	b := testbed.Start(t, testbed.People+testbed.Refunds+`per_day = "50.00"`)
+	done, waiting := b.Refund("ch_1", "20").Want(0), b.Refund("ch_2", "30").Want(5)
+	code := b.CodeFor(waiting.ID, "oncall")
+	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "other").Want(0)
+	before := b.Run(testbed.Admin, "broker", "export").Want(0).Stdout
+
+	hosts, _ := fleetOf(b, 2)
+	b.Run(testbed.Admin, "broker", "migrate").Want(1, "another broker is running")
+	b.Stop(syscall.SIGTERM)
+	b.Run(testbed.Broker, "broker", "serve").Want(1, "countersign-broker migrate")
+	b.Run(testbed.Admin, "broker", "migrate").Want(0, "moved")
+	if after := b.Run(testbed.Admin, "broker", "export").Want(0).Stdout; after != before {
+		t.Fatalf("the export changed:\n%s\n%s", before, after)
+	}
+	b.Start()
+	other := hosts[1]
+	other.Start()
+	other.Request("status", done.ID).Want(0)
+	other.Run(testbed.Admin, "kill", "status").Want(0, "engaged: subject other")
+	other.Run(testbed.Operator, "approve", code, "--approved-by", "oncall", "--id", waiting.ID).Want(0)
+	other.Refund("ch_3", "0.01").Want(4, "over_budget")
+	other.Export()
+	other.Run(testbed.Admin, "broker", "backup", filepath.Join(other.Dir, "copy")).Want(1, "PostgreSQL's own tools")
+	other.Run(testbed.Admin, "broker", "restore", "--in-place", "--by", "admin").Want(0)
+	b.Refund("ch_3", "1").Want(3)
+
+	// Without its database the host must not start afresh, with full budgets.
+	b.Stop(syscall.SIGTERM)
+	b.Edit(b.Config, "database =", "# database =")
+	b.Run(testbed.Broker, "broker", "serve").Want(1, "but no ledger")
+}
