@@ -1,0 +1,110 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"countersign/internal/testbed"
+)
+
+func storeSecret(b *testbed.Bed, as testbed.Account, name, value string) testbed.Result {
+	cmd := b.Command(as, "broker", "secret", "set", name)
+	cmd.Stdin = strings.NewReader(value)
+	return b.Finish(cmd)
+}
+
+func TestSecretReachesItsOriginAndNothingElse(t *testing.T) {
+	t.Parallel()
+	const value = "tok-4f9a77c1d2"
+	site, other := newNetSite(t), newNetSite(t)
+	b := testbed.Start(t, testbed.People+netGrant("sites", "net.connect", "http://127.0.0.1:*/**", netUnattended)+
+		netGrant("search", "secret.use", "search", netUnattended)+netGrant("held", "secret.use", "held", `approvers = ["oncall"]`)+
+		fmt.Sprintf("[secret.search]\norigins = [%q]\nprefix = \"Bearer \"\n[secret.ungranted]\nref = \"vault:search\"\norigins = [%[1]q]\n[secret.held]\nref = \"vault:search\"\norigins = [%[1]q]\n", site.URL))
+	ask := func(url, secret string) testbed.Result {
+		return b.Request("net.connect", "--url", url, "--secret", secret)
+	}
+
+	ask(site.URL, "search").Want(6, "secret_unavailable")
+	storeSecret(b, testbed.Agent, "search", "the agent's").Want(1)
+	b.Run(testbed.Admin, "broker", "secret", "set", "search", "on-the-command-line").Want(2, "stdin")
+	storeSecret(b, testbed.Admin, "search", "\ufeff"+value+"\r\n").Want(0)
+	if list := b.Run(testbed.Admin, "broker", "secret", "list").Want(0); list.Stdout != "vault:search\n" {
+		t.Errorf("listed %q", list.Stdout)
+	}
+	ask(site.URL, "ungranted").Want(4, "no_grant")
+	ask(other.URL, "search").Want(4, "secret_not_bound")
+	held := ask(site.URL, "held").Want(5)
+	site.got(t)
+	b.Approve(held.ID).Want(0)
+	ask(site.URL+"/?to=/next", "search").Want(0, "GET /next Bearer [secret]")
+	ask(site.URL+"/?to="+other.URL, "search").Want(0)
+	site.got(t, "GET / "+value, "GET / Bearer "+value, "GET /next Bearer "+value, "GET / Bearer "+value)
+	other.got(t, "GET /")
+
+	b.Export()
+	b.Must(filepath.WalkDir(b.Dir, func(path string, d fs.DirEntry, err error) error {
+		if err == nil && d.Type().IsRegular() {
+			if data, _ := os.ReadFile(path); strings.Contains(string(data)+b.BrokerLog(), value) {
+				t.Errorf("the secret is in %s or the broker's log", path)
+			}
+		}
+		return nil
+	}))
+	b.Run(testbed.Admin, "broker", "secret", "delete", "search").Want(0)
+	ask(site.URL, "search").Want(6, "secret_unavailable")
+	site.got(t)
+}
+
+func TestProviderKeyCanLiveInTheVaultWhereNoPolicyReachesIt(t *testing.T) {
+	t.Parallel()
+	site := newNetSite(t)
+	b := testbed.New(t, testbed.People+testbed.Refunds+netGrant("site", "net.connect", site.URL+"/", netUnattended)+netGrant("use", "secret.use", "*", netUnattended)+
+		fmt.Sprintf("[secret.spare]\nref = \"vault:spare\"\norigins = [%q]\n", site.URL))
+	key, err := os.ReadFile(filepath.Join(filepath.Dir(b.Config), "stripe-key"))
+	b.Must(err)
+	b.Edit(b.Config, "file:stripe-key", "vault:stripe")
+	storeSecret(b, testbed.Broker, "stripe", string(key)).Want(0, "restart")
+	b.Start()
+	b.Refund("ch_1", "5.00").Want(0)
+
+	b.Edit(b.Policy, "vault:spare", "file:stripe-key")
+	b.Run(testbed.Admin, "broker", "policy", "check").Want(1, "never a file")
+	b.Edit(b.Policy, "file:stripe-key", "vault:stripe")
+	if b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Exit != 0 {
+		t.Fatal("the policy was not applied")
+	}
+	b.Request("net.connect", "--url", site.URL, "--secret", "spare").Want(6, "secret_unavailable")
+	site.got(t)
+}
+
+func TestSecretTypedAtATerminalIsNotEchoed(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t, testbed.People)
+	screen, tty, err := pty.Open()
+	b.Must(err)
+	defer screen.Close()
+	cmd := b.Command(testbed.Admin, "broker", "secret", "set", "typed")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = tty, tty, tty
+	b.Must(cmd.Start())
+	b.Eventually("echo is off", func() bool {
+		modes, err := unix.IoctlGetTermios(int(tty.Fd()), unix.TCGETS)
+		return err == nil && modes.Lflag&unix.ECHO == 0
+	})
+	_, err = screen.WriteString("hidden-value\n")
+	b.Must(err)
+	b.Must(cmd.Wait())
+	b.Must(tty.Close())
+	if shown, _ := io.ReadAll(screen); strings.Contains(string(shown), "hidden-value") || !strings.Contains(string(shown), "stored vault:typed") {
+		t.Errorf("the terminal shows %q", shown)
+	}
+}
