@@ -55,7 +55,8 @@ func TestHandleBelongsToItsRunOrByChoiceItsSubject(t *testing.T) {
 		}
 		token := askForHelpdeskRun(b, testbed.Admin, "other", "remediation", "t").Want(0).Stdout
 		helpdeskRun{b, testbed.Agent2, strings.TrimSpace(token)}.send("vault@bank.example", card).Want(4, "unknown_handle")
-		second.send("vault@bank.example", card).Want(exit)
+		openHelpdeskRun(b, "order 100").send("vault@bank.example", card).Want(exit)
+		b.Run(testbed.Launcher, "broker", "run", "end", second.token).Want(0)
 		first.send("vault@bank.example", "Ours: "+card).Want(0)
 		if sent := len(b.SMTP.Emails()); sent != map[string]int{"run": 1, "subject": 2}[scope] {
 			t.Errorf("%s: %d emails", scope, sent)

@@ -5,7 +5,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	_ "modernc.org/sqlite"
 
@@ -96,4 +98,17 @@ func TestNotesAreAppendedAndNeverTrusted(t *testing.T) {
 	if source, _ := os.ReadFile(filepath.Join(b.Dir, "etc/orders.csv")); string(source) != helpdeskOrders {
 		t.Fatal("the source was changed")
 	}
+}
+
+func TestNotesAreErasedAfterTheRetention(t *testing.T) {
+	t.Parallel()
+	const words = "words of a passing note"
+	b := startHelpdesk(t)
+	openHelpdeskRun(b, "order 1001").ask("note.write", "--resource", "order/1001", "--text", words).Want(0)
+	restartLater(b, 89*24*time.Hour)
+	openHelpdeskRun(b, "order 1001").read("order/1001").Want(0, words)
+	b.Stop(syscall.SIGTERM)
+	b.Edit(b.Config, "", "retention = \"1s\"\n")
+	b.Start()
+	b.Eventually("no file holds the note", func() bool { return stateFilesHolding(b, words) == nil })
 }
