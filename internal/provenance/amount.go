@@ -31,7 +31,7 @@ func currencies(mark string) string {
 	if codes := marks[strings.ToLower(mark)]; codes != "" {
 		return codes
 	}
-	if code, err := action.ParseCurrency(mark); err == nil && (mark == code || strings.Contains("USD EUR GBP", code)) {
+	if code, err := action.ParseCurrency(mark); err == nil && (mark == code || code == "USD" || code == "EUR" || code == "GBP") {
 		return code
 	}
 	if r, _ := utf8.DecodeRuneInString(mark); unicode.Is(unicode.Sc, r) {

@@ -125,6 +125,7 @@ func TestNoSequenceOfDrawsExceedsATotalThatTheTaskRepeats(t *testing.T) {
 func TestLinksAddressesAndPhonesInFreeTextAreFound(t *testing.T) {
 	for text, want := range map[string]string{
 		"Refunded 12.50 on 2024-01-02, e.g. for order 1001.": "",
+		"sunset.JPG, a.zip, a.example.pdf, a.pdf/b":          "a.zip|a.example.pdf|a.pdf/b",
 		"See (https://a.example/x?y=1).":                     "https://a.example/x?y=1",
 		"go to a.example/x, or 192.0.2.1:80":                 "a.example/x|192.0.2.1:80",
 		"mail x [at] b[.]example or mailto:c@d.example":      "x@b.example|mailto:c@d.example",

@@ -2,6 +2,7 @@ package provenance
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -27,6 +28,8 @@ var (
 		`|\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}[A-Z0-9]{0,3}\b` + // an IBAN
 		`|\(?\b\d{3}(?:\) ?|[ .-])\d{3}[ .-]\d{4}\b|\b1?[2-9]\d{9}\b` + // a North American number
 		`|\b0\d(?: ?\d){8,12}\b`) // a number as dialled within another country
+	// None of these endings is a top-level domain, as .zip and .md are.
+	fileName  = regexp.MustCompile(`^[\pL\pN-]+\.(?i:jpe?g|png|gif|heic|svg|pdf|txt|csv|json|toml|ya?ml|html?|docx?|xlsx?)$`)
 	disguises = strings.NewReplacer("。", ".", "[.]", ".", "(.)", ".", "[dot]", ".", "(dot)", ".", " [dot] ", ".", " (dot) ", ".",
 		"[at]", "@", "(at)", "@", " [at] ", "@", " (at) ", "@")
 )
@@ -54,7 +57,9 @@ func Links(text string, n int) []string {
 		if rest > maxUnbroken {
 			at[1] += rest
 		}
-		found = append(found, strings.Trim(strings.TrimRight(text[at[0]:at[1]], ".,;:!?)]}"), "'"))
+		if link := strings.Trim(strings.TrimRight(text[at[0]:at[1]], ".,;:!?)]}"), "'"); !fileName.MatchString(link) {
+			found = append(found, link)
+		}
 		text = text[at[1]:]
 	}
 	return found
@@ -121,6 +126,9 @@ func closes(after string) bool {
 	return rest == "" || unicode.IsSpace(r) || strings.ContainsRune("\"'`)]}>”’»", r)
 }
 
+// fillers may stand between a noun and its key.
+var fillers = strings.Fields("no nr number numbers id ids is and or")
+
 // names reports whether the text ends by naming a noun, as in "order #" or "orders 1001 and".
 func names(before, noun string) bool {
 	words := strings.FieldsFunc(strings.ToLower(before[max(0, len(before)-200):]), func(r rune) bool {
@@ -132,7 +140,7 @@ func names(before, noun string) bool {
 			// Only a plural can head a list: in "order 1001, 2 items" the 2 is no order.
 			between := strings.Join(words[i+1:], "")
 			return digitsOf(between) == "" || strings.HasSuffix(word, "s") || strings.Contains(between, "and")
-		case word != digitsOf(word) && !strings.Contains(" no nr number numbers id ids is and or ", " "+word+" "):
+		case word != digitsOf(word) && !slices.Contains(fillers, word):
 			return false
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -107,8 +106,6 @@ func TestNotesAreErasedAfterTheRetention(t *testing.T) {
 	openHelpdeskRun(b, "order 1001").ask("note.write", "--resource", "order/1001", "--text", words).Want(0)
 	restartLater(b, 89*24*time.Hour)
 	openHelpdeskRun(b, "order 1001").read("order/1001").Want(0, words)
-	b.Stop(syscall.SIGTERM)
-	b.Edit(b.Config, "", "retention = \"1s\"\n")
-	b.Start()
+	restartLater(b, 91*24*time.Hour) // The result of that read holds the note too.
 	b.Eventually("no file holds the note", func() bool { return stateFilesHolding(b, words) == nil })
 }
