@@ -54,6 +54,7 @@ owner of state_dir, before it opens the ledger.`,
 		keyCommand(),
 	)
 	root.AddCommand(sandboxCommand())
+	root.AddCommand(scheduleCommand())
 	return root
 }
 

@@ -26,6 +26,12 @@ func TestFlagSetIsPinned(t *testing.T) {
 		"message.send":    "to subject body reason key wait",
 		"record.read":     "resource reason key wait",
 		"note.write":      "resource text reason key wait",
+		"fs.read":         "path reason key wait",
+		"fs.write":        "path content content-base64 reason key wait",
+		"fs.delete":       "path reason key wait",
+		"schedule.create": "name action args every lasts reason key wait",
+		"schedule.modify": "name args every lasts cancel reason key wait",
+		"schedule.list":   "key wait",
 		"wait":            "timeout", "status": "", "cancel": "", "list": "", "grants": "",
 		"countersign-request": "",
 	}

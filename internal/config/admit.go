@@ -71,6 +71,12 @@ func (c *Config) admit(p *policy.Policy) error {
 		if err := c.keepsApart(p.Workspaces[name].Root); err != nil {
 			errs = append(errs, fmt.Errorf("%s: workspace %s %w", p.Where("workspace", name, "root"), name, err))
 		}
+		for _, other := range slices.Sorted(maps.Keys(p.Workspaces)) {
+			if a, b := resolve(p.Workspaces[name].Root), resolve(p.Workspaces[other].Root); other < name && (Within(a, b) || Within(b, a)) {
+				errs = append(errs, fmt.Errorf("%s: workspace %s overlaps workspace %s; give each a folder of its own, or let both subjects name one workspace",
+					p.Where("workspace", name, "root"), name, other))
+			}
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Subjects)) {
 		if err := c.keepsOut(p.Subjects[name].UID); err != nil {

@@ -9,9 +9,11 @@ import (
 	"countersign/internal/broker"
 	"countersign/internal/config"
 	"countersign/internal/effect"
+	"countersign/internal/effect/files"
 	"countersign/internal/effect/message"
 	"countersign/internal/effect/modify"
 	"countersign/internal/effect/record"
+	"countersign/internal/effect/schedule"
 	"countersign/internal/effect/stripe"
 	"countersign/internal/effect/web"
 	"countersign/internal/ledger"
@@ -70,6 +72,8 @@ func Effects(c *config.Config, l *ledger.Ledger, p Providers) (map[string]effect
 	tables := &record.Tables{Config: c, Ledger: l}
 	effects["record.read"], effects["note.write"] = record.Read{Tables: tables}, record.Note{Tables: tables}
 	effects["net.connect"] = web.New(c.Secrets())
+	effects["fs.read"], effects["fs.write"], effects["fs.delete"] = files.Read{}, files.Write{}, files.Delete{}
+	effects["schedule.create"], effects["schedule.modify"], effects["schedule.list"] = schedule.Change{Ledger: l}, schedule.Change{Ledger: l}, schedule.List{Ledger: l}
 	if p.Stripe != nil {
 		effects["stripe.refund"], effects["stripe.charge"], effects["stripe.transfer"] = p.Stripe.Refund(), p.Stripe.Charge(), p.Stripe.Transfer()
 	}

@@ -14,6 +14,7 @@ import (
 	"countersign/internal/account"
 	"countersign/internal/broker"
 	"countersign/internal/config"
+	"countersign/internal/effect/schedule"
 	"countersign/internal/ledger"
 	"countersign/internal/wire"
 	"countersign/pkg/audit"
@@ -74,7 +75,13 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time) error 
 		slog.Warn("single_account is set: there is no boundary between the agent and the broker's secrets")
 	}
 	slog.Info("ready", "broker", l.Broker, "public_dir", c.PublicDir, "simulated", c.Simulated)
-	b.Serve(ctx, sockets)
+	// The scheduler stops first, so that it hands nothing to a broker that has stopped.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer stopServing()
+		schedule.Scheduler{Ledger: l, Submit: b.Submit}.Run(ctx)
+	}()
+	b.Serve(serving, sockets)
 	slog.Info("stopped")
 	return nil
 }

@@ -13,6 +13,8 @@ var table = slices.Concat(
 	payments,
 	records,
 	network,
+	files,
+	schedules,
 	administration,
 )
 

@@ -1,0 +1,119 @@
+package schedule
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"countersign/internal/effect"
+	"countersign/internal/ledger"
+	"countersign/pkg/audit"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+// outcomes holds what each request did, since the schedule itself may have changed or ended by the time that is asked.
+const outcomes = ledger.Shelf[outcome]("schedule outcomes")
+
+type outcome struct {
+	Schedule View `json:"schedule"`
+	Canceled bool `json:"canceled,omitempty"`
+}
+
+// Change is the effect of schedule.create and schedule.modify.
+type Change struct{ Ledger *ledger.Ledger }
+
+// Resolve implements effect.Effect.
+func (e Change) Resolve(_ context.Context, job effect.Job) (plan effect.Plan, err error) {
+	plan.Resource = job.Call.Args.Get("action")
+	err = e.Ledger.Read(func(tx *ledger.Tx) error {
+		c, err := propose(tx, job)
+		if err != nil {
+			return err
+		}
+		plan = c.plan(job)
+		if d := job.Policy.Decide(job.Caller, job.Call.Action, plan.Resolved, time.Now()); d.Verdict != policy.Deny {
+			return c.fits(tx, d.Options)
+		}
+		return nil
+	})
+	return plan, err
+}
+
+// fits checks the count here, and not as a measure, so that approving one schedule does not make another's request stale.
+func (c change) fits(tx *ledger.Tx, options policy.Options) error {
+	if c.old != nil {
+		return nil
+	}
+	own := live(tx, func(s *schedule) bool { return s.Owner.Subject == c.next.Owner.Subject })
+	if int64(len(own)) >= options.Ceilings["max_schedules"] {
+		return effect.Refuse(policy.OverLimit, "you have as many schedules as your grant allows; cancel one first")
+	}
+	return nil
+}
+
+// Perform stores the change, in one transaction with its checks.
+func (e Change) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
+	return effect.Outcome{}, e.Ledger.Write(func(tx *ledger.Tx) error {
+		// Whoever gave a reusable approval never saw this call.
+		if r := tx.Brief(job.ID); r == nil || len(r.Votes) == 0 {
+			return effect.Refuse("not_approved", "each schedule needs an approval of its own, and a reusable one does not count")
+		}
+		c, err := propose(tx, job)
+		if err == nil {
+			err = c.fits(tx, job.Options)
+		}
+		switch {
+		case err != nil:
+			return err
+		case !maps.Equal(c.plan(job).Facts, job.Plan.Facts):
+			return effect.Refuse(ledger.Stale, "the schedule changed first; look at it, and ask again")
+		case c.next == nil:
+			c.old.end(tx, audit.Record{Reason: "schedule_canceled", Approval: job.ID})
+			outcomes.Put(tx, job.ID, outcome{c.old.view(), true})
+		default:
+			withdraw(tx, c.next.Last)
+			stored.Put(tx, c.next.ID, c.next)
+			outcomes.Put(tx, job.ID, outcome{Schedule: c.next.view()})
+		}
+		return nil
+	})
+}
+
+// Observe looks for the outcome. It is written with the change, so if it is not there it never will be.
+func (e Change) Observe(_ context.Context, job effect.Job) (seen effect.Observation, err error) {
+	err = e.Ledger.Read(func(tx *ledger.Tx) error {
+		done := outcomes.Get(tx, job.ID)
+		if done == nil {
+			return effect.Refuse("interrupted", "the broker stopped before the schedule was stored; ask again")
+		}
+		seen.Effect, seen.Result = client.Confirmed, done
+		return nil
+	})
+	return seen, err
+}
+
+// List is the effect of schedule.list.
+type List struct{ Ledger *ledger.Ledger }
+
+// Resolve implements effect.Effect.
+func (List) Resolve(context.Context, effect.Job) (effect.Plan, error) {
+	return effect.Plan{Summary: "list its own schedules"}, nil
+}
+
+// Perform returns the caller's own schedules.
+func (e List) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
+	var own []*schedule
+	if e.Ledger.Read(func(tx *ledger.Tx) error {
+		own = live(tx, func(s *schedule) bool { return s.Owner == ownerOf(job) })
+		return nil
+	}) != nil {
+		return effect.Outcome{}, effect.Refuse(ledger.Unavailable, "the schedules cannot be read; try again")
+	}
+	return effect.Outcome{Result: map[string][]View{"schedules": views(own)}, Seen: &effect.Observation{Effect: client.Confirmed}}, nil
+}
+
+// Observe is called only for a list whose result was lost.
+func (List) Observe(context.Context, effect.Job) (effect.Observation, error) {
+	return effect.Observation{}, effect.Refuse("interrupted", "the broker stopped during the read; ask again")
+}
