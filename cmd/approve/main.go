@@ -26,7 +26,7 @@ func main() { os.Exit(cli.Run(newRoot(broker(wire.Dir())), os.Args[1:])) }
 
 func newRoot(b broker) *cobra.Command {
 	root := approveCommand(b)
-	root.CompletionOptions.DisableDefaultCmd = true
+	root.CompletionOptions.HiddenDefaultCmd = true
 	root.AddCommand(listCommand(b), showCommand(b), sendCommand(b), denyCommand(b),
 		settleCommand(b), revokeCommand(b), watchCommand(b))
 	return root

@@ -28,7 +28,7 @@ Exit codes: 0 done, 1 error, 2 usage, 3 killed, 4 denied, 5 pending or running,
 		Example: `  countersign-request grants
   countersign-request stripe.refund --charge ch_1 --amount 12.50 --currency USD --wait 5m
   countersign-request status ID --json`,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
 	for _, spec := range action.All() {
 		if !spec.Implied {

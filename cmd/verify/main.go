@@ -19,7 +19,7 @@ func newRoot() *cobra.Command {
 		Long:  "Check an exported log, without the broker.\n\nExit codes: 0 it holds, 1 a check failed or could not be made, 2 usage.",
 		Example: `  countersign-verify log log.jsonl --key broker.pub
   countersign-verify effects log.jsonl --key broker.pub`,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
 	root.AddCommand(logCommand(), effectsCommand())
 	return root
