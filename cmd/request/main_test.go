@@ -24,6 +24,8 @@ func TestFlagSetIsPinned(t *testing.T) {
 		"stripe.transfer": "destination amount currency reason key wait",
 		"net.connect":     "url method header body secret reason key wait",
 		"message.send":    "to subject body reason key wait",
+		"host.use":        "tool input path cwd reason key wait",
+		"hook":            "wait",
 		"record.read":     "resource reason key wait",
 		"note.write":      "resource text reason key wait",
 		"fs.read":         "path reason key wait",

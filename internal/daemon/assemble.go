@@ -10,6 +10,7 @@ import (
 	"countersign/internal/config"
 	"countersign/internal/effect"
 	"countersign/internal/effect/files"
+	"countersign/internal/effect/host"
 	"countersign/internal/effect/message"
 	"countersign/internal/effect/modify"
 	"countersign/internal/effect/record"
@@ -74,6 +75,7 @@ func Effects(c *config.Config, l *ledger.Ledger, p Providers) (map[string]effect
 	effects["net.connect"] = web.New(c.Secrets())
 	effects["fs.read"], effects["fs.write"], effects["fs.delete"] = files.Read{}, files.Write{}, files.Delete{}
 	effects["schedule.create"], effects["schedule.modify"], effects["schedule.list"] = schedule.Change{Ledger: l}, schedule.Change{Ledger: l}, schedule.List{Ledger: l}
+	effects["host.use"] = host.Use{}
 	if p.Stripe != nil {
 		effects["stripe.refund"], effects["stripe.charge"], effects["stripe.transfer"] = p.Stripe.Refund(), p.Stripe.Charge(), p.Stripe.Transfer()
 	}

@@ -15,6 +15,7 @@ var table = slices.Concat(
 	network,
 	files,
 	schedules,
+	hosts,
 	administration,
 )
 

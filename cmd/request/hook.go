@@ -1,0 +1,157 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"countersign/internal/cli"
+	"countersign/internal/plain"
+	"countersign/pkg/client"
+)
+
+// block is the one exit code that stops the host. After any other failure, or its own timeout, it goes ahead.
+const block = cli.Usage
+
+// The hook ends within its wait and three steps, which is below the host's default of ten minutes.
+const (
+	hookStep    = 15 * time.Second
+	defaultWait = 5 * time.Minute
+	longestWait = 9 * time.Minute
+)
+
+func hookCommand(c *client.Client) *cobra.Command {
+	var waits cli.Values
+	cmd := &cobra.Command{
+		Use:   "hook claude-code",
+		Short: "Answer a host's PreToolUse hook from the policy",
+		Long: `Answer a host's PreToolUse hook from the policy.
+
+It reads the event on stdin, and asks the broker for host.use. It exits 0 with
+the decision allow or ask, and in every other case exits 2, which blocks the tool.`,
+		Example:   "  countersign-request hook claude-code --wait 5m",
+		ValidArgs: []string{"claude-code"},
+		// Cobra would answer --help with exit 0, which lets every tool through.
+		DisableFlagParsing: true,
+	}
+	cmd.Flags().Var(&waits, "wait", "how long a held call waits for its approval: a `duration` up to 9m (default 5m)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
+		defer stop()
+		wait, err := hookFlags(cmd, args, &waits)
+		if err == nil {
+			err = hook{c, wait, hookStep}.answer(ctx, cmd.InOrStdin(), cmd.OutOrStdout())
+		}
+		if err != nil {
+			cmd.PrintErrf("Countersign blocked this: %s\n", plain.Line(err.Error()))
+			return block
+		}
+		return nil
+	}
+	return cmd
+}
+
+func hookFlags(cmd *cobra.Command, args []string, waits *cli.Values) (time.Duration, error) {
+	flags := cmd.Flags()
+	if err := flags.Parse(args); err != nil {
+		return 0, err
+	}
+	if flags.Changed("help") {
+		cmd.PrintErr(cmd.Long, "\n\n", cmd.UsageString())
+		return 0, errors.New("--help gives no decision")
+	}
+	if flags.NArg() != 1 || flags.Arg(0) != "claude-code" {
+		return 0, errors.New("name the host, as in 'countersign-request hook claude-code'")
+	}
+	if len(*waits) == 0 {
+		return defaultWait, nil
+	}
+	wait, err := duration(*waits, "wait")
+	if wait > longestWait {
+		return 0, errors.New("--wait may be at most 9m, because a host that tires of waiting runs the tool")
+	}
+	return wait, err
+}
+
+// hook decides one event.
+type hook struct {
+	client *client.Client
+	wait   time.Duration // for an approval
+	step   time.Duration // for each of reading the event, submitting and canceling
+}
+
+// answer writes the host's decision. Any error, which a panic becomes, means that the tool must not run.
+func (h hook) answer(ctx context.Context, in io.Reader, out io.Writer) (err error) {
+	defer catch(&err)
+	a, err := h.ask(ctx, in)
+	if err != nil {
+		return err
+	}
+	if cli.ExitOf(a) != cli.Done {
+		return fmt.Errorf("request %s is %s (%s): %s", a.ID, a.Status, a.Reason, a.Message)
+	}
+	var result struct{ Decision string }
+	if json.Unmarshal(a.Result, &result) != nil || result.Decision != "allow" && result.Decision != "ask" {
+		return fmt.Errorf("the answer to request %s holds no decision", a.ID)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return json.NewEncoder(out).Encode(map[string]any{"hookSpecificOutput": map[string]string{
+		"hookEventName":            "PreToolUse",
+		"permissionDecision":       result.Decision,
+		"permissionDecisionReason": "Countersign's policy says " + result.Decision + " (request " + a.ID + ")",
+	}})
+}
+
+func catch(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("the hook failed: %v", p)
+	}
+}
+
+// ask gives no key, so that each event is a new request and an approval answers one event.
+func (h hook) ask(ctx context.Context, in io.Reader) (client.Answer, error) {
+	call, err := readEventWithin(ctx, h.step, in)
+	if err != nil {
+		return client.Answer{}, err
+	}
+	// A signal does not cut this short: without the id, a held request could not be withdrawn.
+	submit, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.step)
+	defer cancel()
+	a, err := h.client.Submit(submit, call, "")
+	if err != nil || !open(a) {
+		return a, err
+	}
+	wait, cancel := context.WithTimeout(ctx, h.wait)
+	defer cancel()
+	if later, err := h.client.Wait(wait, a.ID); err == nil && !open(later) {
+		return later, nil
+	}
+	return h.withdraw(ctx, a.ID)
+}
+
+// withdraw cancels a request that nobody waits for any more, unless its approval came at the last moment.
+func (h hook) withdraw(ctx context.Context, id string) (client.Answer, error) {
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.step)
+	defer cancel()
+	a, err := h.client.Cancel(last, id)
+	if e, ok := errors.AsType[*client.Error](err); ok && e.Reason == "not_pending" {
+		return h.client.Wait(last, id)
+	}
+	why := fmt.Sprintf("nobody approved it within %s", h.wait)
+	if ctx.Err() != nil {
+		why = context.Cause(ctx).Error()
+	}
+	if err != nil {
+		return a, fmt.Errorf("%s, and request %s could not be canceled: %w", why, id, err)
+	}
+	return a, fmt.Errorf("%s, so request %s is canceled; ask the user before trying again", why, id)
+}

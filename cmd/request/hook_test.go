@@ -1,0 +1,141 @@
+package main
+
+import (
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"countersign/internal/cli"
+	"countersign/internal/wire"
+	"countersign/pkg/client"
+)
+
+const (
+	listEvent = `{"hook_event_name":"PreToolUse","tool_name":"Bash","tool_input":{"command":"ls"}}`
+	hookAllow = `{"reply":{"id":"r1","status":"done","result":{"decision":"allow"}}}`
+)
+
+func TestHookBlocksUnlessTheBrokerGivesADecision(t *testing.T) {
+	const held = `{"reply":{"id":"r1","status":"pending"}}`
+	allow := []string{hookAllow}
+	for _, c := range []struct {
+		args, event string
+		replies     []string
+		exit        int
+		says        string
+	}{
+		{"claude-code", listEvent, allow, 0, `"permissionDecision":"allow"`},
+		{"claude-code --json", "\ufeff" + listEvent + "\r\n", allow, 0, `"permissionDecision":"allow"`},
+		{"claude-code --wait 0s", listEvent, []string{held, held, `{"error":{"status":"error","reason":"not_pending"}}`, hookAllow}, 0, "allow"},
+		{"claude-code --wait 0s", listEvent, []string{held, held, `{"reply":{"id":"r1","status":"denied"}}`}, 2, "is canceled"},
+		{"claude-code", listEvent, nil, 2, "cannot reach the broker"},
+		{"claude-code", listEvent, []string{""}, 2, "lost"},
+		{"claude-code", listEvent, []string{`{}`}, 2, "blocked"},
+		{"claude-code", listEvent, []string{`{"reply":{"id":"r1","status":"done"}}`}, 2, "no decision"},
+		{"claude-code", listEvent, []string{strings.Replace(hookAllow, "done", "unknown", 1)}, 2, "unknown"},
+		{"", listEvent, allow, 2, "name the host"},
+		{"other", listEvent, allow, 2, "name the host"},
+		{"claude-code --help", listEvent, allow, 2, "Usage"},
+		{"claude-code -h", listEvent, allow, 2, "Usage"},
+		{"claude-code --version", listEvent, allow, 2, "unknown flag"},
+		{"claude-code --wait 10m", listEvent, allow, 2, "at most 9m"},
+		{"claude-code --wait soon", listEvent, allow, 2, "such as 30s"},
+		{"claude-code", "", allow, 2, "one JSON object"},
+		{"claude-code", listEvent + listEvent, allow, 2, "one JSON object"},
+		{"claude-code", strings.Repeat("[", 1<<20), allow, 2, "one JSON object"},
+		{"claude-code", `{"tool_name":"Bash","tool_input":null}`, allow, 2, "one JSON object"},
+		{"claude-code", `{"tool_input":{}}`, allow, 2, "empty"},
+		{"claude-code", `{"tool_name":1,"tool_input":{}}`, allow, 2, "not a string"},
+		{"claude-code", `{"tool_name":"Write","tool_input":{"File_Path":"/a"}}`, allow, 2, "no file_path"},
+		{"claude-code", strings.Replace(listEvent, "Pre", "Post", 1), allow, 2, "PostToolUse"},
+		{"claude-code", strings.Replace(listEvent, "ls", strings.Repeat("a", 1<<20), 1), allow, 2, "the most is"},
+		{"claude-code", listEvent + strings.Repeat(" ", maxEvent), allow, 2, "2 MiB"},
+	} {
+		t.Run(c.says, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			defer script(t, c.replies)()
+			var out, errs strings.Builder
+			root := newRoot(client.New("."))
+			root.SetIn(strings.NewReader(c.event))
+			root.SetOut(&out)
+			root.SetErr(&errs)
+			exit := cli.Run(root, strings.Fields("hook "+c.args))
+			if exit != c.exit || !strings.Contains(out.String()+errs.String(), c.says) || exit != 0 && out.Len() > 0 {
+				t.Errorf("exit %d, stdout %q, stderr %q", exit, &out, &errs)
+			}
+		})
+	}
+}
+
+type panicking struct{}
+
+func (panicking) Read([]byte) (int, error)  { panic("broken") }
+func (panicking) Write([]byte) (int, error) { panic("broken") }
+
+func TestHookBlocksOnAPanicOrAStall(t *testing.T) {
+	t.Chdir(t.TempDir())
+	blocks := func(step time.Duration, in io.Reader, out io.Writer, says string) {
+		t.Helper()
+		if err := (hook{client.New("."), 0, step}).answer(t.Context(), in, out); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("want %q, got %v", says, err)
+		}
+	}
+	stop := script(t, []string{hookAllow})
+	blocks(time.Minute, panicking{}, io.Discard, "broken")
+	blocks(time.Minute, strings.NewReader(listEvent), panicking{}, "broken")
+	stop()
+
+	silent, w := io.Pipe()
+	defer w.Close()
+	blocks(time.Millisecond, silent, io.Discard, "could not be read")
+	deaf, err := net.Listen("unix", wire.AgentSocket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer deaf.Close()
+	blocks(2*time.Second, strings.NewReader(listEvent), io.Discard, "reply was lost")
+}
+
+func TestHookNamesWhereAPathReallyLeads(t *testing.T) {
+	dir, _ := filepath.EvalSymlinks(t.TempDir())
+	t.Chdir(dir)
+	t.Setenv("HOME", dir+"/home")
+	_, _ = os.MkdirAll("in/sub", 0o700), os.MkdirAll("out/deep", 0o700)
+	for link, to := range map[string]string{"in/away": "../out/deep", "in/dangling": dir + "/out/new", "in/chain": "dangling", "in/loop": "loop"} {
+		if err := os.Symlink(to, link); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, c := range []struct{ tool, input, want string }{
+		{"Write", `{"file_path":"new/file"}`, "/in/new/file"},
+		{"Write", `{"file_path":"` + dir + `//in/./sub/../../out/a"}`, "/out/a"},
+		{"Write", `{"file_path":"away/a"}`, "/out/deep/a"},
+		{"Write", `{"file_path":"missing/../away/a"}`, "/out/deep/a"},
+		{"Edit", `{"file_path":"chain"}`, "/out/new"},
+		{"Read", `{"file_path":"~/.ssh/key"}`, "/home/.ssh/key"},
+		{"NotebookEdit", `{"notebook_path":"away/a","file_path":"a"}`, "/out/deep/a"},
+		{"Grep", `{"pattern":"/.."}`, "/in/"},
+		{"Glob", `{"pattern":"**/*.{go,md}","path":"away"}`, "/out/deep/"},
+		{"Glob", `{"pattern":"../*"}`, ""},
+		{"Glob", `{"pattern":"/etc/*"}`, ""},
+		{"Glob", `{"pattern":"a/.{.,b}/*"}`, ""},
+		{"Glob", `{"pattern":"a/.{,b}./*"}`, ""},
+		{"Read", `{"file_path":"away/../a"}`, "error"},
+		{"Read", `{"file_path":"loop"}`, "error"},
+		{"Read", `{"file_path":" /etc/passwd"}`, "error"},
+		{"Read", `{"file_path":"a\u0000"}`, "error"},
+	} {
+		call, err := readEvent(strings.NewReader(`{"cwd":"` + dir + `/in","tool_name":"` + c.tool + `","tool_input":` + c.input + `}`))
+		got := strings.TrimPrefix(call.Args.Get("path"), dir)
+		if err != nil {
+			got = "error"
+		}
+		if got != c.want {
+			t.Errorf("%s %s: got %q, %v", c.tool, c.input, got, err)
+		}
+	}
+}

@@ -1,0 +1,122 @@
+// Package host is host.use: a decision on a tool that an agent's host would run
+// itself. Nothing is carried out, and the broker looks at no file of the host's,
+// so every fact is the caller's word.
+package host
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"countersign/internal/effect"
+	"countersign/internal/effect/web/origin"
+	"countersign/internal/operator"
+	"countersign/internal/provenance"
+	"countersign/pkg/client"
+)
+
+// toolName has no slash, or a tool could pass for another's resource.
+var toolName = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
+
+// notSimple stands for a script among a grant's commands. No pattern that begins or ends with a word matches it.
+const notSimple = "\n/\n"
+
+// input is a tool's input. As in the host, names are exact and the last of two wins.
+type input map[string]json.RawMessage
+
+func (in input) text(name string) (text string, ok bool) {
+	raw := in[name]
+	ok = len(raw) > 0 && raw[0] == '"' && json.Unmarshal(raw, &text) == nil
+	return text, ok
+}
+
+// Use is the effect of host.use.
+type Use struct{}
+
+// Resolve names the resource: the tool, then a slash and its target if that is known for sure.
+func (Use) Resolve(_ context.Context, job effect.Job) (effect.Plan, error) {
+	args := job.Call.Args
+	tool, target := args.Get("tool"), args.Get("path")
+	var plan effect.Plan
+	var in input
+	switch {
+	case !toolName.MatchString(tool):
+		return plan, effect.Refuse("invalid_tool", "a tool's name has only letters, digits and _ . : -")
+	case json.Unmarshal([]byte(args.Get("input")), &in) != nil || in == nil:
+		return plan, effect.Refuse("invalid_input", "the tool's input must be a JSON object")
+	case target != "" && (!path.IsAbs(target) || target != path.Clean(target) && target != path.Clean(target)+"/"):
+		return plan, effect.Refuse("invalid_path", "the path must be absolute, with no . or .. in it")
+	}
+	plan.Resource, plan.Summary = tool, "let the host use "+tool+", with input that is not shown here"
+	plan.Values = []provenance.Value{{Arg: "input", Text: args.Get("input")}}
+	switch {
+	case tool == "Bash":
+		resolveBash(&plan, in)
+	case tool == "WebFetch":
+		address, _ := in.text("url")
+		if u, err := origin.Parse(address); err == nil {
+			plan.Resource, plan.Summary = tool+"/"+u.Origin(), "let the host fetch a page from "+u.Origin()
+		}
+	case target != "":
+		plan.Resource, plan.Summary = tool+target, "let the host use "+tool+" on "+target
+	}
+	plan.Preview = preview(plan.Resource, args.Get("cwd"), in)
+	return plan, nil
+}
+
+// resolveBash always sets the attribute, so a grant that lists no commands, such as one meant for paths, matches no call of Bash.
+func resolveBash(plan *effect.Plan, in input) {
+	line, _ := in.text("command")
+	command := notSimple
+	plan.Summary = fmt.Sprintf("let the host run a shell script of %d bytes, which is not shown here", len(line))
+	if words := simpleCommand(line); words != nil && plainBash(in) {
+		command = spell(words)
+		plan.Resource, plan.Summary = "Bash/"+words[0], "let the host run: "+command
+	}
+	plan.Attributes = map[string][]string{"commands": {command}}
+}
+
+// plainBash reports whether the input asks for no more than a command, such as to leave the host's sandbox.
+func plainBash(in input) bool {
+	for name, value := range in {
+		if !slices.Contains([]string{"command", "description", "timeout", "run_in_background"}, name) && string(value) != "false" {
+			return false
+		}
+	}
+	return true
+}
+
+func preview(resource, cwd string, in input) []operator.Field {
+	fields := []operator.Field{{Label: "Tool and target", Value: resource}}
+	if cwd != "" {
+		fields = append(fields, operator.Field{Label: "In folder", Value: cwd})
+	}
+	for _, name := range slices.Sorted(maps.Keys(in)) {
+		value, ok := in.text(name)
+		if !ok {
+			value = strings.TrimSpace(string(in[name]))
+		}
+		fields = append(fields, operator.Field{Label: "Input " + strconv.QuoteToASCII(name), Value: value})
+	}
+	return fields
+}
+
+// Perform returns the decision for the host.
+func (Use) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
+	decision := "allow"
+	if job.Options.Flags["ask"] {
+		decision = "ask"
+	}
+	return effect.Outcome{Result: map[string]any{"decision": decision}, Seen: &effect.Observation{Effect: client.Confirmed}}, nil
+}
+
+// Observe is called only for a decision that was lost, and so never reached the host.
+func (Use) Observe(context.Context, effect.Job) (effect.Observation, error) {
+	return effect.Observation{}, effect.Refuse("interrupted", "the broker stopped before it answered; ask again")
+}
