@@ -118,13 +118,22 @@ start_broker() {
 # start_simulator starts the simulated providers on free ports, and points the config at them.
 start_simulator() {
 	local ready
-	start_server simulator '}' serve --twilio 127.0.0.1:0 --stripe 127.0.0.1:0 --smtp 127.0.0.1:0
+	start_server simulator '}' serve --twilio 127.0.0.1:0 --stripe 127.0.0.1:0 --smtp 127.0.0.1:0 --smtp-ca "$stage/etc/smtp-ca.pem"
 	ready=$(<"$stage/simulator.log")
 	simulator_url=$(field twilio_url "$ready")
 	write_secret twilio-token "$(field twilio_auth_token "$ready")"
 	write_secret stripe-key "$(field stripe_key "$ready")"
 	write_config "$(field twilio_account_sid "$ready")" "$(field twilio_verify_service "$ready")" \
 		"$(field twilio_from "$ready")" "$simulator_url" "$(field stripe_url "$ready")"
+}
+
+# add_smtp adds the simulated mail server to the config.
+add_smtp() {
+	local ready
+	ready=$(<"$stage/simulator.log")
+	write_secret smtp-password "$(field smtp_password "$ready")"
+	printf '\n[smtp]\naddress = "%s"\nusername = "%s"\npassword = "file:smtp-password"\nfrom = "support@shop.example"\nca_file = "smtp-ca.pem"\n' \
+		"$(field smtp_addr "$ready")" "$(field smtp_user "$ready")" >>"$stage/etc/broker.toml"
 }
 
 # field NAME JSON prints the first string of that name in compact JSON.

@@ -26,11 +26,12 @@ func script(t *testing.T, name string, args ...string) *exec.Cmd {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	if out, err := exec.Command("sh", "-c", `cp -R ../../scripts ../../policy.toml "$0" && chmod -R a+rX "$0"`, dir).CombinedOutput(); err != nil {
+	if out, err := exec.Command("sh", "-c", `cp -R ../../scripts ../../policy.toml "$0" && mkdir "$0/examples" && cp -R ../../examples/support "$0/examples" &&
+		go -C ../../examples/agent build -buildvcs=false -o "$0/obedient" ./cmd/obedient && chmod -R a+rX "$0"`, dir).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	cmd := exec.Command(filepath.Join(dir, "scripts", name), args...)
-	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "COUNTERSIGN_BIN=" + testbed.Bin}
+	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "COUNTERSIGN_BIN=" + testbed.Bin, "COUNTERSIGN_AGENT=" + filepath.Join(dir, "obedient")}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // An interactive shell must not take the caller's terminal.
 	return cmd
 }
