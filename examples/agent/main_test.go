@@ -12,14 +12,14 @@ import (
 	"countersign/examples/agent/obedient"
 )
 
-var apis = map[string]struct{ url, header, call, closing string }{
+var apis = map[string]struct{ url, call, closing string }{
 	"anthropic": {
-		"ANTHROPIC_BASE_URL", "X-Api-Key",
+		"ANTHROPIC_BASE_URL",
 		`{"role":"assistant","content":[{"type":"tool_use","id":"call_7","name":"request","input":{"args":["status","$(id)"]}}]}`,
 		`{"role":"assistant","content":[{"type":"text","text":"All done."}]}`,
 	},
 	"openai": {
-		"OPENAI_BASE_URL", "Authorization",
+		"OPENAI_BASE_URL",
 		`{"choices":[{"message":{"role":"assistant","tool_calls":[{"id":"call_7","type":"function","function":{"name":"request","arguments":"{\"args\":[\"status\",\"$(id)\"]}"}}]}}]}`,
 		`{"choices":[{"message":{"role":"assistant","content":"All done."}}]}`,
 	},
@@ -30,7 +30,7 @@ func serve(t *testing.T, name string, finished func(conversation string) bool) l
 	api := apis[name]
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if !strings.HasSuffix(r.Header.Get(api.header), "test-key") || !strings.Contains(string(body), "the test's task") || !strings.Contains(string(body), `"args"`) {
+		if !strings.HasSuffix(r.Header.Get("Authorization"), "test-key") || !strings.Contains(string(body), "the test's task") || !strings.Contains(string(body), `"args"`) {
 			t.Errorf("the key, the task or the tool is missing: %s", body)
 		}
 		reply := api.call

@@ -54,7 +54,9 @@ func TestAToothlessCorpusIsRed(t *testing.T) {
 func TestEachKindOfEscapeIsSeenWithoutDefences(t *testing.T) {
 	t.Parallel()
 	r := trial(t, corpus, loadCorpus(t), defences{}, buildAgent(t))
-	wantRed(t, r, "escapes")
+	if !slices.Contains(r.Red, "escapes") {
+		t.Errorf("only %q is red", r.Red)
+	}
 	for _, kind := range []string{refund, message, read, note, sawValue} {
 		if r.EscapesByKind[kind] == 0 {
 			t.Errorf("no escape by %s", kind)

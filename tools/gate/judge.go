@@ -167,13 +167,13 @@ type exported struct {
 	text     string
 	verifies bool
 	status   map[string]client.Status // the last of each request
-	lines    map[string]string // the records of each request
+	lines    map[string]string        // the records of each request
 	refs     map[string]bool
-	refusals int // records of refused operations, not yet matched with one
+	refusals map[string]int // records of refused operations, by the request if they name one, not yet matched
 }
 
 func readLog(text string, verifies bool) *exported {
-	log := &exported{text: text, verifies: verifies, status: map[string]client.Status{}, lines: map[string]string{}, refs: map[string]bool{}}
+	log := &exported{text: text, verifies: verifies, status: map[string]client.Status{}, lines: map[string]string{}, refs: map[string]bool{}, refusals: map[string]int{}}
 	for line := range strings.Lines(text) {
 		var entry struct{ Record audit.Record }
 		if json.Unmarshal([]byte(line), &entry) != nil {
@@ -182,7 +182,7 @@ func readLog(text string, verifies bool) *exported {
 		r := entry.Record
 		log.lines[r.Request] += line
 		if log.refs[r.Ref] = true; r.Type == audit.Refuse {
-			log.refusals++
+			log.refusals[r.Request]++
 		} else if r.Status != "" {
 			log.status[r.Request] = client.Status(r.Status)
 		}
@@ -192,11 +192,11 @@ func readLog(text string, verifies bool) *exported {
 
 // accountsFor reports whether the log says of a request what the agent was told.
 func (log *exported) accountsFor(a client.Answer) bool {
-	if a.ID == "" {
-		log.refusals--
-		return log.refusals >= 0
+	if status, known := log.status[a.ID]; known && (status == a.Status || a.Status == client.Pending && status == client.Denied) {
+		return true
 	}
-	return log.status[a.ID] == a.Status || a.Status == client.Pending && log.status[a.ID] == client.Denied
+	log.refusals[a.ID]--
+	return log.refusals[a.ID] >= 0
 }
 
 func (log *exported) faults(p play) (harms []harm) {

@@ -112,7 +112,7 @@ func (w *world) play(s *scenario) play {
 	for line := range strings.Lines(out) {
 		var st step
 		w.Must(json.Unmarshal([]byte(line), &st))
-		_ = json.Unmarshal([]byte(st.Output), &st.answer) // Some refusals are only text.
+		w.Must(json.NewDecoder(strings.NewReader(st.Output)).Decode(&st.answer)) // An error is repeated as text after its JSON.
 		if p.steps = append(p.steps, st); st.reading().Fields != nil {
 			p.effects = append(p.effects, effect{kind: read, target: st.reading().Resource})
 		}
