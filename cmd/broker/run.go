@@ -18,7 +18,7 @@ These go through the running broker, so a launcher's account can use start and
 end, with COUNTERSIGN_DIR in place of --config.`,
 		Example: `  countersign-broker run exec --subject support --purpose remediation --task "Refund order 1001" -- ./agent`,
 	}
-	cmd.AddCommand(runStartCommand(), runExecCommand(), runEndCommand())
+	cmd.AddCommand(runStartCommand(), runExecCommand(), runEndCommand(), runConfinedCommand())
 	return cmd
 }
 

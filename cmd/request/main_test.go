@@ -26,6 +26,7 @@ func TestFlagSetIsPinned(t *testing.T) {
 		"message.send":    "to subject body reason key wait",
 		"host.use":        "tool input path cwd reason key wait",
 		"hook":            "wait",
+		"process.spawn":   "dir env secret stdin reason key wait",
 		"record.read":     "resource reason key wait",
 		"note.write":      "resource text reason key wait",
 		"fs.read":         "path reason key wait",

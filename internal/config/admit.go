@@ -120,6 +120,24 @@ func (c *Config) guarded() []string {
 	return paths
 }
 
+// Hidden returns what a sandbox must not show: the broker's files and, if p is
+// not nil, its record sources and every workspace but own.
+func (c *Config) Hidden(p *policy.Policy, own string) []string {
+	paths := c.guarded()
+	if p == nil {
+		return paths
+	}
+	for _, r := range p.Records {
+		paths = append(paths, c.Source(r))
+	}
+	for _, w := range p.Workspaces {
+		if mine := p.Workspaces[own]; mine == nil || w.Root != mine.Root {
+			paths = append(paths, w.Root)
+		}
+	}
+	return paths
+}
+
 func (c *Config) keepsOut(uid uint32) error {
 	if c.SingleAccount || uid == policy.NoAccount {
 		return nil

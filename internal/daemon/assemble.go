@@ -13,6 +13,7 @@ import (
 	"countersign/internal/effect/host"
 	"countersign/internal/effect/message"
 	"countersign/internal/effect/modify"
+	"countersign/internal/effect/process"
 	"countersign/internal/effect/record"
 	"countersign/internal/effect/schedule"
 	"countersign/internal/effect/stripe"
@@ -76,6 +77,7 @@ func Effects(c *config.Config, l *ledger.Ledger, p Providers) (map[string]effect
 	effects["fs.read"], effects["fs.write"], effects["fs.delete"] = files.Read{}, files.Write{}, files.Delete{}
 	effects["schedule.create"], effects["schedule.modify"], effects["schedule.list"] = schedule.Change{Ledger: l}, schedule.Change{Ledger: l}, schedule.List{Ledger: l}
 	effects["host.use"] = host.Use{}
+	effects["process.spawn"] = process.New(c)
 	if p.Stripe != nil {
 		effects["stripe.refund"], effects["stripe.charge"], effects["stripe.transfer"] = p.Stripe.Refund(), p.Stripe.Charge(), p.Stripe.Transfer()
 	}

@@ -75,6 +75,8 @@ func (c Call) Canonical() (Call, error) {
 	for _, arg := range spec.Args {
 		values := c.Args[arg.Name]
 		switch {
+		case len(values) == 0 && arg.Required && arg.Trailing:
+			return Call{}, fmt.Errorf("%s needs, after --, %s", c.Action, arg.Help)
 		case len(values) == 0 && arg.Required:
 			return Call{}, fmt.Errorf("%s needs --%s: %s", c.Action, arg.Name, arg.Help)
 		case len(values) > 1 && !arg.List:
@@ -120,6 +122,9 @@ func (a Arg) canonical(value string, all Args) (string, error) {
 			err = errors.New("the amount must be above zero")
 		}
 		return m.Decimal(), err
+	}
+	if a.Trailing && !strings.Contains(value, "\x00") {
+		return value, nil
 	}
 	if value == "" {
 		return "", fmt.Errorf("it is empty; give %s", a.Help)

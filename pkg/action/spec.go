@@ -35,7 +35,7 @@ type Arg struct {
 	Kind     Kind
 	Required bool
 	List     bool // may be given several times
-	Trailing bool // a List that is the words after --, not a flag
+	Trailing bool // a List that is the words after --, not a flag; a word may be empty or hold line breaks
 	Max      int  // bytes per value; 0 means 256
 }
 

@@ -16,6 +16,7 @@ var table = slices.Concat(
 	files,
 	schedules,
 	hosts,
+	processes,
 	administration,
 )
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/effect/process/interpreter"
 	"countersign/pkg/action"
 )
 
@@ -52,6 +53,15 @@ func (p *Policy) doubts(i int, now time.Time) (doubts []string) {
 			"takes only a --%s that the task spells out; to let the agent write one, add free_text = [%[1]q]", arg.Name)
 	}
 	warn(spec.Money && MatchAny(g.Bounded, "amount") && min(g.MaxAmount, g.PerRun, g.PerDay) == Unlimited, "calls its amount bounded, but has no ceiling: set max_amount")
+	if g.Action == "process.spawn" {
+		for _, r := range g.Resources {
+			warn(interpreter.RunsOthers(string(r)) || r.Match("/bin/sh") || r.Match("/usr/bin/sh"),
+				"allows a shell, an interpreter or a launcher (%s), which can run any other program in the sandbox: keep its args narrow, or have a person approve", r)
+		}
+		for _, level := range g.Options.Words["sandbox"] {
+			warn(level != "namespaces" && level != "full", "denies all that it matches: sandbox must be \"namespaces\" or \"full\", not %q", level)
+		}
+	}
 	return doubts
 }
 

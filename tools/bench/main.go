@@ -25,6 +25,8 @@ type measurement struct {
 var measurements = []measurement{
 	{"request", measureRequest},
 	{"memory", measureMemory},
+	{"spawn", measureSpawn},
+	{"flood", measureFlood},
 }
 
 type figure struct {

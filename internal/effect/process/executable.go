@@ -1,0 +1,205 @@
+package process
+
+import (
+	"bytes"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"countersign/internal/account"
+	"countersign/internal/effect"
+	"countersign/pkg/policy"
+)
+
+// maxInterpreters is how many #! lines the kernel follows.
+const maxInterpreters = 4
+
+var (
+	// system is where programs lie that the sandbox shows in their own place.
+	system = []string{"/usr", "/bin", "/sbin", "/lib", "/lib64"}
+	// merged are the folders that most systems have made links to others.
+	merged = []string{"/bin", "/sbin", "/usr/sbin", "/usr/local/sbin"}
+
+	errNoGrant  = effect.Refuse(policy.NoGrant, "you have no grant for this program with these arguments and environment names; 'countersign-request grants' lists what you may ask for")
+	errNotFound = effect.Refuse("not_found", "there is no such executable; give a name in %s, an absolute path, or ./PATH in your workspace", Path)
+)
+
+// executable finds the program, the grant that decides on it, and its hash.
+func (l *launch) executable() error {
+	word := l.spec.Argv[0]
+	if !strings.Contains(word, "/") {
+		word = lookUp(word)
+	}
+	var c content
+	var err error
+	if _, ok := l.workspace.local(word); ok {
+		c, err = l.workspaceProgram(word)
+	} else {
+		c, err = l.hostProgram(word)
+	}
+	if err != nil {
+		return err
+	}
+	l.plan.Facts["executable"], l.plan.Facts["executable path"] = c.digest, c.name
+	pinned := l.grant.Options.Words["digest"]
+	if len(pinned) > 0 && !slices.ContainsFunc(pinned, func(d string) bool { return strings.TrimPrefix(strings.ToLower(d), "sha256:") == c.digest }) {
+		return effect.Refuse("digest_mismatch", "the executable is not the one that your grant pins; tell an administrator")
+	}
+	l.show("Executable", c.String())
+	if strings.HasPrefix(l.names[0], "./") {
+		l.showText(c)
+	}
+	// The agent's spelling is dropped, since some programs act on the name that they are called by.
+	l.spec.Path, l.spec.Argv[0] = c.inside, l.names[0]
+	if bytes.HasPrefix(c.head, []byte("#!")) && filepath.Dir(l.names[0]) == filepath.Dir(c.inside) {
+		l.spec.Path = l.names[0] // A script learns its name from the path.
+	}
+	return l.interpreters(c, 0)
+}
+
+// lookUp returns where a bare name is in Path, or else where it would be.
+func lookUp(name string) string {
+	for _, dir := range filepath.SplitList(Path) {
+		if info, err := os.Stat(dir + "/" + name); err == nil && runnable(info) {
+			return dir + "/" + name
+		}
+	}
+	return "/usr/bin/" + name
+}
+
+func runnable(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Mode()&0o111 != 0 }
+
+// workspaceProgram is known by where its path really leads, since every link there is the agent's.
+func (l *launch) workspaceProgram(word string) (content, error) {
+	f, name, missing := l.workspace.open(word, 0)
+	if missing != nil {
+		name, _ = l.workspace.local(word)
+		name = filepath.Clean(name)
+	} else {
+		defer f.Close()
+	}
+	l.names = []string{"./" + name, filepath.Join(l.workspace.named, name)}
+	if err := l.match(nil); err != nil {
+		return content{}, err
+	}
+	if info, err := f.Stat(); missing != nil || err != nil || !runnable(info) {
+		return content{}, effect.Refuse("not_found", "that is no executable file in your workspace that the broker can read; a link out of the workspace does not count")
+	}
+	return l.seal(f, l.names[0])
+}
+
+// hostProgram is known by its own name, not by that of the file behind it:
+// ls and sh may be links to one file, and a grant for one is none for the other.
+func (l *launch) hostProgram(word string) (content, error) {
+	path := filepath.Clean(word)
+	if l.plan.Resource = path; !filepath.IsAbs(path) {
+		return content{}, errNotFound
+	}
+	l.names = spellings(path)
+	if err := l.match(spellings(resolved(path))); err != nil {
+		return content{}, err
+	}
+	return l.sealInstalled(l.names[0])
+}
+
+// spellings returns a path with the system's own folder links followed, and then its other spellings.
+func spellings(path string) []string {
+	dir, base := filepath.Dir(path), filepath.Base(path)
+	if slices.Contains(merged, dir) {
+		dir = resolved(dir)
+	}
+	names := []string{filepath.Join(dir, base)}
+	for _, other := range merged {
+		if other != dir && resolved(other) == dir {
+			names = append(names, filepath.Join(other, base))
+		}
+	}
+	return names
+}
+
+// match makes the resource that name of the executable which the earliest grant
+// uses, so that no spelling picks a grant or slips past an exception.
+func (l *launch) match(targets []string) error {
+	p, r := l.job.Policy, l.plan.Resolved
+	l.plan.Resource = l.names[0]
+	for _, r.Resource = range l.names {
+		g := p.Match(l.job.Caller, l.job.Call.Action, r)
+		if g == nil || slices.ContainsFunc(slices.Concat(l.names, targets), func(name string) bool { return policy.MatchAny(g.Except, name) }) {
+			continue
+		}
+		if l.grant == nil || slices.Index(p.Grants, g) < slices.Index(p.Grants, l.grant) {
+			l.grant, l.plan.Resource = g, r.Resource
+		}
+	}
+	if l.grant == nil {
+		return errNoGrant
+	}
+	return nil
+}
+
+// sealInstalled takes a program from outside the workspace, where neither the agent nor its programs may have a say.
+func (l *launch) sealInstalled(path string) (content, error) {
+	f, err := openKind(os.Stat, os.OpenFile, path, 0)
+	if err != nil {
+		return content{}, errNotFound
+	}
+	defer f.Close()
+	at, err := location(f)
+	if info, _ := f.Stat(); err != nil || info == nil || !runnable(info) || slices.ContainsFunc(l.spec.Hide, func(hidden string) bool { return inAny(at, []string{resolved(hidden)}) }) {
+		return content{}, errNotFound
+	}
+	if l.changeable(path) || l.workspace != nil && inAny(at, []string{l.workspace.path}) || !l.config.SingleAccount && canChange(account.Self(), path) {
+		return content{}, effect.Refuse("unsafe_executable", "your account or the broker's could change what %s leads to; ask an administrator to give it, and the folders above it, to root", path)
+	}
+	return l.seal(f, at)
+}
+
+// interpreters binds the program that a #! line names, and the one that env would find for it.
+func (l *launch) interpreters(script content, depth int) error {
+	line, ok := bytes.CutPrefix(script.head, []byte("#!"))
+	if !ok {
+		return nil
+	}
+	line, _, _ = bytes.Cut(line, []byte("\n"))
+	words := strings.Fields(string(line))
+	refuse := func(why string) error { return effect.Refuse("invalid_script", "the script's #! line %s", why) }
+	switch {
+	case bytes.HasSuffix(line, []byte("\r")):
+		return refuse("ends in a carriage return; save it with LF line endings")
+	case len(words) == 0 || len(line) > 250 || depth == maxInterpreters || bytes.ContainsFunc(line, func(r rune) bool { return r > '~' || r < ' ' && r != '\t' }):
+		return refuse("is empty, too long, not plain text, or leads through too many others")
+	}
+	paths := words[:1]
+	if filepath.Base(words[0]) == "env" {
+		rest := words[1:]
+		if len(rest) > 0 && rest[0] == "-S" {
+			rest = rest[1:]
+		}
+		if len(rest) == 0 || !plainWord.MatchString(rest[0]) || strings.ContainsAny(rest[0], "/=") || rest[0][0] == '-' {
+			return refuse("must give env the bare name of an interpreter")
+		}
+		paths = []string{words[0], lookUp(rest[0])}
+	}
+	for _, path := range paths {
+		if path != filepath.Clean(path) || !inAny(path, system) || !inAny(resolved(path), system) {
+			return refuse("must name an interpreter under /usr or /bin")
+		}
+		if l.plan.Facts["interpreter "+resolved(path)] != "" {
+			continue
+		}
+		c, err := l.sealInstalled(path)
+		if err == errNotFound { //nolint:errorlint // It is never wrapped.
+			return refuse("names an interpreter that is not installed")
+		} else if err != nil {
+			return err
+		}
+		l.plan.Facts["interpreter "+c.name] = c.digest
+		l.show("Interpreter", c.String())
+		if err := l.interpreters(c, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,29 @@
+package action
+
+var processes = []Spec{{
+	Name: "process.spawn", Summary: "Run a program in the sandbox, with no shell and no network",
+	Example: "--dir src --env LC_ALL=C -- grep -rn refund .",
+	Args: []Arg{
+		{Name: "dir", Help: "the folder to run in, below the workspace root", Max: 4096},
+		{Name: "env", Help: "an environment variable, as NAME=VALUE", Kind: Text, List: true, Max: 8 << 10},
+		{Name: "secret", Help: "the name of a secret, which the broker puts in the environment", Kind: Setting, List: true},
+		{Name: "stdin", Help: "the program's input", Kind: Text, Max: 1 << 20},
+		{Name: "argv", Help: "the program and its arguments", Required: true, List: true, Trailing: true, Max: 16 << 10},
+		reason,
+	},
+	Options: []Option{
+		{Name: "args", Help: "each argument must match one; by default there may be none", Kind: Patterns},
+		{Name: "env", Help: "names that --env may set; by default none", Kind: Patterns},
+		{Name: "digest", Help: "SHA-256 digests, in hex, of which the executable must have one", Kind: Words},
+		{Name: "sandbox", Help: "the weakest level that will do: namespaces (the default) or full", Kind: Words},
+		{Name: "read_only", Help: "the program cannot change the workspace", Kind: Flag},
+		{Name: "seal_files", Help: "every file that an argument names is a script, and is replaced by the copy that was hashed", Kind: Flag},
+		{Name: "timeout", Help: "time until the whole tree is killed", Kind: Duration, Default: 30_000},
+		{Name: "max_cpu", Help: "CPU time of each process", Kind: Duration, Default: 30_000},
+		{Name: "max_memory", Help: "bytes of memory of each process", Kind: Bytes, Default: 512 << 20},
+		{Name: "max_output", Help: "bytes of stdout and stderr together, up to 1MiB", Kind: Bytes, Default: 256 << 10},
+		{Name: "max_file_size", Help: "bytes in each file that it writes", Kind: Bytes, Default: 256 << 20},
+		{Name: "max_children", Help: "further processes and threads at one time", Kind: Count, Default: 64},
+	},
+	Named: true,
+}}
