@@ -1,0 +1,86 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"countersign/internal/testbed"
+)
+
+// recipe returns a page's first block of code in a language.
+func recipe(b *testbed.Bed, page, language string) string {
+	text, err := os.ReadFile("../../docs/" + page)
+	b.Must(err)
+	_, rest, _ := strings.Cut(string(text), "```"+language+"\n")
+	code, _, found := strings.Cut(rest, "```")
+	if !found {
+		b.T.Fatalf("%s has no %s", page, language)
+	}
+	return code
+}
+
+// recipePath returns a folder that has request under its installed name.
+func recipePath(b *testbed.Bed) string {
+	dir := b.Mkdir("bin", testbed.Admin, 0o755)
+	b.Must(os.Symlink(filepath.Join(testbed.Bin, "request"), filepath.Join(dir, "countersign-request")))
+	return dir
+}
+
+func TestRecipesRefundOnceAndWaitForAPerson(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		language, program, done, refused string
+		exit                             int
+	}{{"sh", "/bin/sh", "\nrefunded", "not refunded", 4}, {"python", "/usr/bin/python3", "done", "over_max_amount", 1}} {
+		t.Run(c.language, func(t *testing.T) {
+			if _, err := os.Stat(c.program); err != nil {
+				t.Skip(err)
+			}
+			b := testbed.Start(t, testbed.People+testbed.Refunds+"max_amount = \"200.00\"\n")
+			script, path := b.Write("recipe", recipe(b, "clients.md", c.language), testbed.Admin, 0o644), recipePath(b)
+			run := func(charge, amount string) func() testbed.Result {
+				cmd := b.Command(testbed.Agent, c.program, script, charge, amount)
+				cmd.Env = append(cmd.Env, "PATH="+path)
+				return finishLater(b, cmd)
+			}
+			run("ch_1", "12.50")().Want(0, c.done)
+			run("ch_1", "12.50")().Want(0, c.done)
+			run("ch_2", "300")().Want(c.exit, c.refused)
+			held := run("ch_3", "100")
+			id := nextHeld(b)
+			mustHaveRefunded(b, 1250)
+			b.Approve(id).Want(0)
+			held().Want(0, c.done)
+			mustHaveRefunded(b, 11250)
+		})
+	}
+}
+
+// Bubblewrap stands in for a container engine, with the recipe's mounts.
+func TestContainerNeedsOnlyTheAgentsFolderAcrossARestart(t *testing.T) {
+	t.Parallel()
+	bwrap, err := exec.LookPath("bwrap")
+	if err != nil {
+		t.Skip(err)
+	}
+	b := testbed.Start(t, testbed.People+testbed.Refunds)
+	inside := func(program string, args ...string) *exec.Cmd {
+		return b.Command(testbed.Agent, bwrap, append([]string{
+			"--unshare-all", "--die-with-parent", "--clearenv", "--ro-bind", filepath.Join(b.Public, "agent"), "/run/countersign/agent",
+			"--ro-bind", filepath.Join(testbed.Bin, program), "/program", "/program",
+		}, args...)...)
+	}
+	b.Finish(inside("request", "grants")).Want(0, "subject support")
+	b.Finish(inside("approve", "list")).Want(1, "operator.sock", "no such file")
+	held := finishLater(b, inside("request", "stripe.refund", "--charge", "ch_1", "--amount", "100", "--currency", "USD", "--wait", "5m"))
+	id := nextHeld(b)
+	b.CodeFor(id, "oncall")
+	crashAndRestart(b)
+	mustHaveRefunded(b, 0)
+	b.Approve(id).Want(0)
+	held().Want(0, "confirmed")
+	mustHaveRefunded(b, 10000)
+}
