@@ -134,7 +134,7 @@ func targetOf(tool, cwd string, input object) (string, error) {
 		return "", fmt.Errorf("cannot tell where the path leads: %w", err)
 	}
 	if other, _ := followLinks(filepath.Clean(path)); other != target {
-		return "", errors.New("the path has .. after a link, which can be read in two ways; give it without ..")
+		return "", errors.New("the path has .. after a link, which can be read in two ways; give the direct path")
 	}
 	if info, err := os.Stat(target); err == nil && info.IsDir() && target != "/" {
 		target += "/"

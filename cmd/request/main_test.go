@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,7 +61,7 @@ func TestImportsArePinned(t *testing.T) {
 		"countersign/internal/plain countersign/internal/wire countersign/pkg/action countersign/pkg/client "
 	for line := range strings.Lines(string(out)) {
 		standard, path, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if standard == "false" && !strings.Contains(allowed, " "+path+" ") || strings.Contains(" net/http os/exec database/sql crypto/tls ", " "+path+" ") {
+		if standard == "false" && !strings.Contains(allowed, " "+path+" ") || slices.Contains([]string{"net/http", "os/exec", "database/sql", "crypto/tls"}, path) {
 			t.Errorf("request imports %s", path)
 		}
 	}
