@@ -54,7 +54,8 @@ func measureSpawn(t testbed.T, runs int) []figure {
 	}
 }
 
-// measureFlood reads how far the broker's peak memory rises for a child that would print 1 GB.
+// measureFlood compares the broker's peak memory after two children that are both cut off.
+// They print NULs, each of which takes six bytes in JSON.
 func measureFlood(t testbed.T, _ int) []figure {
 	b, _ := spawner(t)
 	peakMB := func() (kB float64) {
@@ -65,11 +66,16 @@ func measureFlood(t testbed.T, _ int) []figure {
 		b.Must(err)
 		return kB * 1024 / 1e6
 	}
+	after := func(size string) float64 {
+		b.Run(testbed.Agent, "request", "--json", "process.spawn", "--", "head", "-c", size, "/dev/zero").Want(0, `"truncated":true`)
+		return peakMB()
+	}
 	b.Request("process.spawn", "true").Want(0)
-	before := peakMB()
-	b.Run(testbed.Agent, "request", "--json", "process.spawn", "--", "head", "-c", "1GB", "/dev/zero").Want(0, `"truncated":true`)
+	idle, small, large := peakMB(), after("1MB"), after("1GB")
 	return []figure{
-		{Name: "broker's peak before a 1 GB child", Value: before, Unit: "MB"},
-		{Name: "rise across it", Value: peakMB() - before, Unit: "MB", Target: 32},
+		{Name: "broker's peak, after true", Value: idle, Unit: "MB"},
+		{Name: "then after a child that prints 1 MB", Value: small, Unit: "MB"},
+		{Name: "then after a child that prints 1 GB", Value: large, Unit: "MB"},
+		{Name: "peak after 1 GB / after 1 MB", Value: large / small, Unit: "times", Target: 1.5},
 	}
 }

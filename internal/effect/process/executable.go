@@ -147,7 +147,7 @@ func (l *launch) sealInstalled(path string) (content, error) {
 	}
 	defer f.Close()
 	at, err := location(f)
-	if info, _ := f.Stat(); err != nil || info == nil || !runnable(info) || slices.ContainsFunc(l.spec.Hide, func(hidden string) bool { return inAny(at, []string{resolved(hidden)}) }) {
+	if info, _ := f.Stat(); err != nil || info == nil || !runnable(info) || inAny(at, l.spec.Hide) {
 		return content{}, errNotFound
 	}
 	if l.changeable(path) || l.workspace != nil && inAny(at, []string{l.workspace.path}) || !l.config.SingleAccount && canChange(account.Self(), path) {

@@ -133,7 +133,9 @@ func run(ctx context.Context, spec sandbox.Spec, input string, timeout time.Dura
 	defer closeAll(&ours)
 	defer closeAll(&theirs)
 	var errs [3]error
-	theirs[0], ours[0], errs[0] = os.Pipe()
+	if input != "" {
+		theirs[0], ours[0], errs[0] = os.Pipe()
+	}
 	ours[1], theirs[1], errs[1] = os.Pipe()
 	ours[2], theirs[2], errs[2] = os.Pipe()
 	if err := errors.Join(errs[:]...); err != nil {
@@ -149,10 +151,12 @@ func run(ctx context.Context, spec sandbox.Spec, input string, timeout time.Dura
 
 	out := &output{room: room, full: func() { stop(errOutput) }}
 	var streams sync.WaitGroup
-	streams.Go(func() {
-		_, _ = io.WriteString(ours[0], input) // The program need not read it.
-		_ = ours[0].Close()
-	})
+	if input != "" {
+		streams.Go(func() {
+			_, _ = io.WriteString(ours[0], input) // The program need not read it.
+			_ = ours[0].Close()
+		})
+	}
 	streams.Go(func() { r.Stdout = out.collect(ours[1]) })
 	streams.Go(func() { r.Stderr = out.collect(ours[2]) })
 	exit := p.Wait()

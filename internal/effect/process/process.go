@@ -70,6 +70,9 @@ func (l *launch) prepare(host sandbox.Report) error {
 	l.plan.Facts = map[string]string{}
 	l.plan.Attributes = map[string][]string{"args": argv[1:]}
 	l.spec = sandbox.Spec{Argv: slices.Clone(argv), Dir: "/tmp", Hide: l.config.Hidden(l.job.Policy, l.job.Caller.Workspace)}
+	for i, path := range l.spec.Hide {
+		l.spec.Hide[i] = resolved(path)
+	}
 	l.show("Command", quote(argv))
 	for _, step := range []func() error{l.environment, l.enter, l.executable, l.arguments, l.secrets} {
 		if err := step(); err != nil {

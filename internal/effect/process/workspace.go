@@ -51,7 +51,7 @@ func (l *launch) enter() error {
 		return effect.Refuse("no_workspace", "the broker cannot open your workspace, or its root is a link that others could change; tell an administrator")
 	}
 	for _, path := range l.spec.Hide {
-		if path = resolved(path); config.Within(path, w.path) {
+		if config.Within(path, w.path) {
 			w.hidden = append(w.hidden, path)
 		}
 	}

@@ -1,0 +1,119 @@
+//go:build linux
+
+package process
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"countersign/internal/config"
+	"countersign/internal/effect"
+	"countersign/internal/sandbox"
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
+)
+
+// setUp returns an effect on a host of some level, a job that has sh run job.sh, and that file's path.
+func setUp(t *testing.T, level sandbox.Level, keys string) (*Spawn, effect.Job, string) {
+	root := filepath.Join(t.TempDir(), "ws")
+	script := filepath.Join(root, "job.sh")
+	p, err := policy.Parse("policy.toml", `version = 1
+workspace.main.root = "`+root+`"
+subject.support = { account = 61002, purpose = "work", workspace = "main" }
+[[grant]]
+id = "sh"
+subject = "support"
+purpose = "work"
+action = "process.spawn"
+resource = "/bin/sh"
+args = "*"
+approval = "never"
+`+keys, nil)
+	if err := errors.Join(err, os.Mkdir(root, 0o755), os.WriteFile(script, []byte("echo one\n"), 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	s := New(&config.Config{SingleAccount: true})
+	s.probe = func() sandbox.Report {
+		return sandbox.Report{Level: level, CPU: true, Memory: true, FileSize: true, Processes: true}
+	}
+	return s, effect.Job{
+		Policy: p, Caller: policy.Caller{Subject: "support", Purpose: "work", Workspace: "main"}, Options: p.Grants[0].Options,
+		Call: action.Call{Action: "process.spawn", Args: action.Args{"argv": {"sh", "job.sh"}}},
+	}, script
+}
+
+func reason(err error) string {
+	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
+		return refusal.Reason
+	} else if err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+func TestAWeakOrMissingSandboxIsRefusedBeforeTheDecision(t *testing.T) {
+	for _, c := range []struct {
+		host       sandbox.Level
+		keys, want string
+	}{
+		{sandbox.None, "", "no_sandbox"},
+		{sandbox.Namespaces, "", ""},
+		{sandbox.Namespaces, `sandbox = "full"`, "no_sandbox"},
+		{sandbox.Full, `sandbox = "full"`, ""},
+		{sandbox.Full, `sandbox = "none"`, "no_sandbox"},
+	} {
+		s, job, _ := setUp(t, c.host, c.keys)
+		if _, err := s.Resolve(t.Context(), job); reason(err) != c.want {
+			t.Errorf("level %s with %q: %v", c.host, c.keys, err)
+		}
+	}
+}
+
+func TestAScriptChangedAfterTheClaimNeitherRunsNorSharesAnApproval(t *testing.T) {
+	s, job, script := setUp(t, sandbox.Full, "")
+	attributes := func() []string {
+		plan, err := s.Resolve(t.Context(), job)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if job.Plan.Facts == nil {
+			job.Plan = plan
+		}
+		return slices.Sorted(maps.Keys(plan.Attributes))
+	}
+	first := attributes()
+	if !slices.Equal(first, attributes()) {
+		t.Error("a reusable approval would not cover the same call")
+	}
+	if err := os.WriteFile(script, []byte("echo two\n"), 0); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := s.Perform(t.Context(), job); reason(err) != "stale" {
+		t.Errorf("Perform: %v", err)
+	}
+	if slices.Equal(first, attributes()) {
+		t.Error("a reusable approval would cover the changed script")
+	}
+}
+
+func TestARootSwappedForALinkIsNotMounted(t *testing.T) {
+	s, job, script := setUp(t, sandbox.Full, "")
+	root, elsewhere := filepath.Dir(script), t.TempDir()
+	if err := errors.Join(os.RemoveAll(root), os.Symlink(elsewhere, root)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := s.Resolve(t.Context(), job); err != nil {
+		t.Fatalf("with no boundary: %v", err)
+	}
+	s.config.SingleAccount = false
+	if err := os.Chmod(filepath.Dir(root), 0o777); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := s.Resolve(t.Context(), job); reason(err) != "no_workspace" {
+		t.Errorf("where the agent could have made the link: %v", err)
+	}
+}
