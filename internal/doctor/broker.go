@@ -1,0 +1,75 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"countersign/internal/operator"
+	"countersign/internal/sandbox"
+	"countersign/internal/wire"
+	"countersign/pkg/policy"
+)
+
+const start = "sudo systemctl enable --now countersign, or run 'countersign-broker serve'; if it exits, 'journalctl -u countersign' says why"
+
+func startsPrograms(g *policy.Grant) bool {
+	family, _, _ := strings.Cut(g.Action, ".")
+	return family == "process" || family == "plugin" || family == "tool"
+}
+
+func (e *exam) sandbox() {
+	if e.policy == nil || !slices.ContainsFunc(e.policy.Grants, startsPrograms) {
+		return
+	}
+	r, status := sandbox.Probe(), Warn
+	if r.Level == sandbox.None {
+		status = Fail
+	}
+	for _, problem := range r.Problems {
+		e.explain("sandbox", status, problem, "remove the grants that start programs, or use another host")
+	}
+	e.pass("sandbox", "level "+r.Level.String()+", tried outside the service")
+}
+
+func (e *exam) running(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var h operator.Health
+	err := operator.Call(ctx, e.config.PublicDir, operator.Message{Op: "health"}, &h)
+	if problem, ok := errors.AsType[*wire.Error](err); ok && problem.Reason == wire.BrokerDown {
+		if _, err := os.Stat(filepath.Join(e.config.StateDir, "broker.lock")); err != nil {
+			e.add("broker", Warn, "it has not been started yet", start)
+		} else {
+			e.add("broker", Fail, "it is not running", start)
+		}
+		return
+	}
+	if err != nil {
+		e.add("broker", Fail, "it gave no usable answer: "+err.Error(), "sudo systemctl restart countersign")
+		return
+	}
+	for _, problem := range h.Problems {
+		e.explain("broker", Fail, problem, "'journalctl -u countersign' says more")
+	}
+	for _, s := range h.Switches {
+		e.add("broker", Warn, fmt.Sprintf("the kill switch for %s is engaged, by %s", s.Subject, s.By), "when it is safe, 'countersign-kill resume' clears it")
+	}
+	if h.Unknown > 0 {
+		e.add("broker", Warn, fmt.Sprintf("requests with an unknown outcome: %d", h.Unknown), "sudo countersign-broker reconcile")
+	}
+	if e.policy != nil {
+		for _, key := range slices.Sorted(maps.Keys(e.policy.Workspaces)) {
+			if root := e.policy.Workspaces[key].Root; confined(filepath.Join(e.config.PublicDir, wire.OperatorSocket), root) {
+				e.add("broker", Warn, fmt.Sprintf("its service does not let it write to %s, the root of workspace %s", root, key),
+					"move the workspace below /srv, or add ReadWritePaths="+root+" with 'systemctl edit countersign' (below /home, ProtectHome=no too) and restart it")
+			}
+		}
+	}
+	e.pass("broker", fmt.Sprintf("it is running policy version %d; an edit of the file counts only after 'policy apply'", h.Policy))
+}
