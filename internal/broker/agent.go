@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"countersign/internal/ledger"
@@ -52,6 +53,9 @@ func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
 		reply = answer(r)
 		return nil
 	})
+	if e, ok := errors.AsType[*wire.Error](err); ok && e.Reason == "not_pending" {
+		err = b.recordRefusal(c, "cancel", e)
+	}
 	return reply, err
 }
 

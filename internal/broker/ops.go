@@ -85,12 +85,11 @@ func (p *active) roles(uid uint32) role {
 	return roles
 }
 
-// handle answers one line from a socket.
-func (b *Broker) handle(ctx context.Context, socket string, uid uint32, line []byte) (reply any, err error) {
-	c := &call{uid: uid}
-	message, name := any(&c.agent), &c.agent.Op
+// decode reads one line from a socket into c, and finds its operation.
+func (c *call) decode(socket string, line []byte) (name string, op operation, err error) {
+	message := any(&c.agent)
 	if socket == wire.OperatorSocket {
-		message, name = &c.operator, &c.operator.Op
+		message = &c.operator
 	}
 	decoder := json.NewDecoder(bytes.NewReader(line))
 	decoder.DisallowUnknownFields()
@@ -98,30 +97,40 @@ func (b *Broker) handle(ctx context.Context, socket string, uid uint32, line []b
 		err = errors.New("text follows the object")
 	}
 	if err != nil {
-		return nil, wire.Errorf(wire.Invalid, "the message is not one that this socket takes: %s", plain.Cut(err.Error(), 200))
+		return "", op, wire.Errorf(wire.Invalid, "the message is not one that this socket takes: %s", plain.Cut(err.Error(), 200))
 	}
-	op, known := operations[socket][*name]
+	name = c.agent.Op + c.operator.Op
+	op, known := operations[socket][name]
 	if !known {
-		return nil, wire.Errorf(wire.Invalid, "this socket has no operation %.20q", *name)
+		return "", op, wire.Errorf(wire.Invalid, "this socket has no operation %.20q", name)
 	}
+	return name, op, nil
+}
 
-	if *name == "submit" {
+// handle answers one line from a socket.
+func (b *Broker) handle(ctx context.Context, socket string, uid uint32, line []byte) (reply any, err error) {
+	c := &call{uid: uid}
+	name, op, err := c.decode(socket, line)
+	if err != nil {
+		return nil, err
+	}
+	if name == "submit" {
 		var earlier *client.Answer
 		if c.limited, earlier = b.rates.spend(b.active.Load(), socket, uid); earlier != nil {
 			return earlier, nil
 		}
 		defer func() { b.rates.refused(b.active.Load(), uid, reply) }()
-	} else if err := b.Refresh(); err != nil && *name != "health" && *name != "kill" {
+	} else if err := b.Refresh(); err != nil && name != "health" && name != "kill" {
 		return nil, errNoPolicy
 	}
 	err = b.withPolicy(func(p *active) (err error) {
 		if c.policy = p; p.roles(uid)&op.roles == 0 {
-			return b.refuse(c, socket, *name)
+			return b.refuse(c, socket, name)
 		}
 		if op.roles == subject {
 			var reason string
 			if c.who, reason, err = b.caller(c); reason != "" && err == nil {
-				err = b.recordRefusal(c, *name, wire.Refusef(reason, "%s", advice[reason]))
+				err = b.recordRefusal(c, name, wire.Refusef(reason, "%s", advice[reason]))
 			}
 			if err != nil {
 				return err
