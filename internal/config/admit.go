@@ -67,6 +67,11 @@ func (c *Config) admit(p *policy.Policy) error {
 				"set from or psd2 under [twilio], or use separate accounts", p.Where("approver", name, "account"), name, s.Name))
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(p.Secrets)) {
+		if ref := p.Secrets[name].Ref; c.Secrets().Reserves(secret.Ref(ref)) {
+			errs = append(errs, fmt.Errorf("%s: %s uses %s, so no policy may; store another secret under a new name", p.Where("secret", name), c.Path, ref))
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.Workspaces)) {
 		if err := c.keepsApart(p.Workspaces[name].Root); err != nil {
 			errs = append(errs, fmt.Errorf("%s: workspace %s %w", p.Where("workspace", name, "root"), name, err))

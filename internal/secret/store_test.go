@@ -110,3 +110,10 @@ func TestBadNamesAndValuesAreNotStoredOrRepeated(t *testing.T) {
 		t.Errorf("left %v", entries)
 	}
 }
+
+func TestReservedSecretIsNotRead(t *testing.T) {
+	r := Resolver{Dir: t.TempDir(), Reserved: []Ref{"vault:stripe"}}
+	must(t, errors.Join(r.Set("vault:stripe", "value-a"), r.Set("vault:other", "value-b")))
+	holds(t, r, "vault:stripe", "")
+	holds(t, r, "vault:other", "value-b")
+}

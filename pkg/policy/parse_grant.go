@@ -38,6 +38,9 @@ func (p parser) grant(t *tomlfile.Table) {
 	}
 	p.inRuns(t, g)
 	g.Ceilings = ceilings(t, spec.Options, true)
+	if g.Action == "net.connect" {
+		network(t, g)
+	}
 	if spec.Money {
 		t.Require("currency")
 	} else if g.Currency != "" && spec.Name != "" && !spec.Priced {

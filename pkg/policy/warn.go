@@ -41,7 +41,7 @@ func (p *Policy) doubts(i int, now time.Time) (doubts []string) {
 		warn(true, "is unreachable: grant %s comes first and matches all that it does", p.Grants[j].ID)
 	}
 	warn(g.Expired(now), "has expired, and denies all that it matches")
-	warn(spec.Egress && len(p.Egress) == 0, "is unreachable: no [[egress]] allows any destination")
+	warn(spec.Egress && g.Action != "net.connect" && len(p.Egress) == 0, "is unreachable: no [[egress]] allows any destination")
 	warn(spec.Money && g.ApproveAbove > 0 && g.UnattendedPerDay == Unlimited && g.PerDay == Unlimited && g.PerRun == Unlimited,
 		"lets many small amounts add up with no person asked: set unattended_per_day or per_day")
 	warn(g.ApproveAbove != Unlimited && g.ApproveAbove >= g.MaxAmount, "never asks a person because of an amount: approve_above is not below max_amount")

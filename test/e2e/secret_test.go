@@ -80,10 +80,13 @@ func TestProviderKeyCanLiveInTheVaultWhereNoPolicyReachesIt(t *testing.T) {
 	b.Edit(b.Policy, "vault:spare", "file:stripe-key")
 	b.Run(testbed.Admin, "broker", "policy", "check").Want(1, "never a file")
 	b.Edit(b.Policy, "file:stripe-key", "vault:stripe")
-	if b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Exit != 0 {
-		t.Fatal("the policy was not applied")
-	}
-	b.Request("net.connect", "--url", site.URL, "--secret", "spare").Want(6, "secret_unavailable")
+	b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(1, "so no policy may")
+
+	// The config can also change under a policy that is active.
+	b.Edit(b.Policy, "vault:stripe", "vault:spare")
+	b.Edit(b.Config, "vault:stripe", "vault:spare")
+	storeSecret(b, testbed.Broker, "spare", string(key)).Want(0)
+	b.Run(testbed.Admin, "broker", "policy", "check").Want(1, "so no policy may")
 	site.got(t)
 }
 

@@ -39,10 +39,7 @@ func (Effect) Resolve(_ context.Context, job effect.Job) (plan effect.Plan, err 
 	if err != nil {
 		return plan, err
 	}
-	// A grant that lists no methods is for GET and HEAD.
-	if g := job.Policy.Match(job.Caller, job.Call.Action, plan.Resolved); !r.fetches() || g != nil && g.Options.Patterns["methods"] != nil {
-		plan.Attributes = map[string][]string{"methods": {r.method}}
-	}
+	plan.Attributes = map[string][]string{"methods": {r.method}}
 	if len(naming(job, plan)) == 0 {
 		return plan, effect.Refuse(policy.NoGrant, "no grant allows this method and URL; see 'countersign-request grants'")
 	}

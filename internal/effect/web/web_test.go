@@ -264,3 +264,19 @@ func TestSecretIsBoundOnlyToWholeOriginsThatKeepItPrivate(t *testing.T) {
 		}
 	}
 }
+
+func TestGrantMistakesAreFoundAtLoad(t *testing.T) {
+	const grant = "[[grant]]\nsubject = \"a\"\npurpose = \"p\"\naction = \"net.connect\"\napproval = \"never\"\nid = \"second\"\n"
+	for keys, says := range map[string]string{
+		`resource = "https://api.example.com**"`: "another origin",
+		`resource = "https://api.example.com"`:   "no path",
+		anywhere + `addresses = ["10.0.0/8"]`:    "not an address",
+	} {
+		if _, err := policy.Parse("policy.toml", "version = 1\n[subject.a]\naccount = 1\n"+grant+keys, nil); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("%s: %v", keys, err)
+		}
+	}
+	b := newBed(t, anywhere+"methods = [\"post\"]\n"+grant+anywhere, nil)
+	b.want("done", api, "method", "POST")
+	b.want("done", api)
+}
