@@ -26,7 +26,7 @@ names the broker's public directory (default /run/countersign), and
 COUNTERSIGN_RUN holds a run's token.`,
 		Example:           "  claude mcp add countersign -- countersign-mcp",
 		Args:              cobra.NoArgs,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return newServer(c, cmd.Version).Run(cmd.Context(), &mcp.StdioTransport{})
 		},
