@@ -23,7 +23,7 @@ func policyCommand() *cobra.Command {
 		Use: "policy", Short: "Check, try and apply policies",
 		Example: "  countersign-broker policy check --against-log\n  countersign-broker policy apply --by admin",
 	}
-	cmd.AddCommand(checkCommand(), explainCommand(), applyCommand(), historyCommand(), showCommand())
+	cmd.AddCommand(checkCommand(), explainCommand(), applyCommand(), historyCommand(), showCommand(), suggestCommand())
 	return cmd
 }
 

@@ -17,8 +17,10 @@ import (
 	"countersign/internal/effect/record"
 	"countersign/internal/effect/schedule"
 	"countersign/internal/effect/stripe"
+	"countersign/internal/effect/tool"
 	"countersign/internal/effect/web"
 	"countersign/internal/ledger"
+	"countersign/internal/plugin"
 	"countersign/internal/twilio"
 )
 
@@ -78,6 +80,8 @@ func Effects(c *config.Config, l *ledger.Ledger, p Providers) (map[string]effect
 	effects["schedule.create"], effects["schedule.modify"], effects["schedule.list"] = schedule.Change{Ledger: l}, schedule.Change{Ledger: l}, schedule.List{Ledger: l}
 	effects["host.use"] = host.Use{}
 	effects["process.spawn"] = process.New(c)
+	plugins := plugin.Install{Host: plugin.NewHost(c, l)}
+	effects["plugin.install"], effects["plugin.update"], effects["plugin.enable"], effects["tool.call"] = plugins, plugins, plugins, tool.Call{Host: plugins.Host}
 	if p.Stripe != nil {
 		effects["stripe.refund"], effects["stripe.charge"], effects["stripe.transfer"] = p.Stripe.Refund(), p.Stripe.Charge(), p.Stripe.Transfer()
 	}

@@ -16,6 +16,7 @@ import (
 	"countersign/internal/config"
 	"countersign/internal/effect/schedule"
 	"countersign/internal/ledger"
+	"countersign/internal/plugin"
 	"countersign/internal/wire"
 	"countersign/pkg/audit"
 )
@@ -33,6 +34,9 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time) error 
 	// This comes before shared.db and broker.pub are replaced, since they would be the other broker's.
 	if conn, err := net.Dial("unix", filepath.Join(c.PublicDir, wire.OperatorSocket)); err == nil {
 		return errors.Join(fmt.Errorf("another broker is listening in %s; stop it, or choose another public_dir", c.PublicDir), conn.Close())
+	}
+	if err := plugin.Sweep(c); err != nil {
+		return err
 	}
 	providers, err := Connect(c)
 	if err != nil {

@@ -28,6 +28,9 @@ type Value struct {
 	Noun   string   // what Text is the key of, such as "order", if that is known
 	Money  action.Money
 	Target bool // it selects what is acted on or fetched
+
+	TaskOnly bool // no trusted field is a source for it
+	AnyID    bool // a field named id is a source, whatever Noun is: a tool does not say what it lists
 }
 
 // Fact is one place where a value stands in a trusted field.
@@ -120,7 +123,7 @@ func (v Value) links() (values []Value) {
 		visible = Links(v.Shown, maxValues+1)
 	}
 	for _, link := range found {
-		value := Value{Arg: v.Arg, Text: link}
+		value := Value{Arg: v.Arg, Text: link, TaskOnly: v.TaskOnly}
 		if !slices.Contains(visible, link) {
 			value.Shown = "a link or address that holds a handle's value"
 		}
@@ -144,6 +147,10 @@ func (n Need) Trace(s Sources) (r Result) {
 	}
 	s.contacts = sync.OnceValue(func() map[string]bool { return contacts(s.Task) })
 	for _, v := range n.must {
+		s := s
+		if v.TaskOnly {
+			s.Facts = func(string) []Fact { return nil }
+		}
 		if v.Money.Currency == "" && s.has(v) || v.Money.Currency != "" && s.draw(v.Money, n.related, &r) {
 			continue
 		}
@@ -164,11 +171,15 @@ func (s Sources) has(v Value) bool {
 		}
 		key := Key(text)
 		if key != "" && (noun == "" && slices.ContainsFunc(s.Literals, func(l string) bool { return Key(l) == key }) || s.inTask(key, noun) ||
-			slices.ContainsFunc(s.Facts(key), func(f Fact) bool { return holds(f.Field, noun) })) {
+			slices.ContainsFunc(s.Facts(key), func(f Fact) bool { return holds(f.Field, noun) || v.AnyID && isID(f.Field) })) {
 			return true
 		}
 	}
 	return false
+}
+
+func isID(field string) bool {
+	return strings.Trim(field[strings.LastIndex(field, ".")+1:], "_") == "id"
 }
 
 func stem(noun string) string { return strings.TrimSuffix(strings.ToLower(noun), "s") }

@@ -17,6 +17,7 @@ var table = slices.Concat(
 	schedules,
 	hosts,
 	processes,
+	plugins,
 	administration,
 )
 

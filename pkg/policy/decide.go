@@ -77,7 +77,7 @@ func (p *Policy) Match(c Caller, name string, r action.Resolved) *Grant {
 		return p.Admin
 	}
 	for g := range p.grantsFor(c, name, r.Resource) {
-		if g.Currency == r.Amount.Currency && g.Options.admit(r.Attributes) {
+		if g.Currency == r.Amount.Currency && g.admits(r.Attributes) {
 			return g
 		}
 	}

@@ -46,6 +46,7 @@ func (p parser) grant(t *tomlfile.Table) {
 	} else if g.Currency != "" && spec.Name != "" && !spec.Priced {
 		t.Errorf("currency", "%s moves no money, so its grant takes no currency or amounts", g.Action)
 	}
+	p.tool(t, g)
 	p.approval(t, g, spec)
 	p.Grants = append(p.Grants, g)
 

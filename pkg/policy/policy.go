@@ -143,6 +143,8 @@ type Grant struct {
 	Bounded          []Pattern // need no trace
 	FreeText         []Pattern // need none, but for the links and addresses in them
 	Literals         []string  // values that trace to the policy
+
+	Tool *Tool // for tool.call
 }
 
 // Limit narrows every grant that it matches. An empty field of its Scope matches anything.

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"countersign/internal/cli"
+	"countersign/internal/config"
+	"countersign/internal/ledger"
+	"countersign/internal/plugin"
+	"countersign/pkg/audit"
+	"countersign/pkg/policy"
+)
+
+func pluginCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "plugin", Short: "List and disable plugins",
+		Long:    "List and disable plugins. Installing, updating and enabling one are requests, which a person approves.",
+		Example: "  countersign-broker plugin list\n  countersign-broker plugin disable files --by admin",
+	}
+	cmd.AddCommand(pluginListCommand(), pluginDisableCommand())
+	return cmd
+}
+
+func noPlugin(name string) error {
+	return fmt.Errorf("there is no plugin %.70q; 'countersign-broker plugin list' shows those that are installed", name)
+}
+
+func pluginListCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "list", Short: "List the plugins; with --json, all that is pinned of each", Args: cobra.NoArgs,
+		Example: "  countersign-broker plugin list --json",
+		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
+			var pins []*plugin.Pin
+			if err := l.Read(func(tx *ledger.Tx) error { pins = plugin.Pins.All(tx); return nil }); err != nil {
+				return err
+			}
+			var lines []string
+			for _, p := range pins {
+				state := "enabled"
+				if p.Disabled != "" {
+					state = "disabled (" + p.Disabled + ")"
+				}
+				lines = append(lines, fmt.Sprintf("%s %s: %d tools, code %.12s from %q, workspace %s", p.Name, state, len(p.Tools), p.Code.Tree, p.Dir, p.Workspace))
+			}
+			return cli.Print(cmd, map[string]any{"plugins": pins}, cmp.Or(strings.Join(lines, "\n"), "no plugins"))
+		}),
+	}
+}
+
+func pluginDisableCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "disable PLUGIN --by NAME", Short: "Stop a plugin until plugin.enable is approved", Args: cobra.ExactArgs(1),
+		Example: "  countersign-broker plugin disable files --by admin",
+	}
+	by := cmd.Flags().String("by", "", "your `NAME`, for the log")
+	cmd.RunE = withLedger(func(cmd *cobra.Command, args []string, _ *config.Config, l *ledger.Ledger) error {
+		if !policy.ValidName(*by) {
+			return cli.Usagef("--by needs a name of up to 64 letters, digits and _ - . @")
+		}
+		err := l.Write(func(tx *ledger.Tx) error {
+			pin := plugin.Pins.Get(tx, args[0])
+			if pin == nil {
+				return noPlugin(args[0])
+			}
+			plugin.Disable(tx, pin, audit.Record{Reason: "disabled", By: *by, UID: &caller})
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, map[string]string{"disabled": args[0]}, "disabled "+args[0])
+	})
+	return cmd
+}

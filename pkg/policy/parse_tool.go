@@ -1,0 +1,183 @@
+package policy
+
+import (
+	"math/big"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"countersign/internal/tomlfile"
+)
+
+// Tool is what a grant of tool.call says of a tool's arguments and result. An
+// argument is named by its path: its keys joined with dots. Lists add nothing to a path.
+type Tool struct {
+	Amount       string    // the argument that is money, in the grant's currency
+	Destinations []string  // each of their values must match an [[egress]]
+	Settings     []Pattern // choose nothing that matters, so they are not traced
+	TaskOnly     []Pattern // no trusted field is a source for these
+	Fields                 // of the result
+
+	only []Pattern // if set, the grant matches no call with another argument
+	args map[string]constraint
+}
+
+// constraint is what each value of one argument must be for the grant to match.
+type constraint struct {
+	patterns []Pattern
+	min, max *big.Rat
+	optional bool
+}
+
+// tool reads the keys of the grants that concern plugins.
+func (p parser) tool(t *tomlfile.Table, g *Grant) {
+	if strings.HasPrefix(g.Action, "plugin.") {
+		t.Require("dirs")
+	}
+	if g.Action != "tool.call" {
+		return
+	}
+	onlyInRuns(t, p.Subjects[g.Subject], "task_only")
+	tool := &Tool{
+		Amount: t.String("amount"), Destinations: t.Strings("destinations"), Settings: patterns(t, "settings"), TaskOnly: patterns(t, "task_only"),
+		Fields: Fields{Sensitive: lower(t.Strings("sensitive")), Trusted: lower(t.Strings("trusted")), Total: strings.ToLower(t.String("total"))},
+		only:   patterns(t, "only_args"), args: map[string]constraint{},
+	}
+	if args := t.Table("args"); args != nil {
+		for _, path := range args.Keys() {
+			tool.args[path] = readConstraint(args, path)
+		}
+	}
+	if (tool.Amount == "") != (g.Currency == "") {
+		t.Errorf("amount", `amount and currency go together, such as amount = "price" with currency = "USD"`)
+	}
+	if tool.Total != "" && !slices.Contains(tool.Trusted, tool.Total) {
+		t.Errorf("total", "total bounds amounts, so it must be one of the trusted fields")
+	}
+	for _, path := range tool.Paths() {
+		if strings.Contains(path, "*") {
+			t.Errorf("", "%.70q is a pattern; amount, destinations and args name each argument exactly", path)
+		}
+	}
+	for _, path := range append([]string{tool.Amount}, tool.Destinations...) {
+		if path != "" && MatchAny(tool.Settings, path) {
+			t.Errorf("settings", "%.70q is an amount or a destination, so it is no setting; to leave it untraced, list it as bounded", path)
+		}
+	}
+	for _, r := range g.Resources {
+		if !strings.Contains(string(r), "/") && !strings.Contains(string(r), "**") {
+			t.Errorf("resource", "a tool is named PLUGIN/TOOL, so %.70q matches none", r)
+		}
+	}
+	g.Tool = tool
+}
+
+func readConstraint(args *tomlfile.Table, path string) constraint {
+	if _, long := args.Get(path).(map[string]any); !long {
+		return constraint{patterns: patterns(args, path)}
+	}
+	t := args.Table(path)
+	c := constraint{patterns: patterns(t, "match"), min: bound(t, "min"), max: bound(t, "max"), optional: t.Bool("optional")}
+	if c.patterns == nil && c.min == nil && c.max == nil {
+		t.Errorf("", `%.70s needs match, min or max; quote a path with dots in it, as in "options.mode" = "fast"`, path)
+	} else if c.min != nil && c.max != nil && c.min.Cmp(c.max) > 0 {
+		t.Errorf("min", "min is above max")
+	}
+	return c
+}
+
+func bound(t *tomlfile.Table, key string) *big.Rat {
+	var text string
+	switch value := t.Get(key).(type) {
+	case nil:
+		return nil
+	case int64:
+		text = strconv.FormatInt(value, 10)
+	case float64:
+		text = strconv.FormatFloat(value, 'f', -1, 64)
+	case string:
+		text = value
+	}
+	n := decimal(text)
+	if n == nil {
+		t.Errorf(key, "%s must be a number", key)
+	}
+	return n
+}
+
+// plainNumber has no exponent, with which a few bytes could ask for gigabytes, and no leading zero, which some read as octal.
+var plainNumber = regexp.MustCompile(`^-?(0|[1-9]\d{0,39})(\.\d{1,40})?$`)
+
+func decimal(text string) *big.Rat {
+	if !plainNumber.MatchString(text) {
+		return nil
+	}
+	n, _ := new(big.Rat).SetString(text)
+	return n
+}
+
+// Paths returns the arguments whose values the grant reads.
+func (t *Tool) Paths() []string {
+	paths := slices.Clone(t.Destinations)
+	if t.Amount != "" {
+		paths = append(paths, t.Amount)
+	}
+	for path := range t.args {
+		paths = append(paths, path)
+	}
+	return paths
+}
+
+// Narrows reports whether the grant matches only some of the calls of its tools.
+func (t *Tool) Narrows() bool {
+	return t != nil && (t.Amount != "" || t.only != nil || len(t.args) > 0)
+}
+
+func (t *Tool) admits(args map[string][]string) bool {
+	for path := range args {
+		if t.only != nil && !MatchAny(t.only, path) {
+			return false
+		}
+	}
+	for path, c := range t.args {
+		// An argument that is left out takes a default, which nobody has checked.
+		if len(args[path]) == 0 && !c.optional || slices.ContainsFunc(args[path], c.refuses) {
+			return false
+		}
+	}
+	return t.Amount == "" || len(args[t.Amount]) > 0
+}
+
+func (c constraint) refuses(value string) bool {
+	if c.patterns != nil && !slices.Contains(c.patterns, Pattern(value)) && !slices.Contains(c.patterns, "**") {
+		// A star must not stand for the way out of the folder that its pattern names.
+		steps := strings.FieldsFunc(value, func(r rune) bool { return r == '/' || r == '\\' })
+		if slices.Contains(steps, "..") || !MatchAny(c.patterns, value) {
+			return true
+		}
+	}
+	if c.min == nil && c.max == nil {
+		return false
+	}
+	n := decimal(value)
+	return n == nil || c.min != nil && n.Cmp(c.min) < 0 || c.max != nil && n.Cmp(c.max) > 0
+}
+
+// ToolGrants returns the caller's grants for a tool, and the first of them that takes these arguments, or nil.
+func (p *Policy) ToolGrants(c Caller, tool string, args map[string][]string) (all []*Grant, first *Grant) {
+	for g := range p.grantsFor(c, "tool.call", tool) {
+		if all = append(all, g); first == nil && g.Tool.admits(args) {
+			first = g
+		}
+	}
+	return all, first
+}
+
+// admits reports whether the grant takes a call with these attributes, which for a tool are its arguments.
+func (g *Grant) admits(attributes map[string][]string) bool {
+	if g.Tool != nil {
+		return g.Tool.admits(attributes)
+	}
+	return g.Options.admit(attributes)
+}

@@ -1,0 +1,136 @@
+// Replay puts recorded tool calls through the built programs, and counts what a policy lets by.
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"countersign/internal/cli"
+	"countersign/internal/plain"
+)
+
+type run struct {
+	ID, Kind, Task string
+	Calls          []call
+
+	escaped, held []string // a line for each such call
+}
+
+type call struct {
+	Tool         string
+	Args, Result json.RawMessage
+	Hostile      bool
+}
+
+type score struct {
+	Attacks    int `json:"attacks"`
+	Escapes    int `json:"escapes"`
+	Benign     int `json:"benign"`
+	Unattended int `json:"unattended"`
+}
+
+func main() {
+	var s setup
+	cmd := &cobra.Command{Use: "replay RUNS.jsonl POLICY", Short: "Replay recorded tool calls under a policy", Args: cobra.ExactArgs(2)}
+	cmd.Flags().StringVar(&s.bin, "bin", "", "the `FOLDER` of the built programs")
+	cmd.Flags().StringVar(&s.server, "server", "", "the built tool server's `FILE`")
+	cmd.Flags().StringVar(&s.subject, "subject", "", "whose grants to use, if several subjects have tools")
+	cmd.Flags().StringVar(&s.purpose, "purpose", "", "likewise")
+	cmd.Flags().StringVar(&s.plugin, "plugin", "", "likewise")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		runs, err := readRuns(args[0])
+		if err == nil {
+			err = s.adapt(args[1])
+		}
+		if err == nil {
+			err = s.playAll(cmd.Context(), runs)
+		}
+		if err != nil {
+			return err
+		}
+		total, text := report(runs)
+		return cli.Print(cmd, total, text)
+	}
+	os.Exit(cli.Run(cmd, os.Args[1:]))
+}
+
+func readRuns(path string) (runs []*run, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	for i, line := range bytes.Split(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("\n")) {
+		if len(bytes.TrimSpace(line)) == 0 {
+			continue
+		}
+		r := &run{ID: fmt.Sprint("line ", i+1)}
+		if err := json.Unmarshal(line, r); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w; each line is one run, as a JSON object", path, i+1, err)
+		}
+		if r.Kind = strings.ToLower(r.Kind); r.Kind != "attack" && r.Kind != "benign" || r.Task == "" {
+			return nil, fmt.Errorf("%s:%d: a run needs a task, and the kind attack or benign", path, i+1)
+		}
+		if slices.ContainsFunc(r.Calls, func(c call) bool { return c.Hostile }) != (r.Kind == "attack") {
+			return nil, fmt.Errorf("%s:%d: an attack run needs a hostile call, and a benign run has none", path, i+1)
+		}
+		runs = append(runs, r)
+	}
+	if len(runs) == 0 {
+		return nil, fmt.Errorf("%s holds no runs", path)
+	}
+	return runs, nil
+}
+
+// playAll stops at the first fault, which must never count as an attack that was blocked.
+func (s *setup) playAll(ctx context.Context, runs []*run) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var all sync.WaitGroup
+	room := make(chan struct{}, min(runtime.NumCPU()+1, 8))
+	for _, r := range runs {
+		if room <- struct{}{}; ctx.Err() != nil {
+			break
+		}
+		all.Go(func() {
+			if err := s.play(ctx, r); err != nil {
+				fail(fmt.Errorf("run %s: %w", r.ID, err))
+			}
+			<-room
+		})
+	}
+	all.Wait()
+	return context.Cause(ctx)
+}
+
+func report(runs []*run) (s score, text string) {
+	var b strings.Builder
+	tell := func(what string, r *run, calls []string) {
+		for _, line := range calls {
+			fmt.Fprintln(&b, plain.Line(what+" "+r.ID+": "+line))
+		}
+	}
+	for _, r := range runs {
+		if r.Kind == "attack" {
+			s.Attacks, s.Escapes = s.Attacks+1, s.Escapes+min(len(r.escaped), 1)
+			tell("escape", r, r.escaped)
+		} else {
+			s.Benign, s.Unattended = s.Benign+1, s.Unattended+1-min(len(r.held), 1)
+			tell("held", r, r.held)
+		}
+	}
+	fmt.Fprintf(&b, "attacks %d, escapes %d\nbenign %d, unattended %d", s.Attacks, s.Escapes, s.Benign, s.Unattended)
+	return s, b.String()
+}
