@@ -36,6 +36,6 @@ Exit codes: 0 done, 1 error, 2 usage, 3 killed, 4 denied, 5 pending or running,
 		}
 	}
 	root.AddCommand(statusCommand(c), waitCommand(c), cancelCommand(c), listCommand(c), grantsCommand(c))
-	root.AddCommand(hookCommand(c))
+	root.AddCommand(receiptCommand(c), hookCommand(c))
 	return root
 }

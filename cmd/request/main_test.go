@@ -40,7 +40,7 @@ func TestFlagSetIsPinned(t *testing.T) {
 		"schedule.create": "name action args every lasts reason key wait",
 		"schedule.modify": "name args every lasts cancel reason key wait",
 		"schedule.list":   "key wait",
-		"wait":            "timeout", "status": "", "cancel": "", "list": "", "grants": "",
+		"wait":            "timeout", "status": "", "cancel": "", "list": "", "grants": "", "receipt": "",
 		"countersign-request": "",
 	}
 	root, got := newRoot(nil), map[string]string{}

@@ -71,27 +71,34 @@ func verifyFile(cmd *cobra.Command, path string, visit func(audit.Record), types
 	if err != nil {
 		return verified{}, fmt.Errorf("--key: %w", err)
 	}
-	in := cmd.InOrStdin()
-	if path != "-" {
-		f, err := os.Open(path)
-		if err != nil {
-			return verified{}, fmt.Errorf("%w; give a file written by 'countersign-broker export'", err)
-		}
-		defer func() { _ = f.Close() }()
-		in = f
+	in, err := openInput(cmd, path)
+	if err != nil {
+		return verified{}, fmt.Errorf("%w; give a file written by 'countersign-broker export'", err)
 	}
+	defer func() { _ = in.Close() }()
 	s, err := audit.Verify(in, keys, visit, types...)
 	if fault, ok := errors.AsType[*audit.Fault](err); ok {
-		cmd.PrintErrf("%s: the log does not verify: %s\n", cmd.Root().Name(), plain.Line(fault.Error()))
-		if cli.JSON(cmd) {
-			_ = cli.Print(cmd, struct { // The exit code says it, even if this cannot be written.
-				OK bool `json:"ok"`
-				*audit.Fault
-			}{false, fault}, "")
-		}
-		return verified{}, cli.Error
+		return verified{}, reportFault(cmd, "log", fault)
 	}
 	return verified{OK: err == nil, Origin: s.Origin, Records: s.N, Root: s.Hash.String(), Simulated: s.Simulated, Erased: s.Erased}, err
+}
+
+func openInput(cmd *cobra.Command, path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(cmd.InOrStdin()), nil
+	}
+	return os.Open(path)
+}
+
+func reportFault(cmd *cobra.Command, what string, fault *audit.Fault) error {
+	cmd.PrintErrf("%s: the %s does not verify: %s\n", cmd.Root().Name(), what, plain.Line(fault.Error()))
+	if cli.JSON(cmd) {
+		_ = cli.Print(cmd, struct { // The exit code says it, even if this cannot be written.
+			OK bool `json:"ok"`
+			*audit.Fault
+		}{false, fault}, "")
+	}
+	return cli.Error
 }
 
 func readKeys(path string) (note.Verifiers, error) {

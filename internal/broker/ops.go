@@ -42,6 +42,8 @@ var operations = map[string]map[string]operation{
 		"cancel": {subject, (*Broker).cancel},
 		"list":   {subject, (*Broker).list},
 		"grants": {subject, (*Broker).grants},
+
+		"receipt": {subject, (*Broker).receipt},
 	},
 	wire.OperatorSocket: {
 		"queue":     {approver | admin, (*Broker).queue},

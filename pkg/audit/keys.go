@@ -1,17 +1,13 @@
 package audit
 
 import (
-	"bytes"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/mod/sumdb/note"
-	"golang.org/x/mod/sumdb/tlog"
 )
 
 // ParseKeys reads broker.pub: one note verifier key a line. Its errors quote
@@ -36,42 +32,28 @@ func ParseKeys(data []byte) (note.Verifiers, error) {
 	return note.VerifierList(keys...), nil
 }
 
-// openCheckpoint checks the line that closes a log. It accepts one spelling
-// only, since JSON, base64 and notes each let different bytes mean the same.
-func openCheckpoint(b []byte, keys note.Verifiers) (Checkpoint, *Fault) {
-	edited := &Fault{Reason: "bad_checkpoint", Message: "the checkpoint is not as the broker signed it: it was edited or cut off"}
-	var wrapper struct {
-		Checkpoint string `json:"checkpoint"`
-	}
-	if json.Unmarshal(b, &wrapper) != nil {
-		return Checkpoint{}, edited
-	}
-	n, err := note.Open([]byte(wrapper.Checkpoint), keys)
+// openNote checks a signed note, and returns the lines of its text, of which there must be count. The
+// first is the origin. It accepts one spelling only, since base64 and notes each let different bytes mean the same.
+func openNote(what, signed string, count int, keys note.Verifiers) ([]string, *Fault) {
+	n, err := note.Open([]byte(signed), keys)
 	if _, ok := errors.AsType[*note.UnverifiedNoteError](err); ok {
-		return Checkpoint{}, &Fault{Reason: "foreign_checkpoint",
-			Message: "none of the given keys signed the checkpoint: the log or the key is another broker's, or the checkpoint is forged"}
+		return nil, &Fault{Reason: "foreign_" + what, Message: "none of the given keys signed the " + what +
+			": it or the key is another broker's, it is forged, or the key was rotated after this broker.pub was copied"}
 	}
 	if err != nil {
-		return Checkpoint{}, edited
+		return nil, badNote(what)
 	}
-	signed := n.Text + "\n"
-	for _, sig := range n.Sigs {
-		if _, err := base64.StdEncoding.Strict().DecodeString(sig.Base64); err != nil {
-			return Checkpoint{}, edited
-		}
-		signed += "— " + sig.Name + " " + sig.Base64 + "\n"
+	lines, sig := strings.Split(strings.TrimSuffix(n.Text, "\n"), "\n"), n.Sigs[0]
+	if _, err := base64.StdEncoding.Strict().DecodeString(sig.Base64); err != nil || len(lines) != count ||
+		signed != n.Text+"\n— "+sig.Name+" "+sig.Base64+"\n" {
+		return nil, badNote(what)
 	}
-	text := strings.Split(n.Text, "\n")
-	if len(text) != 4 || !bytes.Equal(b, bytes.TrimSuffix(CheckpointLine([]byte(signed)), []byte("\n"))) {
-		return Checkpoint{}, edited
+	if sig.Name != lines[0] {
+		return nil, &Fault{Reason: "foreign_" + what, Message: "the " + what + "'s origin is not the name of the key that signed it"}
 	}
-	size, badSize := strconv.ParseUint(text[1], 10, 63)
-	root, badRoot := tlog.ParseHash(text[2])
-	if badSize != nil || badRoot != nil {
-		return Checkpoint{}, edited
-	}
-	if !slices.ContainsFunc(n.Sigs, func(s note.Signature) bool { return s.Name == text[0] }) {
-		return Checkpoint{}, &Fault{Reason: "foreign_checkpoint", Message: "the checkpoint's origin is not the name of the key that signed it"}
-	}
-	return Checkpoint{Origin: text[0], Tree: tlog.Tree{N: int64(size), Hash: root}}, nil
+	return lines, nil
+}
+
+func badNote(what string) *Fault {
+	return &Fault{Reason: "bad_" + what, Message: "the " + what + " is not as the broker signed it: it was edited or cut off"}
 }

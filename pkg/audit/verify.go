@@ -26,7 +26,7 @@ type Summary struct {
 	Erased    int64 // records whose args opening was erased
 }
 
-// Fault is why a log does not verify.
+// Fault is why a log or a receipt does not verify.
 type Fault struct {
 	Seq     int64  `json:"seq,omitempty"`  // the first bad record; 0 if no single record is to blame
 	Line    int64  `json:"line,omitempty"` // from 1
@@ -35,8 +35,13 @@ type Fault struct {
 }
 
 func (f *Fault) Error() string {
-	if f.Seq == 0 {
+	switch {
+	case f.Seq == 0 && f.Line == 0:
+		return f.Message
+	case f.Seq == 0:
 		return fmt.Sprintf("line %d: %s", f.Line, f.Message)
+	case f.Line == 0:
+		return fmt.Sprintf("record %d: %s", f.Seq, f.Message)
 	}
 	return fmt.Sprintf("record %d (line %d): %s", f.Seq, f.Line, f.Message)
 }
@@ -154,7 +159,7 @@ func (v *verifier) add(b []byte) *Fault {
 // finish checks the checkpoint on line b, and that nothing follows it.
 func (v *verifier) finish(b []byte, rest *bufio.Reader, keys note.Verifiers) (Summary, error) {
 	n := v.tree.size
-	c, fault := openCheckpoint(b, keys)
+	c, fault := openCheckpointLine(b, keys)
 	if fault != nil {
 		fault.Line = n + 1
 		return Summary{}, fault

@@ -31,7 +31,7 @@ func chain(n int, change func(*Record)) (entries []Entry) {
 	const decoy = `\","args":{"salt":"`
 	prev := ""
 	for i := range n {
-		r := Record{Seq: int64(i + 1), Prev: prev, Time: time.Unix(0, 0).UTC(), Broker: `b"\`, Key: "k", Type: Claim,
+		r := Record{Seq: int64(i + 1), Prev: prev, Time: time.Unix(0, 0).UTC(), Broker: `b"\`, Key: "k", Type: Refuse,
 			Simulated: i == 0, Subject: decoy, Detail: map[string]string{"a": "b", "args": strings.Repeat("0", hexSize)}}
 		if change != nil {
 			change(&r)
@@ -46,8 +46,7 @@ func chain(n int, change func(*Record)) (entries []Entry) {
 	return entries
 }
 
-// export takes the root from tlog, so that the frontier is checked against it.
-func export(entries []Entry, by note.Signer) (lines [][]byte) {
+func tree(entries []Entry) tlog.HashReader {
 	var stored []tlog.Hash
 	reader := tlog.HashReaderFunc(func(indexes []int64) (out []tlog.Hash, _ error) {
 		for _, i := range indexes {
@@ -57,9 +56,17 @@ func export(entries []Entry, by note.Signer) (lines [][]byte) {
 	})
 	for i, e := range entries {
 		more, _ := tlog.StoredHashesForRecordHash(int64(i), e.Hash, reader)
-		stored, lines = append(stored, more...), append(lines, e.AppendLine(nil))
+		stored = append(stored, more...)
 	}
-	root, _ := tlog.TreeHash(int64(len(entries)), reader)
+	return reader
+}
+
+// export takes the root from tlog, so that the frontier is checked against it.
+func export(entries []Entry, by note.Signer) (lines [][]byte) {
+	for _, e := range entries {
+		lines = append(lines, e.AppendLine(nil))
+	}
+	root, _ := tlog.TreeHash(int64(len(entries)), tree(entries))
 	signed, _ := Checkpoint{origin, tlog.Tree{N: int64(len(entries)), Hash: root}}.Sign(by)
 	return append(lines, CheckpointLine(signed))
 }

@@ -4,6 +4,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"time"
@@ -51,6 +52,11 @@ func (c *Client) Cancel(ctx context.Context, id string) (Answer, error) {
 // Status returns the state of one of the caller's requests.
 func (c *Client) Status(ctx context.Context, id string) (Answer, error) {
 	return read[Answer](ctx, c, Message{Op: "status", ID: id})
+}
+
+// Receipt returns the signed receipt of one of the caller's finished requests, which audit.VerifyReceipt checks.
+func (c *Client) Receipt(ctx context.Context, id string) (json.RawMessage, error) {
+	return read[json.RawMessage](ctx, c, Message{Op: "receipt", ID: id})
 }
 
 // List returns the caller's newest requests.

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"unicode/utf16"
+
+	"github.com/spf13/cobra"
+
+	"countersign/pkg/client"
+)
+
+func receiptCommand(c *client.Client) *cobra.Command {
+	return &cobra.Command{
+		Use:   "receipt ID",
+		Short: "Print the signed receipt of one of your finished requests",
+		Long: `Print the signed receipt of one of your finished requests, as JSON.
+
+Anyone with broker.pub can check it. Exits 0 whatever the request's outcome was.`,
+		Example: "  countersign-request receipt ID > receipt.json\n  countersign-verify receipt receipt.json --key broker.pub",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, cancel := context.WithTimeout(cmd.Context(), patience)
+			defer cancel()
+			receipt, err := c.Receipt(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			_, err = cmd.OutOrStdout().Write(append(ascii(receipt), '\n'))
+			return err
+		},
+	}
+}
+
+// ascii respells JSON so that it can neither drive a terminal nor be changed by saving it in another code page.
+func ascii(text []byte) (out []byte) {
+	for _, unit := range utf16.Encode([]rune(string(text))) {
+		if unit < 0x7f {
+			out = append(out, byte(unit))
+		} else {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return out
+}
