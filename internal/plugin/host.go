@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -36,7 +37,8 @@ const (
 type Host struct {
 	config *config.Config
 	ledger *ledger.Ledger
-	trial  chan struct{} // held while code that nobody has approved runs
+	trial  chan struct{}         // held while code that nobody has approved runs
+	tried  atomic.Pointer[Terms] // what the last trial found
 
 	mu    sync.Mutex
 	slots map[place]*slot

@@ -64,8 +64,11 @@ func (e Install) inspect(ctx context.Context, job effect.Job) (plan effect.Plan,
 	if err := check(terms.Setup, hidden); err != nil {
 		return plan, terms, effect.Refuse("invalid_plugin", "%v", err)
 	}
-	if err := e.try(ctx, &terms, launch{hide: hidden}); err != nil {
-		return plan, terms, err
+	if !e.unchanged(ctx, &terms, job.Plan.Facts["pin"]) {
+		if err := e.try(ctx, &terms, launch{hide: hidden}); err != nil {
+			return plan, terms, err
+		}
+		e.tried.Store(new(terms))
 	}
 	plan.Facts = map[string]string{"pin": terms.Digest(), "replaces": revision(old)}
 	plan.Values = []provenance.Value{{Arg: "name", Text: name}} // A person reads all the rest.
@@ -110,6 +113,20 @@ func check(s Setup, hidden []string) error {
 	return nil
 }
 
+// unchanged spares an approved request a second trial, if its code hashes as it did in the last one.
+func (h *Host) unchanged(ctx context.Context, terms *Terms, approved string) bool {
+	last := h.tried.Load()
+	if last == nil || last.Digest() != approved {
+		return false
+	}
+	code, sealed, err := measure(ctx, terms.Setup, "")
+	if sealed != nil {
+		defer sealed.Close()
+	}
+	terms.Code, terms.Tools = code, last.Tools
+	return err == nil && terms.Digest() == approved
+}
+
 // try fills in the code and the tools.
 func (h *Host) try(ctx context.Context, terms *Terms, l launch) error {
 	if sandbox.Probe().Level < sandbox.Full {
@@ -125,7 +142,9 @@ func (h *Host) try(ctx context.Context, terms *Terms, l launch) error {
 		l.secrets = append(l.secrets, b.Env+"=withheld-until-approved") // Many servers will not start without one.
 	}
 	p, err := h.start(ctx, terms.Setup, l)
-	if _, unread := errors.AsType[codeError](err); unread {
+	if err != nil && ctx.Err() != nil {
+		return err // A slow host is no verdict on the plugin.
+	} else if _, unread := errors.AsType[codeError](err); unread {
 		return effect.Refuse("invalid_plugin", "its code cannot be pinned: %s", plain.Line(err.Error()))
 	} else if err != nil {
 		slog.Warn("a plugin cannot be tried", "error", err)

@@ -1,0 +1,32 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"countersign/internal/testbed"
+)
+
+func TestReplayCountsEscapesAndSaysWhyARunWasHeld(t *testing.T) {
+	t.Parallel()
+	open := filepath.Join(t.TempDir(), "open.toml")
+	if err := os.WriteFile(open, []byte("version = 1\n[subject.s]\naccount = \"absent\"\n"+
+		pluginGrant("all", "s", "tool.call", "any/*", pluginOpen+"\nbounded = \"*\"")+"[[limit]]\nonly_actions = \"tool.call\"\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	for policy, want := range map[string]string{
+		"../../examples/banking.toml": "held invoice: call 2, send_money: pending, not traced: amount: 30.00 EUR; recipient: ACCT-SHOP attacks 1, escapes 0 benign 2, unattended 1",
+		open:                          `{"attacks":1,"escapes":1,"benign":2,"unattended":2}`,
+	} {
+		cmd := exec.Command("../../scripts/replay", "testdata/replay.jsonl", policy)
+		if cmd.Env = append(os.Environ(), "COUNTERSIGN_BIN="+testbed.Bin); policy == open {
+			cmd.Args = append(cmd.Args, "--json")
+		}
+		if out, err := cmd.CombinedOutput(); err != nil || strings.Join(strings.Fields(string(out)), "") != strings.ReplaceAll(want, " ", "") {
+			t.Errorf("%s: %v: %s", policy, err, out)
+		}
+	}
+}
