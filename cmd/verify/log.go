@@ -24,6 +24,8 @@ type verified struct {
 	Root      string `json:"root"`
 	Simulated int64  `json:"simulated"`
 	Erased    int64  `json:"erased"`
+
+	fault *audit.Fault // why it does not hold
 }
 
 func (v verified) String() string {
@@ -78,7 +80,7 @@ func verifyFile(cmd *cobra.Command, path string, visit func(audit.Record), types
 	defer func() { _ = in.Close() }()
 	s, err := audit.Verify(in, keys, visit, types...)
 	if fault, ok := errors.AsType[*audit.Fault](err); ok {
-		return verified{}, reportFault(cmd, "log", fault)
+		return verified{fault: fault}, reportFault(cmd, "log", fault)
 	}
 	return verified{OK: err == nil, Origin: s.Origin, Records: s.N, Root: s.Hash.String(), Simulated: s.Simulated, Erased: s.Erased}, err
 }

@@ -21,6 +21,6 @@ func newRoot() *cobra.Command {
   countersign-verify effects log.jsonl --key broker.pub`,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
-	root.AddCommand(logCommand(), receiptCommand(), effectsCommand())
+	root.AddCommand(withList(logCommand()), receiptCommand(), effectsCommand(), reportCommand())
 	return root
 }

@@ -1,0 +1,191 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"countersign/pkg/action"
+	"countersign/pkg/audit"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+const (
+	day = int64(24 * time.Hour / time.Millisecond)
+	// columns and height are a chart's size in its own units.
+	columns, height = 480, 100
+	maxCeilings     = 4
+	// maxTotal keeps sums from overflowing, whatever amounts a damaged log holds.
+	maxTotal = 1 << 62
+)
+
+// account is what a budget counts by.
+type account struct{ Subject, Purpose, Action, Currency string }
+
+// claim is money that counts from one time until another, in Unix milliseconds.
+type claim struct{ from, until, amount int64 }
+
+type series struct {
+	account
+	claims          []*claim
+	claimed, failed int64
+}
+
+type spending struct {
+	series   map[account]*series
+	open     map[string]*claim
+	unusable int // claims whose amount cannot be added
+}
+
+// add counts as the broker does: for a day from a claim or its resending, unless it fails.
+func (s *spending) add(r audit.Record) {
+	if s.series == nil {
+		s.series, s.open = map[account]*series{}, map[string]*claim{}
+	}
+	key, now := account{r.Subject, r.Purpose, r.Action, r.Currency}, r.Time.UnixMilli()
+	own, c := s.series[key], s.open[r.Request]
+	switch status := client.Status(r.Status); {
+	case r.Type == audit.Claim && r.Amount != 0:
+		if own == nil {
+			own = &series{account: key}
+		}
+		if r.Amount < 0 || r.Amount > maxTotal-own.claimed {
+			s.unusable++
+			return
+		}
+		c = &claim{now, now + day, r.Amount}
+		own.claims, own.claimed = append(own.claims, c), own.claimed+r.Amount
+		s.series[key], s.open[r.Request] = own, c
+	case c == nil || own == nil:
+	case r.Type == audit.Resend:
+		c.until = now + day
+	case status == client.Failed || status == client.Denied:
+		c.until, own.failed = min(c.until, now), own.failed+c.amount
+		delete(s.open, r.Request)
+	case status == client.Done:
+		delete(s.open, r.Request)
+	}
+}
+
+// period is a stretch of time, in Unix milliseconds.
+type period struct{ from, until int64 }
+
+func (p period) column(at int64) int {
+	return int(min(max((at-p.from)*columns/max(p.until-p.from, 1), 0), columns-1))
+}
+
+// peaks returns the highest rolling sum in each column, so that no spike is lost, and the sum at the period's end.
+func (s *series) peaks(p period) (peaks [columns]int64, sum int64) {
+	type step struct{ at, by int64 }
+	steps := make([]step, 0, 2*len(s.claims))
+	for _, c := range s.claims {
+		if c.from < c.until {
+			steps = append(steps, step{c.from, c.amount}, step{c.until, -c.amount})
+		}
+	}
+	slices.SortFunc(steps, func(a, b step) int { return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.by, b.by)) })
+	for i := range peaks {
+		peaks[i] = sum
+		for ; len(steps) > 0 && steps[0].at <= p.until && p.column(steps[0].at) == i; steps = steps[1:] {
+			sum += steps[0].by
+			peaks[i] = max(peaks[i], sum)
+		}
+	}
+	return peaks, sum
+}
+
+// ceiling is a per_day of the policy.
+type ceiling struct {
+	Source string
+	Amount action.Money
+	Path   string
+}
+
+// ceilings returns the tightest of those that bear on an account.
+func (a account) ceilings(p *policy.Policy) (found []ceiling) {
+	if p == nil {
+		return nil
+	}
+	add := func(source string, c policy.Ceilings) {
+		if c.Currency == a.Currency && c.PerDay != policy.Unlimited {
+			found = append(found, ceiling{Source: source, Amount: c.Money(c.PerDay)})
+		}
+	}
+	for _, g := range p.Grants {
+		if g.Subject == a.Subject && g.Purpose == a.Purpose && g.Action == a.Action {
+			add("grant "+g.ID, g.Ceilings)
+		}
+	}
+	scope := policy.Scope{Subject: a.Subject, Purpose: a.Purpose, Action: a.Action}
+	if s := p.Subjects[a.Subject]; s != nil {
+		scope.Workspace = s.Workspace
+	}
+	for _, l := range p.Limits {
+		if l.Holds(scope) {
+			add("a limit, which other spending may share", l.Ceilings)
+		}
+	}
+	slices.SortStableFunc(found, func(a, b ceiling) int { return cmp.Compare(a.Amount.Minor, b.Amount.Minor) })
+	return found[:min(len(found), maxCeilings)]
+}
+
+type chart struct {
+	account
+	Claims                   int
+	Top, Peak, Latest, Total action.Money
+	Area                     string
+	Ceilings                 []ceiling
+}
+
+// charts draws the busiest accounts over the whole period, and their ceilings where inForce says.
+func (s *spending) charts(whole period, p *policy.Policy, inForce [columns]bool) (charts []chart) {
+	var all []*series
+	for _, each := range s.series {
+		all = append(all, each)
+	}
+	slices.SortFunc(all, func(a, b *series) int {
+		return cmp.Or(len(b.claims)-len(a.claims), cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Purpose, b.Purpose),
+			cmp.Compare(a.Action, b.Action), cmp.Compare(a.Currency, b.Currency))
+	})
+	for _, each := range all[:min(len(all), maxCharts)] {
+		money := func(minor int64) action.Money { return action.Money{Minor: minor, Currency: each.Currency} }
+		peaks, latest := each.peaks(whole)
+		c := chart{
+			account: each.account, Claims: len(each.claims), Ceilings: each.ceilings(p),
+			Peak: money(slices.Max(peaks[:])), Latest: money(latest), Total: money(each.claimed - each.failed),
+		}
+		c.Top = c.Peak
+		for _, line := range c.Ceilings {
+			c.Top.Minor = max(c.Top.Minor, line.Amount.Minor)
+		}
+		y := func(minor int64) float64 { return height - height*float64(minor)/float64(max(c.Top.Minor, 1)) }
+		var area strings.Builder
+		for i, peak := range peaks {
+			if i == 0 || peak != peaks[i-1] {
+				fmt.Fprintf(&area, "H%dV%.1f", i, y(peak))
+			}
+		}
+		c.Area = fmt.Sprintf("M0 %d%sH%dV%dZ", height, &area, columns, height)
+		for i, line := range c.Ceilings {
+			c.Ceilings[i].Path = level(y(line.Amount.Minor), inForce)
+		}
+		charts = append(charts, c)
+	}
+	return charts
+}
+
+// level returns the path of a horizontal line through the columns that are on.
+func level(y float64, on [columns]bool) (path string) {
+	for i := range on {
+		if on[i] && (i == 0 || !on[i-1]) {
+			path += fmt.Sprintf("M%d %.1f", i, y)
+		}
+		if on[i] && (i == columns-1 || !on[i+1]) {
+			path += fmt.Sprintf("H%d", i+1)
+		}
+	}
+	return path
+}
