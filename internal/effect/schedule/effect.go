@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"time"
@@ -73,6 +74,7 @@ func (e Change) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 			outcomes.Put(tx, job.ID, outcome{c.old.view(), true})
 		default:
 			withdraw(tx, c.next.Last)
+			c.next.Broker = cmp.Or(c.next.Broker, e.Ledger.Broker)
 			stored.Put(tx, c.next.ID, c.next)
 			outcomes.Put(tx, job.ID, outcome{Schedule: c.next.view()})
 		}

@@ -18,7 +18,8 @@ type schedule struct {
 	ID       string        `json:"id"`       // of the request that created it
 	Revision string        `json:"revision"` // the request that last changed it
 	Name     string        `json:"name"`
-	Owner    policy.Caller `json:"owner"` // never with a run
+	Owner    policy.Caller `json:"owner"`  // never with a run
+	Broker   string        `json:"broker"` // the one that took it, on whose host its files are
 	Call     action.Call   `json:"call"`
 	Every    time.Duration `json:"every"`
 	Lasts    time.Duration `json:"lasts"`

@@ -65,13 +65,23 @@ func (s Scheduler) Run(ctx context.Context) {
 func (s Scheduler) due() (ids []string) {
 	_ = s.Ledger.Read(func(tx *ledger.Tx) error { // The broker reports a ledger that cannot be read.
 		for _, each := range stored.All(tx) {
-			if each.expired(tx) || !tx.Now.Before(each.Next) {
+			if each.expired(tx) || !tx.Now.Before(each.Next) && s.mine(tx, each) {
 				ids = append(ids, each.ID)
 			}
 		}
 		return nil
 	})
 	return ids
+}
+
+// mine reports whether this broker should fire a schedule. That is for the one that
+// took it, where its files are. Of a dead one's, any broker fires those that only need a provider.
+func (s Scheduler) mine(tx *ledger.Tx, due *schedule) bool {
+	if !s.Ledger.Fleet() || due.Broker == "" || due.Broker == s.Ledger.Broker {
+		return true
+	}
+	spec, _ := action.Lookup(due.Call.Action)
+	return spec.Portable && tx.Dead(due.Broker)
 }
 
 // fire submits the firing that is due, and only then moves the schedule on. Its key
