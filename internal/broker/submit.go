@@ -142,6 +142,9 @@ func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 			if p.findEarlier(tx); tx.Killed(p.Subject) {
 				p.refuse(wire.Killed, "")
 			}
+			if p.Run != "" && !p.repeat && cmp.Or(ledger.Runs.Get(tx, p.Run), &ledger.Run{}).Affords(p.Action, action.Money{}) != "" {
+				p.refuse(policy.NoGrant, "")
+			}
 			return nil
 		})
 		if err != nil || p.repeat {

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"countersign/internal/ledger"
@@ -57,7 +59,8 @@ func (t *task) revoked(tx *ledger.Tx, pol *active) bool {
 			return true
 		}
 	}
-	return s == nil || s.Workspace != r.Workspace || d.Verdict == policy.Deny || d.Verdict == policy.NeedApproval && r.Verdict == policy.Allow.String()
+	same := maps.EqualFunc(d.Options.Words, t.options.Words, slices.Equal) && maps.Equal(d.Options.Flags, t.options.Flags)
+	return !same || s == nil || s.Workspace != r.Workspace || d.Verdict == policy.Deny || d.Verdict == policy.NeedApproval && r.Verdict == policy.Allow.String()
 }
 
 func (w *work) finish(t *task) {

@@ -110,24 +110,6 @@ func (s *Scrubber) String(text string) string {
 	return out.String()
 }
 
-// Cut is String for text that was cut short: it also drops an end that could be the start of a value.
-func (s *Scrubber) Cut(text string) string {
-	text = s.String(text)
-	flat, drop := joined(text), 0
-	for _, f := range s.forms {
-		for n := min(len(f.text)-1, len(flat)); n > drop; n-- {
-			if strings.HasSuffix(flat, f.text[:n]) {
-				drop = n
-			}
-		}
-	}
-	for ; drop > 0; drop-- {
-		text = strings.TrimRight(text, "\r\n")
-		text = text[:len(text)-1]
-	}
-	return text
-}
-
 // Tree returns data as decoded JSON, with numbers kept exact.
 func Tree(data any) (tree any, err error) {
 	encoded, err := json.Marshal(data)

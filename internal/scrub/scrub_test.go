@@ -61,14 +61,6 @@ func TestValueIsReplacedAnywhereInBase64(t *testing.T) {
 	}
 }
 
-func TestCutTextDoesNotEndInPartOfAValue(t *testing.T) {
-	for n := range len(value) {
-		if got := hiding(value).Cut("is: " + value[:n]); got != "is: " {
-			t.Errorf("got %q", got)
-		}
-	}
-}
-
 func TestEveryContainerIsWalked(t *testing.T) {
 	tree, err := Tree(json.RawMessage(`{"k4242":[[{"a":"x4242"}],4242,9007199254740993,null,true]}`))
 	got, _ := json.Marshal(hiding("4242").Value(tree))

@@ -63,7 +63,8 @@ type Option struct {
 	Name    string
 	Help    string
 	Kind    OptionKind
-	Default int64 // for a ceiling that the grant leaves out
+	Valid   func(word string) bool // for Words; nil takes any
+	Default int64                  // for a ceiling that the grant leaves out
 }
 
 // OptionKind says how the policy reads and applies an Option.

@@ -1,5 +1,7 @@
 package action
 
+import "strings"
+
 var processes = []Spec{{
 	Name: "process.spawn", Summary: "Run a program in the sandbox, with no shell and no network",
 	Example: "--dir src --env LC_ALL=C -- grep -rn refund .",
@@ -14,8 +16,8 @@ var processes = []Spec{{
 	Options: []Option{
 		{Name: "args", Help: "each argument must match one; by default there may be none", Kind: Patterns},
 		{Name: "env", Help: "names that --env may set; by default none", Kind: Patterns},
-		{Name: "digest", Help: "SHA-256 digests, in hex, of which the executable must have one", Kind: Words},
-		{Name: "sandbox", Help: "the weakest level that will do: namespaces (the default) or full", Kind: Words},
+		{Name: "digest", Help: "SHA-256 digests, in hex, of which the executable must have one", Kind: Words, Valid: isDigest},
+		{Name: "sandbox", Help: "the weakest level that will do: namespaces (the default) or full", Kind: Words, Valid: isLevel},
 		{Name: "read_only", Help: "the program cannot change the workspace", Kind: Flag},
 		{Name: "seal_files", Help: "every file that an argument names is a script, and is replaced by the copy that was hashed", Kind: Flag},
 		{Name: "timeout", Help: "time until the whole tree is killed", Kind: Duration, Default: 30_000},
@@ -27,3 +29,10 @@ var processes = []Spec{{
 	},
 	Named: true,
 }}
+
+func isLevel(word string) bool { return word == "namespaces" || word == "full" }
+
+func isDigest(word string) bool {
+	word = strings.TrimPrefix(strings.ToLower(word), "sha256:")
+	return len(word) == 64 && strings.Trim(word, "0123456789abcdef") == ""
+}

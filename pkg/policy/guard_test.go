@@ -30,3 +30,19 @@ func TestReachableGrantIsNotCalledUnreachable(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestKeysThatWouldWeakenAGuardDoNotLoad(t *testing.T) {
+	const head = "version = 1\n[workspace.w]\nroot = '/w'\n[subject.s]\naccount = 1\npurpose = 'p'\nworkspace = 'w'\n" +
+		"[approver.a]\naccount = 2\nphone = '+15555550100'\n[[grant]]\nid = 'g'\nsubject = 's'\npurpose = 'p'\napprovers = 'a'\nresource = '/bin/true'\n"
+	for keys, want := range map[string]string{
+		"action = 'process.spawn'\nsandbox = 'full'":    "",
+		"action = 'process.spawn'\nsandbox = 'none'":    "sandbox takes",
+		"action = 'process.spawn'\ndigest = 'abc'":      "digest takes",
+		"action = 'schedule.create'":                    "",
+		"action = 'schedule.create'\nreusable_uses = 2": "an approval each time",
+	} {
+		if _, err := Parse("p.toml", head+keys, nil); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v", keys, err)
+		}
+	}
+}

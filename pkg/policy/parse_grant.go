@@ -101,7 +101,9 @@ func (p parser) approval(t *tomlfile.Table, g *Grant, spec action.Spec) {
 	}
 	g.QuorumAbove = amount(t, "quorum_above", g.Currency, -1)
 	p.approvers(t, g)
-	if g.ReusableUses = t.Int("reusable_uses", 2, 0); g.ReusableUses > 0 {
+	if g.ReusableUses = t.Int("reusable_uses", 2, 0); g.ReusableUses > 0 && spec.Attended {
+		t.Errorf("reusable_uses", "%s needs an approval each time; remove this line", g.Action)
+	} else if g.ReusableUses > 0 {
 		g.ReusableFor = t.Duration("reusable_for", time.Hour)
 	} else if t.Get("reusable_for") != nil {
 		t.Errorf("reusable_for", "reusable_for needs reusable_uses, the most uses of one approval")
@@ -196,6 +198,9 @@ func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceiling
 			c.Options.Patterns[o.Name] = patterns(t, o.Name)
 		case action.Words:
 			c.Options.Words[o.Name] = t.Strings(o.Name)
+			if o.Valid != nil && slices.ContainsFunc(c.Options.Words[o.Name], func(word string) bool { return !o.Valid(word) }) {
+				t.Errorf(o.Name, "%s takes %s", o.Name, o.Help)
+			}
 		case action.Flag:
 			c.Options.Flags[o.Name] = t.Bool(o.Name)
 		}

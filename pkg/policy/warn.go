@@ -58,9 +58,6 @@ func (p *Policy) doubts(i int, now time.Time) (doubts []string) {
 			warn(interpreter.RunsOthers(string(r)) || r.Match("/bin/sh") || r.Match("/usr/bin/sh"),
 				"allows a shell, an interpreter or a launcher (%s), which can run any other program in the sandbox: keep its args narrow, or have a person approve", r)
 		}
-		for _, level := range g.Options.Words["sandbox"] {
-			warn(level != "namespaces" && level != "full", "denies all that it matches: sandbox must be \"namespaces\" or \"full\", not %q", level)
-		}
 	}
 	return doubts
 }

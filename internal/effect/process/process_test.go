@@ -64,7 +64,6 @@ func TestAWeakOrMissingSandboxIsRefusedBeforeTheDecision(t *testing.T) {
 		{sandbox.Namespaces, "", ""},
 		{sandbox.Namespaces, `sandbox = "full"`, "no_sandbox"},
 		{sandbox.Full, `sandbox = "full"`, ""},
-		{sandbox.Full, `sandbox = "none"`, "no_sandbox"},
 	} {
 		s, job, _ := setUp(t, c.host, c.keys)
 		if _, err := s.Resolve(t.Context(), job); reason(err) != c.want {
