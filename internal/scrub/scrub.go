@@ -110,6 +110,20 @@ func (s *Scrubber) String(text string) string {
 	return out.String()
 }
 
+// Cut is String for text that was cut short, and so could end in part of a value. It drops the same
+// length whatever that end holds: dropping only a match would confirm guesses, a letter at a time.
+func (s *Scrubber) Cut(text string) string {
+	text, drop := s.String(text), 0
+	for _, f := range s.forms {
+		drop = max(drop, (len(f.text)/256+1)*256)
+	}
+	for ; drop > 0 && text != ""; drop-- {
+		text = strings.TrimRight(text, "\r\n")
+		text = text[:max(len(text)-1, 0)]
+	}
+	return text
+}
+
 // Tree returns data as decoded JSON, with numbers kept exact.
 func Tree(data any) (tree any, err error) {
 	encoded, err := json.Marshal(data)

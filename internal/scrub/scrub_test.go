@@ -61,6 +61,16 @@ func TestValueIsReplacedAnywhereInBase64(t *testing.T) {
 	}
 }
 
+func TestCutTextNeitherEndsInPartOfAValueNorConfirmsAGuess(t *testing.T) {
+	for n := range len(value) {
+		before := strings.Repeat(".", 1000-n)
+		right, wrong := hiding(value).Cut(before+value[:n]), hiding(value).Cut(before+strings.Repeat("?", n))
+		if right != wrong || right == "" || strings.Trim(right, ".") != "" {
+			t.Errorf("a right guess gives %q, and a wrong one %q", right, wrong)
+		}
+	}
+}
+
 func TestEveryContainerIsWalked(t *testing.T) {
 	tree, err := Tree(json.RawMessage(`{"k4242":[[{"a":"x4242"}],4242,9007199254740993,null,true]}`))
 	got, _ := json.Marshal(hiding("4242").Value(tree))

@@ -61,7 +61,7 @@ func TestModelMakesExactlyTheLedgersTransitions(t *testing.T) {
 	}
 }
 
-func check(t *testing.T, off, optimize string) string {
+func check(t *testing.T, off string) string {
 	for _, tool := range []string{"spin", "gcc"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			t.Skipf("%s is not installed", tool)
@@ -75,7 +75,7 @@ func check(t *testing.T, off, optimize string) string {
 	var out []byte
 	for _, argv := range [][]string{
 		{"spin", "-DOFF=" + off, "-a", model},
-		{"gcc", optimize, "-w", "-DSAFETY", "-DNOFAIR", "-DMEMLIM=8000", "-o", "pan", "pan.c"},
+		{"gcc", "-w", "-DSAFETY", "-DNOFAIR", "-DMEMLIM=8000", "-o", "pan", "pan.c"},
 		{"./pan", "-m100000", "-w20"},
 	} {
 		cmd := exec.Command(argv[0], argv[1:]...)
@@ -89,7 +89,7 @@ func check(t *testing.T, off, optimize string) string {
 
 func TestModelKeepsItsPromises(t *testing.T) {
 	t.Parallel()
-	out := check(t, "NONE", "-O2")
+	out := check(t, "NONE")
 	if !strings.Contains(out, "errors: 0") || regexp.MustCompile(`Search not completed|too small|MEMLIM`).MatchString(out) {
 		t.Fatal(out)
 	}
@@ -108,7 +108,7 @@ func TestModelBreaksWithoutEachGuard(t *testing.T) {
 	for _, guard := range guards {
 		t.Run(guard, func(t *testing.T) {
 			t.Parallel()
-			if out := check(t, guard, "-O0"); !regexp.MustCompile(`assertion violated (` + breaks[guard] + `) `).MatchString(out) {
+			if out := check(t, guard); !regexp.MustCompile(`assertion violated (` + breaks[guard] + `) `).MatchString(out) {
 				t.Fatalf("want a counterexample to %q:\n%s", breaks[guard], out)
 			}
 		})
