@@ -70,7 +70,7 @@ func render(t *testing.T, l *Log, v Verdict, p *Policy, wants ...string) string 
 	text := strings.NewReplacer("<bdi>", "", "</bdi>", "", "</td><td>", " ").Replace(b.String())
 	for _, want := range wants {
 		if !strings.Contains(text, want) {
-			t.Errorf("no %q in:\n%.4000s", want, text[strings.Index(text, "<body>"):])
+			t.Errorf("no %q in:\n%s", want, strings.Replace(text, style, "", 1))
 		}
 	}
 	return b.String()
