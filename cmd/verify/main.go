@@ -22,5 +22,6 @@ func newRoot() *cobra.Command {
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
 	root.AddCommand(withList(logCommand()), receiptCommand(), effectsCommand(), reportCommand())
+	root.AddCommand(boundaryCommand(), conformanceCommand())
 	return root
 }
