@@ -64,9 +64,8 @@ func (in *installation) readConfig(dir string, doc table) {
 	in.policy.paths = []string{path}
 	policy, err := readTOML(path)
 	if err != nil {
-		in.secrets.gaps = []Result{unchecked(fmt.Sprintf("the policy may name more of them: %v", err), "run 'countersign-broker doctor' as root, which checks them for every subject")}
+		in.secrets.gaps = []Result{unchecked(fmt.Sprintf("the policy names the record sources: %v", err), "run 'countersign-broker doctor' as root, which checks them for every subject")}
 	}
-	in.secrets.paths = append(in.secrets.paths, references(filepath.Dir(path), policy["secret"])...)
 	records, _ := policy["records"].(table)
 	for _, r := range records {
 		if source := text(r, "source"); source != "" {
