@@ -25,11 +25,25 @@ type verified struct {
 	Simulated int64  `json:"simulated"`
 	Erased    int64  `json:"erased"`
 
+	Rules *replayed `json:"rules,omitempty"`
+
 	fault *audit.Fault // why it does not hold
+}
+
+type replayed struct {
+	Claims   int64 `json:"claims"`
+	Approved int64 `json:"approved"`
+	Since    int   `json:"earlier_checkpoints"`
 }
 
 func (v verified) String() string {
 	text := fmt.Sprintf("ok: %d records verified, signed by %s, root %s", v.Records, plain.Line(v.Origin), v.Root)
+	if r := v.Rules; r != nil {
+		text += fmt.Sprintf("\nrules: kept by all %d claims, of which %d spent an approval", r.Claims, r.Approved)
+		if r.Since > 0 {
+			text += fmt.Sprintf("\nhistory: it extends every earlier checkpoint given (%d)", r.Since)
+		}
+	}
 	if v.Simulated > 0 {
 		text += fmt.Sprintf("\nsimulated: %d of them were made with a simulator in place of a real provider", v.Simulated)
 	}
@@ -40,11 +54,15 @@ func (v verified) String() string {
 }
 
 func logCommand() *cobra.Command {
-	return withKey(&cobra.Command{
+	return withSince(withKey(&cobra.Command{
 		Use:   "log FILE --key broker.pub",
 		Short: "Check that a log is exactly what the broker signed",
 		Long: `Check that a log is exactly what the broker signed, and name the first bad
 record if it is not. FILE may be - for standard input.
+
+It also replays the rules: one claim for each effect, each approval spent within
+its quorum, count and time, and nothing dispatched under an engaged switch.
+Only --since shows a history rewritten or rolled back by someone with the key.
 
 Use a copy of broker.pub that whoever handed you the log could not replace.`,
 		Example: `  countersign-verify log log.jsonl --key broker.pub
@@ -56,7 +74,7 @@ Use a copy of broker.pub that whoever handed you the log could not replace.`,
 			}
 			return cli.Print(cmd, v, v.String())
 		},
-	})
+	}))
 }
 
 // withKey gives a command the arguments that verifyFile needs.
@@ -78,11 +96,27 @@ func verifyFile(cmd *cobra.Command, path string, visit func(audit.Record), types
 		return verified{}, fmt.Errorf("%w; give a file written by 'countersign-broker export'", err)
 	}
 	defer func() { _ = in.Close() }()
-	s, err := audit.Verify(in, keys, visit, types...)
+	s, rules, err := checkLog(cmd, in, keys, visit, types)
 	if fault, ok := errors.AsType[*audit.Fault](err); ok {
 		return verified{fault: fault}, reportFault(cmd, "log", fault)
 	}
-	return verified{OK: err == nil, Origin: s.Origin, Records: s.N, Root: s.Hash.String(), Simulated: s.Simulated, Erased: s.Erased}, err
+	return verified{OK: err == nil, Origin: s.Origin, Records: s.N, Root: s.Hash.String(), Simulated: s.Simulated, Erased: s.Erased, Rules: rules}, err
+}
+
+// checkLog replays the rules for the log command. The others report on a signed log whatever it records.
+func checkLog(cmd *cobra.Command, in io.Reader, keys note.Verifiers, visit func(audit.Record), types []audit.Type) (audit.Summary, *replayed, error) {
+	in, done := withProgress(cmd, in)
+	defer done()
+	if cmd.Name() != "log" {
+		s, err := audit.Verify(in, keys, visit, types...)
+		return s, nil, err
+	}
+	earlier, err := earlierCheckpoints(cmd, keys)
+	if err != nil {
+		return audit.Summary{}, nil, errors.New("--since: " + err.Error()) // Not wrapped: it is no fault of the log's.
+	}
+	s, err := audit.Replay(in, keys, earlier, visit, types...)
+	return s, &replayed{s.Claims, s.Approved, len(earlier)}, err
 }
 
 func openInput(cmd *cobra.Command, path string) (io.ReadCloser, error) {

@@ -36,6 +36,8 @@ type Config struct {
 	Stripe *Stripe
 	SMTP   *SMTP
 
+	Checkpoints *Checkpoints
+
 	policyDir string
 	secrets   []secret.Ref // in files
 	stored    []secret.Ref // in the vault or the keychain
@@ -124,6 +126,7 @@ func Load(path string) (*Config, error) {
 			ImplicitTLS: t.Choice("tls", "starttls", "implicit") == "implicit", CAFile: c.path(t.String("ca_file"), ""),
 		}
 	}
+	c.Checkpoints = c.checkpoints(t.Table("checkpoints"))
 	return c, file.Err()
 }
 

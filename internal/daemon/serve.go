@@ -68,6 +68,11 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time) error 
 		}
 		defer stop()
 	}
+	stopShipping, err := shipCheckpoints(c, l)
+	if err != nil {
+		return err
+	}
+	defer stopShipping()
 	sockets := map[string]*net.UnixListener{}
 	for _, name := range []string{wire.OperatorSocket, wire.AgentSocket} {
 		if sockets[name], err = listen(filepath.Join(c.PublicDir, name)); err != nil {

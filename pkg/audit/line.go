@@ -53,6 +53,8 @@ type header struct {
 	version, seq int64
 	prev, kind   []byte
 	simulated    bool
+	time         []byte
+	rest         []byte // the fields between type and the commitments
 	rule, args   []byte // commitments
 }
 
@@ -68,7 +70,10 @@ func readHeader(b []byte) (h header, ok bool) {
 	if h.prev, b, ok = word(b, `,"prev":"`); !ok {
 		return h, false
 	}
-	for _, key := range []string{`,"time":"`, `,"broker":"`, `,"key":"`} {
+	if h.time, b, ok = word(b, `,"time":"`); !ok {
+		return h, false
+	}
+	for _, key := range []string{`,"broker":"`, `,"key":"`} {
 		if _, b, ok = word(b, key); !ok {
 			return h, false
 		}
@@ -79,7 +84,7 @@ func readHeader(b []byte) (h header, ok bool) {
 	}
 	b, ok = bytes.CutSuffix(b, []byte(`}`))
 	b, h.args = cutCommitment(b, `,"args":"`)
-	_, h.rule = cutCommitment(b, `,"rule":"`)
+	h.rest, h.rule = cutCommitment(b, `,"rule":"`)
 	return h, ok
 }
 
@@ -103,7 +108,7 @@ func word(b []byte, key string) (value, rest []byte, ok bool) {
 			return nil, nil, false
 		}
 		i += n
-		if escapes := i - len(bytes.TrimRight(b[:i], `\`)); escapes%2 == 0 {
+		if i == 0 || b[i-1] != '\\' || (i-len(bytes.TrimRight(b[:i], `\`)))%2 == 0 {
 			return b[:i], b[i+1:], true
 		}
 	}

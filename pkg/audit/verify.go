@@ -3,6 +3,7 @@ package audit
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -24,6 +25,8 @@ type Summary struct {
 	Checkpoint
 	Simulated int64 // records made with a simulator in place of a provider
 	Erased    int64 // records whose args opening was erased
+	Claims    int64 // counted only by Replay
+	Approved  int64 // claims that spent an approval
 }
 
 // Fault is why a log or a receipt does not verify.
@@ -58,6 +61,30 @@ func badRecord(seq int64, reason, format string, args ...any) *Fault {
 // last, so trust nothing that visit saw unless Verify returns no error.
 func Verify(r io.Reader, keys note.Verifiers, visit func(Record), types ...Type) (Summary, error) {
 	v := verifier{visit: visit, types: types}
+	return v.run(r, keys)
+}
+
+// Replay is Verify, and also requires that the log extends each of the earlier
+// checkpoints and keeps the rules: one claim for each effect, each approval spent
+// within its quorum, count and time, and nothing dispatched under an engaged switch.
+// Its memory grows with the requests and approvals that are open at one time.
+func Replay(r io.Reader, keys note.Verifiers, earlier []Checkpoint, visit func(Record), types ...Type) (Summary, error) {
+	v := verifier{visit: visit, types: types, rules: newRules()}
+	v.history.earlier = slices.SortedFunc(slices.Values(earlier), func(a, b Checkpoint) int { return cmp.Compare(a.N, b.N) })
+	v.history.reach(&v.tree)
+	s, err := v.run(r, keys)
+	if err != nil {
+		return Summary{}, err
+	}
+	// These come last: they accuse the key's holder, which only a log that verified can do.
+	if fault := cmp.Or(v.history.fault(s.Checkpoint), v.breach); fault != nil {
+		return Summary{}, fault
+	}
+	s.Claims, s.Approved = v.rules.claims, v.rules.spent
+	return s, nil
+}
+
+func (v *verifier) run(r io.Reader, keys note.Verifiers) (Summary, error) {
 	in := bufio.NewReaderSize(r, maxLine+len(byteOrderMark+"\r\n"))
 	for {
 		seq := v.tree.size + 1
@@ -95,6 +122,9 @@ type verifier struct {
 	last      tlog.Hash
 	simulated int64
 	absent    absences
+	history   history
+	rules     *rules // nil if they are not replayed
+	breach    *Fault // the first
 }
 
 func (v *verifier) add(b []byte) *Fault {
@@ -138,6 +168,10 @@ func (v *verifier) add(b []byte) *Fault {
 	}
 	v.last = hash
 	v.tree.add(hash)
+	v.history.reach(&v.tree)
+	if v.rules != nil && v.breach == nil {
+		v.breach = v.rules.apply(&h)
+	}
 
 	wanted := slices.ContainsFunc(v.types, func(t Type) bool { return string(t) == string(h.kind) })
 	if !wanted && string(h.kind) != string(Erase) {

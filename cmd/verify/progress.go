@@ -1,0 +1,54 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+)
+
+// progress shows how much of a file has been read, on one line that it clears at the end.
+type progress struct {
+	in         io.Reader
+	out        io.Writer
+	read, size int64 // size is 0 for a pipe
+	next       time.Time
+	shown      bool
+}
+
+// withProgress shows progress if stderr is a terminal. Call done before printing anything else.
+func withProgress(cmd *cobra.Command, in io.Reader) (_ io.Reader, done func()) {
+	out, ok := cmd.ErrOrStderr().(*os.File)
+	if !ok || !term.IsTerminal(int(out.Fd())) {
+		return in, func() {}
+	}
+	p := &progress{in: in, out: out}
+	if f, ok := in.(*os.File); ok {
+		if info, err := f.Stat(); err == nil {
+			p.size = info.Size()
+		}
+	}
+	return p, p.clear
+}
+
+func (p *progress) Read(b []byte) (int, error) {
+	n, err := p.in.Read(b)
+	if p.read += int64(n); p.read >= 1<<20 && !time.Now().Before(p.next) {
+		p.next, p.shown = time.Now().Add(200*time.Millisecond), true
+		text := fmt.Sprintf("%d MiB", p.read>>20)
+		if p.size >= p.read {
+			text += fmt.Sprintf(" of %d (%d%%)", p.size>>20, 100*p.read/p.size)
+		}
+		_, _ = fmt.Fprintf(p.out, "\rverifying: %s\x1b[K", text)
+	}
+	return n, err
+}
+
+func (p *progress) clear() {
+	if p.shown {
+		_, _ = fmt.Fprint(p.out, "\r\x1b[K")
+	}
+}

@@ -1,0 +1,128 @@
+package audit
+
+import (
+	"bytes"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+type change func([]Record) []Record
+
+func edit(i int, f func(*Record)) change { return func(s []Record) []Record { f(&s[i]); return s } }
+
+func drop(i int) change { return func(s []Record) []Record { return slices.Delete(s, i, i+1) } }
+
+func insert(i int, r Record) change {
+	return func(s []Record) []Record { return slices.Insert(s, i, r) }
+}
+
+func repeat(from, at int, f func(*Record)) change {
+	return func(s []Record) []Record { r := s[from]; f(&r); return slices.Insert(s, at, r) }
+}
+
+func twoVotes(by, verification string) change {
+	return func(s []Record) []Record {
+		s[1].Quorum = 2
+		return repeat(3, 4, func(r *Record) { r.By, r.Verification = by, verification })(s)
+	}
+}
+
+func same(*Record) {}
+
+// breaches each change the story in one way.
+var breaches = []struct {
+	name   string
+	change change
+	reason string
+	seq    int64
+}{
+	{"claimed while running", repeat(8, 9, same), "claimed_twice", 10},
+	{"claimed after it ended", repeat(8, 15, same), "claimed_twice", 16},
+	{"claimed after a denial", insert(4, Record{Type: Deny, Request: "a"}), "claimed_twice", 6},
+	{"resent while running", drop(9), "claimed_twice", 12},
+	{"outcome with no claim", drop(4), "unclaimed", 5},
+	{"second outcome", repeat(7, 8, same), "unclaimed", 9},
+	{"read-back of nothing", edit(14, func(r *Record) { r.Request = "z" }), "unclaimed", 15},
+	{"read-back of a failure", edit(13, func(r *Record) { r.Status = "failed" }), "unclaimed", 15},
+	{"no approval", drop(3), "no_quorum", 4},
+	{"one of two", edit(1, func(r *Record) { r.Quorum = 2 }), "no_quorum", 5},
+	{"one person twice", twoVotes("oncall", "VE2"), "no_quorum", 6},
+	{"one verification twice", twoVotes("second", "VE1"), "no_quorum", 6},
+	{"another fingerprint", edit(4, func(r *Record) { r.Fingerprint = "x" }), "not_as_approved", 5},
+	{"another policy", edit(4, func(r *Record) { r.Policy = 2 }), "not_as_approved", 5},
+	{"reused for more", edit(6, func(r *Record) { r.Amount++ }), "not_as_approved", 7},
+	{"reused by another", edit(6, func(r *Record) { r.Subject = "other" }), "not_as_approved", 7},
+	{"claimed late", edit(4, func(r *Record) { r.Time = noon.Add(time.Hour) }), "approval_expired", 5},
+	{"reused late", edit(6, func(r *Record) { r.Time = noon.Add(2 * time.Hour) }), "approval_expired", 7},
+	{"single use reused", edit(3, func(r *Record) { r.Uses = 1 }), "approval_spent", 7},
+	{"third use of two", edit(8, func(r *Record) { r.Approval = "a" }), "approval_spent", 9},
+	{"revoked", insert(6, Record{Type: Revoke, Request: "a", Reason: "revoked"}), "approval_spent", 8},
+	{"claimed while killed", insert(4, Record{Type: Kill, Subject: "support"}), "while_killed", 6},
+	{"resent while killed", drop(11), "while_killed", 12},
+	{"another switch cleared", edit(11, func(r *Record) { r.Subject = "support" }), "while_killed", 13},
+	{"approved unasked", drop(1), "bad_step", 3},
+	{"held again", repeat(1, 6, same), "bad_step", 7},
+	{"denied while running", insert(5, Record{Type: Deny, Request: "a"}), "bad_step", 6},
+}
+
+func replay(records []Record) (Summary, error) {
+	return Replay(bytes.NewReader(logOf(seal(records))), keys, nil, nil)
+}
+
+func TestReplayNamesEachBrokenRuleInALogThatIsDulySigned(t *testing.T) {
+	for _, b := range breaches {
+		_, err := replay(b.change(story()))
+		if reason, seq := result(err); reason != b.reason || seq != b.seq {
+			t.Errorf("%s: got %v (%s), want %s at %d", b.name, err, reason, b.reason, b.seq)
+		}
+	}
+	for name, lawful := range map[string]change{
+		"as told":                edit(0, same),
+		"two of two":             twoVotes("second", "VE2"),
+		"another's switch":       insert(4, Record{Type: Kill, Subject: "other"}),
+		"reused in time":         edit(6, func(r *Record) { r.Time = noon.Add(2*time.Hour - 1) }),
+		"a schedule ends":        insert(6, Record{Type: Revoke, Request: "a", Reason: "schedule_canceled"}),
+		"text imitating a field": edit(8, func(r *Record) { r.Ref, r.Detail = `\","approval":"x`, map[string]string{"approval": "x"} }),
+	} {
+		if s, err := replay(lawful(story())); err != nil || s.Claims != 3 || s.Approved != 2 {
+			t.Errorf("%s: %+v, %v", name, s, err)
+		}
+	}
+}
+
+func TestAForgedBreachIsReportedAsForgery(t *testing.T) {
+	foreign, _ := keyPair(origin, 2)
+	if _, err := Replay(bytes.NewReader(bytes.Join(export(seal(drop(3)(story())), foreign), nil)), keys, nil, nil); !strings.Contains(fmt.Sprint(err), "none of the given keys") {
+		t.Fatal(err)
+	}
+}
+
+func TestReplayRemembersABoundedNumberOfEndedRequests(t *testing.T) {
+	r := recent{seed: maphash.MakeSeed()}
+	id := func(i int) []byte { return []byte{byte(i), byte(i >> 8), byte(i >> 16)} }
+	for i := range 2*remembered + 1 {
+		if r.forgot {
+			t.Fatalf("it forgot after %d", i)
+		}
+		r.add(id(i), true)
+	}
+	if !r.forgot || r.has(id(0)) || !r.has(id(remembered)) || len(r.newer)+len(r.older) != remembered+1 {
+		t.Fatalf("it holds %d and %d", len(r.newer), len(r.older))
+	}
+}
+
+func TestEveryFlippedByteOfAReceiptFailsOrChangesNothing(t *testing.T) {
+	signed := vector(t, "receipt.json")
+	want, _ := VerifyReceipt(bytes.NewReader(signed), keys)
+	for i := range signed {
+		edited := slices.Clone(signed)
+		edited[i] ^= 1
+		if got, err := VerifyReceipt(bytes.NewReader(edited), keys); err == nil && fmt.Sprint(got) != fmt.Sprint(want) {
+			t.Fatalf("byte %d: %+v", i, got)
+		}
+	}
+}
