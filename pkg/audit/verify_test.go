@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -183,15 +184,29 @@ func TestArgsMayBeMissingOnlyWhereALaterEraseCoversThem(t *testing.T) {
 	}
 }
 
-// BenchmarkVerify reports verifying as a multiple of one SHA-256 of the same bytes.
+// BenchmarkVerify reports verifying, with the replay, as a multiple of one SHA-256 of the same bytes.
 func BenchmarkVerify(b *testing.B) {
-	log := bytes.Join(export(chain(100_000, nil), signer), nil)
+	var records []Record
+	for i := range 7000 {
+		for _, r := range story() {
+			for _, id := range []*string{&r.Request, &r.Approval} {
+				if *id != "" {
+					*id += strconv.Itoa(i)
+				}
+			}
+			records = append(records, r)
+		}
+	}
+	for i := range records {
+		records[i].Time = noon
+	}
+	log := logOf(seal(records))
 	var verifying, hashing time.Duration
 	for b.Loop() {
 		start := time.Now()
 		sha256.Sum256(log)
 		middle := time.Now()
-		if _, err := Verify(bytes.NewReader(log), keys, nil); err != nil {
+		if _, err := Replay(bytes.NewReader(log), keys, nil, nil); err != nil {
 			b.Fatal(err)
 		}
 		hashing, verifying = hashing+middle.Sub(start), verifying+time.Since(middle)
