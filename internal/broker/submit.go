@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"countersign/internal/effect"
 	"countersign/internal/ledger"
 	"countersign/internal/provenance"
+	"countersign/internal/scrub"
 	"countersign/internal/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -95,7 +97,7 @@ func (b *Broker) enter(ctx context.Context, pol *active, p *proposal, call actio
 	} else if p.set(call); p.spec.Admin || p.spec.Implied || !pol.Grantable(p.Caller, p.Action) {
 		p.refuse(policy.NoGrant, "")
 	}
-	if known && err == nil && (key != "" || p.spec.Merge) {
+	if known && err == nil && (key != "" || p.spec.Merge || p.spec.Priced) {
 		if p.Asked = b.callDigest(p, ""); key != "" {
 			p.Key = b.ledger.Digest(keys, p.Subject, key)
 		}
@@ -129,6 +131,9 @@ func (b *Broker) callDigest(p *proposal, resource string) string {
 			delete(args, arg.Name)
 		} else if arg.Kind == action.Resource && resource != "" {
 			args[arg.Name] = action.Values{resource}
+		} else if arg.Kind == action.JSON && args[arg.Name] != nil {
+			tree, _ := scrub.Tree(json.RawMessage(args.Get(arg.Name)))    // Canonical has checked it.
+			args[arg.Name] = action.Values{b.ledger.Digest("json", tree)} // Whatever its spacing and order.
 		}
 	}
 	return b.ledger.Digest("call", p.Subject, p.Purpose, p.Action, args)
@@ -166,7 +171,7 @@ func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 
 func (b *Broker) resolveProposal(ctx context.Context, pol *active, p *proposal) {
 	plan, err := b.resolve(ctx, pol, p.Request)
-	if p.Asked != "" {
+	if p.Asked != "" && (p.spec.Merge || plan.Amount.Minor > 0 || len(plan.Destinations) > 0 && p.spec.Priced) { // It pays or sends.
 		p.Digest = b.callDigest(p, plan.Resource)
 	}
 	switch refusal, refused := errors.AsType[*effect.Refusal](err); {
@@ -211,7 +216,7 @@ func (p *proposal) findEarlier(tx *ledger.Tx) {
 		}
 	case p.Asked != "":
 		earlier = tx.ByDigest(cmp.Or(p.Digest, p.Asked))
-		if earlier != nil && earlier.Status == ledger.Done && (!p.spec.Merge || tx.Now.Sub(earlier.Settled) > mergeFor) {
+		if earlier != nil && earlier.Status == ledger.Done && tx.Now.Sub(earlier.Settled) > mergeFor {
 			earlier = nil
 		}
 	}

@@ -41,8 +41,8 @@ func (p *Policy) doubts(i int, now time.Time) (doubts []string) {
 		warn(true, "is unreachable: grant %s comes first and matches all that it does", p.Grants[j].ID)
 	}
 	warn(g.Expired(now), "has expired, and denies all that it matches")
-	warn(spec.Egress && g.Action != "net.connect" && len(p.Egress) == 0, "is unreachable: no [[egress]] allows any destination")
-	warn(spec.Money && g.ApproveAbove > 0 && g.UnattendedPerDay == Unlimited && g.PerDay == Unlimited && g.PerRun == Unlimited,
+	warn(spec.Egress && (g.Tool == nil || g.Tool.Destinations != nil) && g.Action != "net.connect" && len(p.Egress) == 0, "is unreachable: no [[egress]] allows any destination")
+	warn(g.Currency != "" && g.ApproveAbove > 0 && g.UnattendedPerDay == Unlimited && g.PerDay == Unlimited && g.PerRun == Unlimited,
 		"lets many small amounts add up with no person asked: set unattended_per_day or per_day")
 	warn(g.ApproveAbove != Unlimited && g.ApproveAbove >= g.MaxAmount, "never asks a person because of an amount: approve_above is not below max_amount")
 	if table, _, _ := strings.Cut(string(g.Resources[0]), "/"); g.Action == "record.read" || g.Action == "note.write" {
@@ -52,7 +52,7 @@ func (p *Policy) doubts(i int, now time.Time) (doubts []string) {
 		warn(standing == "" && arg.Kind == action.Text && arg.Required && !MatchAny(g.FreeText, arg.Name) && !MatchAny(g.Bounded, arg.Name),
 			"takes only a --%s that the task spells out; to let the agent write one, add free_text = [%[1]q]", arg.Name)
 	}
-	warn(spec.Money && MatchAny(g.Bounded, "amount") && min(g.MaxAmount, g.PerRun, g.PerDay) == Unlimited, "calls its amount bounded, but has no ceiling: set max_amount")
+	warn(g.Currency != "" && MatchAny(g.Bounded, "amount") && min(g.MaxAmount, g.PerRun, g.PerDay) == Unlimited, "calls its amount bounded, but has no ceiling: set max_amount")
 	if g.Action == "process.spawn" {
 		for _, r := range g.Resources {
 			warn(interpreter.RunsOthers(string(r)) || r.Match("/bin/sh") || r.Match("/usr/bin/sh"),
@@ -64,7 +64,7 @@ func (p *Policy) doubts(i int, now time.Time) (doubts []string) {
 
 // hides reports whether g surely matches every call that later does.
 func (g *Grant) hides(later *Grant) bool {
-	if !g.rivals(later) || len(g.Except)+len(g.For) > 0 || !coverAll(g.Resources, later.Resources) {
+	if !g.rivals(later) || g.Tool.Narrows() || len(g.Except)+len(g.For) > 0 || !coverAll(g.Resources, later.Resources) {
 		return false
 	}
 	for name, patterns := range later.Options.Patterns {

@@ -37,6 +37,7 @@ func TestToolAmountIsExactAndCountsAgainstBudgets(t *testing.T) {
 	b.tool("pay", `{}`).Want(4, "no_grant")
 	b.tool("pay", `{"amount": null}`).Want(4, "no_grant")
 	b.tool("pay", `{"amount": 9.99}`).Want(0)
+	b.tool("pay", `{ "amount":9.99 }`).Want(0, `"repeat":true`)
 	held := b.tool("pay", `{"amount": "10.01"}`)
 	b.wantPreview(held.ID, "10.01 USD")
 	b.pin(held).tool("pay", `{"amount": 0.01}`).Want(4, "over_budget")
