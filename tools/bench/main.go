@@ -27,6 +27,10 @@ var measurements = []measurement{
 	{"memory", measureMemory},
 	{"spawn", measureSpawn},
 	{"flood", measureFlood},
+	{"throughput", measureThroughput},
+	{"decide", measureDecide},
+	{"kill", measureKill},
+	{"large", measureLarge},
 }
 
 type figure struct {
@@ -34,6 +38,7 @@ type figure struct {
 	Value  float64 `json:"value"`
 	Unit   string  `json:"unit"`
 	Target float64 `json:"target,omitempty"` // the most that Value should be
+	Least  float64 `json:"least,omitempty"`  // or the least
 }
 
 type report struct {
@@ -48,8 +53,10 @@ func (r report) String() string {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, f := range r.Figures {
 		fmt.Fprintf(table, "\n%s\t%.2f %s\t", f.Name, f.Value, f.Unit)
-		if f.Target > 0 {
-			fmt.Fprintf(table, "target %g: %s", f.Target, map[bool]string{true: "met", false: "MISSED"}[f.Value <= f.Target])
+		if met := map[bool]string{true: "met", false: "MISSED"}; f.Target > 0 {
+			fmt.Fprintf(table, "at most %g: %s", f.Target, met[f.Value <= f.Target])
+		} else if f.Least > 0 {
+			fmt.Fprintf(table, "at least %g: %s", f.Least, met[f.Value >= f.Least])
 		}
 	}
 	_ = table.Flush() // A Builder cannot fail.

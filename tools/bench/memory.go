@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"countersign/internal/testbed"
@@ -21,4 +22,12 @@ func measureMemory(t testbed.T, _ int) []figure {
 	_, err = fmt.Sscan(string(statm), &size, &resident)
 	b.Must(err)
 	return []figure{{Name: "idle broker, resident", Value: float64(resident*os.Getpagesize()) / 1e6, Unit: "MB", Target: 40}}
+}
+
+// peakMB returns the most that a process has had resident, or 0 if it has exited.
+func peakMB(pid int) (kB float64) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, line, _ := strings.Cut(string(status), "VmHWM:")
+	_, _ = fmt.Sscan(line, &kB)
+	return kB * 1024 / 1e6
 }

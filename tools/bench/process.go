@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strings"
 	"time"
 
 	"countersign/internal/sandbox"
@@ -58,20 +57,12 @@ func measureSpawn(t testbed.T, runs int) []figure {
 // They print NULs, each of which takes six bytes in JSON.
 func measureFlood(t testbed.T, _ int) []figure {
 	b, _ := spawner(t)
-	peakMB := func() (kB float64) {
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", b.PID()))
-		b.Must(err)
-		_, line, _ := strings.Cut(string(status), "VmHWM:")
-		_, err = fmt.Sscan(line, &kB)
-		b.Must(err)
-		return kB * 1024 / 1e6
-	}
 	after := func(size string) float64 {
 		b.Run(testbed.Agent, "request", "--json", "process.spawn", "--", "head", "-c", size, "/dev/zero").Want(0, `"truncated":true`)
-		return peakMB()
+		return peakMB(b.PID())
 	}
 	b.Request("process.spawn", "true").Want(0)
-	idle, small, large := peakMB(), after("1MB"), after("1GB")
+	idle, small, large := peakMB(b.PID()), after("1MB"), after("1GB")
 	return []figure{
 		{Name: "broker's peak, after true", Value: idle, Unit: "MB"},
 		{Name: "then after a child that prints 1 MB", Value: small, Unit: "MB"},

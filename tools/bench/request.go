@@ -22,10 +22,15 @@ func measureRequest(t testbed.T, runs int) []figure {
 	b.Start()
 	empty := buildEmpty(b)
 
-	var floor, whole []time.Duration
+	sudo, _ := exec.LookPath("sudo")
+	var floor, whole, sudos []time.Duration
 	for range warmUps + runs {
 		floor = append(floor, timed(b, 0, empty))
 		whole = append(whole, timed(b, 4, "request", "stripe.transfer", "--destination", "acct_1", "--amount", "1.00", "--currency", "USD"))
+		if start := time.Now(); sudo != "" { // As root, which sudo always lets through.
+			b.Must(b.Command(testbed.Admin, sudo, "-n", "true").Run())
+			sudos = append(sudos, time.Since(start))
+		}
 	}
 	logged := 0
 	for _, record := range b.Records() {
@@ -37,11 +42,15 @@ func measureRequest(t testbed.T, runs int) []figure {
 		t.Fatalf("%d requests left %d denials in the log", len(whole), logged)
 	}
 	floorMS, wholeMS := medianMS(floor[warmUps:]), medianMS(whole[warmUps:])
-	return []figure{
+	figures := []figure{
 		{Name: "empty Go program", Value: floorMS, Unit: "ms"},
 		{Name: "request, denied and logged", Value: wholeMS, Unit: "ms"},
 		{Name: "request / empty program", Value: wholeMS / floorMS, Unit: "times", Target: 2.5},
 	}
+	if sudo != "" {
+		figures = append(figures, figure{Name: "request / sudo -n true", Value: wholeMS / medianMS(sudos[warmUps:]), Unit: "times", Target: 1})
+	}
+	return figures
 }
 
 func buildEmpty(b *testbed.Bed) string {

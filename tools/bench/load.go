@@ -1,0 +1,115 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"database/sql"
+	"net"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"countersign/internal/ledger"
+	"countersign/internal/testbed"
+	"countersign/internal/wire"
+)
+
+const clients = 64
+
+// selfBed makes this process the agent, with no limit on its rate, so that clients cost no process each.
+func selfBed(t testbed.T) *testbed.Bed {
+	b := testbed.New(t, strings.Replace(testbed.People, "account = 61002", "account = 0\nrequests_per_minute = 100000000", 1)+testbed.Refunds)
+	b.Edit(b.Config, "", "single_account = true\n")
+	b.Start()
+	return b
+}
+
+// flood has each client ask, on a connection of its own, for one logged denial after another. It returns how many were answered.
+func flood(ctx context.Context, b *testbed.Bed) int64 {
+	message := []byte(`{"op":"submit","action":"stripe.transfer","args":{"destination":"acct_1","amount":"1.00","currency":"USD"}}` + "\n")
+	var answered atomic.Int64
+	var all sync.WaitGroup
+	for range clients {
+		conn, err := net.Dial("unix", filepath.Join(b.Public, wire.AgentSocket))
+		b.Must(err)
+		all.Go(func() {
+			defer conn.Close()
+			for in := bufio.NewReader(conn); ctx.Err() == nil; answered.Add(1) {
+				_, _ = conn.Write(message) // The read fails too.
+				if reply, _ := in.ReadSlice('\n'); !bytes.Contains(reply, []byte(`"status":"denied"`)) || bytes.Contains(reply, []byte("repeat")) {
+					return
+				}
+			}
+		})
+	}
+	all.Wait()
+	return answered.Load()
+}
+
+func measureThroughput(t testbed.T, _ int) []figure {
+	b := selfBed(t)
+	db, err := sql.Open("sqlite", ledger.DSN(filepath.Join(b.Dir, "floor.db"), "rwc", "journal_mode(WAL)", "synchronous(FULL)"))
+	b.Must(err)
+	defer db.Close()
+	db.SetMaxOpenConns(1)
+	_, err = db.Exec(`CREATE TABLE log (seq INTEGER PRIMARY KEY, record TEXT)`)
+	b.Must(err)
+	insert, err := db.Prepare(`INSERT INTO log (record) VALUES ($1)`)
+	b.Must(err)
+	defer insert.Close()
+
+	const rounds, each = 5, time.Second
+	var inserts, answers int64
+	var flooded time.Duration
+	for range rounds {
+		for start := time.Now(); time.Since(start) < each; inserts++ {
+			_, err = insert.Exec(strings.Repeat("x", 500))
+			b.Must(err)
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), each)
+		start := time.Now()
+		answers += flood(ctx, b)
+		flooded += time.Since(start)
+		cancel()
+	}
+	if logged := int64(strings.Count(b.Run(testbed.Admin, "broker", "export").Want(0).Stdout, `"reason":"no_grant"`)); logged != answers {
+		t.Fatalf("%d answers left %d denials in the log", answers, logged)
+	}
+	floor, rate := float64(inserts)/(rounds*each).Seconds(), float64(answers)/flooded.Seconds()
+	return []figure{
+		{Name: "one synced insert a transaction", Value: floor, Unit: "a second"},
+		{Name: "64 clients, denied and logged", Value: rate, Unit: "a second"},
+		{Name: "64 clients / synced inserts", Value: rate / floor, Unit: "times", Least: 5},
+	}
+}
+
+func measureKill(t testbed.T, runs int) []figure {
+	b := selfBed(t)
+	kills := func() (times []time.Duration) {
+		for range max(runs/10, 5) {
+			start := time.Now()
+			r := b.Run(testbed.Admin, "kill", "--by", "admin", "--json").Want(0)
+			if times = append(times, time.Since(start)); strings.Contains(r.Stdout, "latched") {
+				t.Fatalf("kill did not reach the ledger")
+			}
+			b.Run(testbed.Admin, "kill", "resume", "--by", "admin").Want(0)
+		}
+		return times
+	}
+	idle := medianMS(kills())
+	ctx, cancel := context.WithCancel(context.Background())
+	answers := make(chan int64, 1)
+	go func() { answers <- flood(ctx, b) }()
+	flooded := medianMS(kills())
+	if cancel(); <-answers < 10*clients {
+		t.Fatalf("the flood did not happen")
+	}
+	return []figure{
+		{Name: "kill, idle", Value: idle, Unit: "ms"},
+		{Name: "kill, under a flood", Value: flooded, Unit: "ms"},
+		{Name: "flooded / idle", Value: flooded / idle, Unit: "times", Target: 5},
+	}
+}
