@@ -1,4 +1,4 @@
-// Package claims keeps SECURITY.md, the tests that it names and the guards that scripts/mutate removes in step.
+// Package claims keeps SECURITY.md and the docs in step with the code, its tests and the guards that scripts/mutate removes.
 package claims
 
 import (
