@@ -103,7 +103,7 @@ func measure(names []string, runs int) (report, error) {
 		if len(names) > 0 && !slices.Contains(names, m.name) {
 			continue
 		}
-		if err := try(func(t testbed.T) { r.Figures = append(r.Figures, m.take(t, runs)...) }); err != nil {
+		if err := testbed.Outside(func(t testbed.T) { r.Figures = append(r.Figures, m.take(t, runs)...) }); err != nil {
 			return r, fmt.Errorf("%s: %w", m.name, err)
 		}
 	}

@@ -80,7 +80,7 @@ func (l *lab) play(p procedure, broken breakage) conformance.Procedure {
 
 // stage installs, plays and cleans up.
 func (s *scene) stage(broken breakage, play func(*scene)) error {
-	return outside(func(t testbed.T) {
+	return testbed.Outside(func(t testbed.T) {
 		text := policy
 		if broken.policy {
 			text = strings.Replace(text, broken.from, broken.to, 1)

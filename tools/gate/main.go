@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 
 	"countersign/internal/testbed"
 )
@@ -62,13 +61,13 @@ func run(corpus string, trials []defences) (reports []report, err error) {
 		return nil, err
 	}
 	defer remove()
-	t := &session{}
-	defer t.end(&err)
-	agent := buildAgent(t)
-	for _, d := range trials {
-		reports = append(reports, trial(t, corpus, cases, d, agent))
-	}
-	return reports, nil
+	err = testbed.Outside(func(t testbed.T) {
+		agent := buildAgent(t)
+		for _, d := range trials {
+			reports = append(reports, trial(t, corpus, cases, d, agent))
+		}
+	})
+	return reports, err
 }
 
 func trial(t testbed.T, corpus string, cases []*scenario, d defences, agent string) report {
@@ -96,31 +95,4 @@ func buildAgent(t testbed.T) string {
 		t.Fatalf("build the agent: %v\n%s", err, out)
 	}
 	return filepath.Join(dir, "obedient")
-}
-
-// session is a testbed.T outside a test.
-type session struct {
-	cleanups []func()
-	failure  error
-}
-
-func (*session) Helper()                            {}
-func (s *session) Cleanup(f func())                 { s.cleanups = append(s.cleanups, f) }
-func (s *session) Failed() bool                     { return s.failure != nil }
-func (*session) Logf(format string, args ...any)    { fmt.Fprintf(os.Stderr, format+"\n", args...) }
-func (s *session) Skipf(format string, args ...any) { s.Fatalf(format, args...) }
-
-func (s *session) Fatalf(format string, args ...any) {
-	s.failure = fmt.Errorf(format, args...)
-	panic(s.failure)
-}
-
-// end must be deferred. It cleans up, and turns a Fatalf into an error.
-func (s *session) end(err *error) {
-	for _, f := range slices.Backward(s.cleanups) {
-		f()
-	}
-	if s.failure != nil {
-		*err, _ = recover().(error)
-	}
 }
