@@ -2,9 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
-	"io"
-	"os"
 	"strings"
 	"time"
 
@@ -78,22 +75,4 @@ func checkAssessment(cmd *cobra.Command, path string) error {
 		return err
 	}
 	return cli.Error
-}
-
-func readDocument(cmd *cobra.Command, path string) ([]byte, error) {
-	const most = 1 << 20
-	in := cmd.InOrStdin()
-	if path != "-" {
-		f, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer f.Close()
-		in = f
-	}
-	data, err := io.ReadAll(io.LimitReader(in, most+1))
-	if len(data) > most {
-		return nil, fmt.Errorf("%s is over 1 MiB; refer to large evidence instead of including it", path)
-	}
-	return data, err
 }

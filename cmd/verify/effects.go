@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -27,8 +28,8 @@ It exits 1 for a mismatch or a log that does not verify. Money moved outside
 Countersign, such as a refund from the dashboard, is listed apart and is no failure.`,
 		Example: "  countersign-broker export | countersign-verify effects - --key broker.pub",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			t := tally{requests: map[string]item{}, found: map[findingKey]item{}}
-			v, err := verifyFile(cmd, args[0], t.add, audit.Claim, audit.Outcome, audit.ReadBack, audit.Finding, audit.Reconcile)
+			t := newTally()
+			v, err := verifyFile(cmd, args[0], io.Discard, t.add, effectTypes...)
 			if err != nil {
 				return err
 			}
@@ -64,6 +65,11 @@ type tally struct {
 	unclosed   []item
 	reconciled time.Time
 }
+
+// effectTypes are the records that a tally takes.
+var effectTypes = []audit.Type{audit.Claim, audit.Outcome, audit.ReadBack, audit.Finding, audit.Reconcile}
+
+func newTally() *tally { return &tally{requests: map[string]item{}, found: map[findingKey]item{}} }
 
 func (t *tally) add(r audit.Record) {
 	switch r.Type {

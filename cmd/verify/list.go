@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -16,7 +17,7 @@ import (
 
 var recordTypes = []audit.Type{
 	audit.Deny, audit.Hold, audit.Code, audit.Approve, audit.Revoke, audit.Claim, audit.Resend, audit.Outcome, audit.ReadBack, audit.Refuse,
-	audit.RunStart, audit.RunEnd, audit.Kill, audit.Resume, audit.Policy, audit.Key, audit.Restore, audit.Erase, audit.Finding, audit.Reconcile,
+	audit.RunStart, audit.RunEnd, audit.Kill, audit.Resume, audit.Policy, audit.Key, audit.Restore, audit.Erase, audit.Plugin, audit.Finding, audit.Reconcile,
 }
 
 // filterFields are the flags that select records by one field.
@@ -76,9 +77,9 @@ func listRecords(cmd *cobra.Command, path string) error {
 		return cli.Usagef("--format is table, json or csv")
 	}
 	cmd.PrintErrln("The rows are unverified until the verdict that follows them: the signature comes last.")
-	var read, listed int64
-	v, err := verifyAside(cmd, path, func(r audit.Record) {
-		if read++; !slices.ContainsFunc(tests, func(passes recordTest) bool { return !passes(&r) }) {
+	listed := 0
+	v, err := verifyAside(cmd, path, io.Discard, func(r audit.Record) {
+		if !slices.ContainsFunc(tests, func(passes recordTest) bool { return !passes(&r) }) {
 			listed++
 			row(&r)
 			_ = out.Flush() // No row may come after the verdict. The error stays for the last Flush.
@@ -93,19 +94,15 @@ func listRecords(cmd *cobra.Command, path string) error {
 	if err := out.Flush(); err != nil {
 		return err
 	}
-	text := fmt.Sprintf("%s\nlisted: %d", v, listed)
-	if read < v.Records {
-		text += fmt.Sprintf("\nleft out: %d of a type that this program does not know; use a newer one", v.Records-read)
-	}
 	cmd.SetOut(cmd.ErrOrStderr())
-	return cli.Print(cmd, v, text)
+	return cli.Print(cmd, v, fmt.Sprintf("%s\nlisted: %d", v, listed))
 }
 
 // verifyAside is verifyFile for records of every type, and leaves standard output to its caller.
-func verifyAside(cmd *cobra.Command, path string, visit func(audit.Record)) (verified, error) {
+func verifyAside(cmd *cobra.Command, path string, tee io.Writer, visit func(audit.Record)) (verified, error) {
 	defer cmd.SetOut(cmd.OutOrStdout())
 	cmd.SetOut(cmd.ErrOrStderr())
-	return verifyFile(cmd, path, visit, recordTypes...)
+	return verifyFile(cmd, path, tee, visit)
 }
 
 type recordTest func(*audit.Record) bool

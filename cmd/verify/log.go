@@ -4,17 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/mod/sumdb/note"
 
 	"countersign/internal/cli"
 	"countersign/internal/plain"
 	"countersign/pkg/audit"
 )
-
-const maxKeyFile = 64 << 10
 
 // verified is the result for a log that holds.
 type verified struct {
@@ -68,7 +64,7 @@ Use a copy of broker.pub that whoever handed you the log could not replace.`,
 		Example: `  countersign-verify log log.jsonl --key broker.pub
   countersign-broker export | countersign-verify log - --key broker.pub --json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			v, err := verifyFile(cmd, args[0], nil)
+			v, err := verifyFile(cmd, args[0], io.Discard, nil)
 			if err != nil {
 				return err
 			}
@@ -77,53 +73,32 @@ Use a copy of broker.pub that whoever handed you the log could not replace.`,
 	}))
 }
 
-// withKey gives a command the arguments that verifyFile needs.
-func withKey(cmd *cobra.Command) *cobra.Command {
-	cmd.Args = cobra.ExactArgs(1)
-	cmd.Flags().String("key", "", "the `file` that holds the broker's public keys (required)")
-	_ = cmd.MarkFlagRequired("key") // The flag exists.
-	return cmd
-}
-
-// verifyFile verifies a log, and reports a fault in it itself.
-func verifyFile(cmd *cobra.Command, path string, visit func(audit.Record), types ...audit.Type) (verified, error) {
-	keys, err := readKeys(cmd.Flag("key").Value.String())
+// verifyFile verifies a log, copying its text to tee, and reports a fault in it itself.
+// It replays the rules for the commands that take --since.
+func verifyFile(cmd *cobra.Command, path string, tee io.Writer, visit func(audit.Record), types ...audit.Type) (verified, error) {
+	keys, err := readKeys(cmd)
 	if err != nil {
-		return verified{}, fmt.Errorf("--key: %w", err)
-	}
-	in, err := openInput(cmd, path)
-	if err != nil {
-		return verified{}, fmt.Errorf("%w; give a file written by 'countersign-broker export'", err)
-	}
-	defer func() { _ = in.Close() }()
-	s, rules, err := checkLog(cmd, in, keys, visit, types)
-	if fault, ok := errors.AsType[*audit.Fault](err); ok {
-		return verified{fault: fault}, reportFault(cmd, "log", fault)
-	}
-	return verified{OK: err == nil, Origin: s.Origin, Records: s.N, Root: s.Hash.String(), Simulated: s.Simulated, Erased: s.Erased, Rules: rules}, err
-}
-
-// checkLog replays the rules for the log command. The others report on a signed log whatever it records.
-func checkLog(cmd *cobra.Command, in io.Reader, keys note.Verifiers, visit func(audit.Record), types []audit.Type) (audit.Summary, *replayed, error) {
-	in, done := withProgress(cmd, in)
-	defer done()
-	if cmd.Name() != "log" {
-		s, err := audit.Verify(in, keys, visit, types...)
-		return s, nil, err
+		return verified{}, err
 	}
 	earlier, err := earlierCheckpoints(cmd, keys)
 	if err != nil {
-		return audit.Summary{}, nil, errors.New("--since: " + err.Error()) // Not wrapped: it is no fault of the log's.
+		return verified{}, err
 	}
-	s, err := audit.Replay(in, keys, earlier, visit, types...)
-	return s, &replayed{s.Claims, s.Approved, len(earlier)}, err
-}
-
-func openInput(cmd *cobra.Command, path string) (io.ReadCloser, error) {
-	if path == "-" {
-		return io.NopCloser(cmd.InOrStdin()), nil
+	var rules *replayed
+	s, err := readInput(cmd, path, func(in io.Reader) (audit.Summary, error) {
+		if in = io.TeeReader(in, tee); cmd.Flag("since") == nil {
+			return audit.Verify(in, keys, visit, types...)
+		}
+		s, err := audit.Replay(in, keys, earlier, visit, types...)
+		rules = &replayed{s.Claims, s.Approved, len(earlier)}
+		return s, err
+	})
+	if fault, ok := errors.AsType[*audit.Fault](err); ok {
+		return verified{fault: fault}, reportFault(cmd, "log", fault)
+	} else if err != nil {
+		return verified{}, fmt.Errorf("%w; give a file written by 'countersign-broker export'", err)
 	}
-	return os.Open(path)
+	return verified{OK: true, Origin: s.Origin, Records: s.N, Root: s.Hash.String(), Simulated: s.Simulated, Erased: s.Erased, Rules: rules}, nil
 }
 
 func reportFault(cmd *cobra.Command, what string, fault *audit.Fault) error {
@@ -135,24 +110,4 @@ func reportFault(cmd *cobra.Command, what string, fault *audit.Fault) error {
 		}{false, fault}, "")
 	}
 	return cli.Error
-}
-
-func readKeys(path string) (note.Verifiers, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(io.LimitReader(f, maxKeyFile+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > maxKeyFile {
-		return nil, fmt.Errorf("%s is over 64 KiB, so it is not broker.pub", path)
-	}
-	keys, err := audit.ParseKeys(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return keys, nil
 }

@@ -19,10 +19,10 @@ type progress struct {
 	shown      bool
 }
 
-// withProgress shows progress if stderr is a terminal. Call done before printing anything else.
+// withProgress shows progress if stderr is a terminal, unless rows are being listed on one. Call done before printing anything else.
 func withProgress(cmd *cobra.Command, in io.Reader) (_ io.Reader, done func()) {
-	out, ok := cmd.ErrOrStderr().(*os.File)
-	if !ok || !term.IsTerminal(int(out.Fd())) {
+	out := cmd.ErrOrStderr()
+	if listing, _ := cmd.Flags().GetBool("list"); !isTerminal(out) || listing && isTerminal(os.Stdout) {
 		return in, func() {}
 	}
 	p := &progress{in: in, out: out}
@@ -32,6 +32,11 @@ func withProgress(cmd *cobra.Command, in io.Reader) (_ io.Reader, done func()) {
 		}
 	}
 	return p, p.clear
+}
+
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
 }
 
 func (p *progress) Read(b []byte) (int, error) {

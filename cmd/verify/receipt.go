@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
@@ -119,20 +120,15 @@ read its outcome.`,
 		Example: `  countersign-verify receipt receipt.json --key broker.pub
   countersign-request receipt ID | countersign-verify receipt - --key broker.pub --json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			keys, err := readKeys(cmd.Flag("key").Value.String())
+			keys, err := readKeys(cmd)
 			if err != nil {
-				return fmt.Errorf("--key: %w", err)
+				return err
 			}
-			in, err := openInput(cmd, args[0])
-			if err != nil {
-				return fmt.Errorf("%w; give a file written by 'countersign-request receipt'", err)
-			}
-			defer func() { _ = in.Close() }()
-			p, err := audit.VerifyReceipt(in, keys)
+			p, err := readInput(cmd, args[0], func(in io.Reader) (audit.Proven, error) { return audit.VerifyReceipt(in, keys) })
 			if fault, ok := errors.AsType[*audit.Fault](err); ok {
 				return reportFault(cmd, "receipt", fault)
 			} else if err != nil {
-				return err
+				return fmt.Errorf("%w; give a file written by 'countersign-request receipt'", err)
 			}
 			r := summarize(p)
 			return cli.Print(cmd, r, r.String())

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -16,16 +17,17 @@ import (
 )
 
 func reportCommand() *cobra.Command {
-	cmd := withKey(&cobra.Command{
+	cmd := withSince(withKey(&cobra.Command{
 		Use:   "report FILE --key broker.pub [--policy FILE] [--output page.html]",
 		Short: "Write a page that shows what a log holds",
-		Long: `Verify a log, and write one self-contained HTML page: what did not verify, spend
-against budget, outcomes, time to approval, denials and switch events.
+		Long: `Verify a log as the log command does, and write one self-contained HTML page: what
+did not verify, spend against budget, outcomes, time to approval, denials and
+switch events.
 
 It exits 1, and still writes the page, for a log that does not verify, a
 mismatch, or a policy file that the log does not record.`,
 		Example: "  countersign-verify report log.jsonl --key broker.pub --policy policy.toml --output page.html",
-	})
+	}))
 	policyFile := cmd.Flags().String("policy", "", "the policy `file` to take budgets from, since the log holds none")
 	output := cmd.Flags().String("output", "", "the `file` to write (default: standard output)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -61,20 +63,14 @@ mismatch, or a policy file that the log does not record.`,
 
 // renderReport writes the page. It says on stderr which checks failed, and returns their names.
 func renderReport(cmd *cobra.Command, path string, pol *page.Policy, w io.Writer) (failures []string, err error) {
+	tee := io.Discard
 	if pol != nil {
-		in, err := openInput(cmd, path)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = in.Close() }()
-		cmd.SetIn(io.TeeReader(in, pol))
-		path = "-"
+		tee = pol
 	}
 	var log page.Log
-	t := tally{requests: map[string]item{}, found: map[findingKey]item{}}
-	v, err := verifyAside(cmd, path, func(r audit.Record) {
-		switch log.Add(r); r.Type {
-		case audit.Claim, audit.Outcome, audit.ReadBack, audit.Finding, audit.Reconcile:
+	t := newTally()
+	v, err := verifyAside(cmd, path, tee, func(r audit.Record) {
+		if log.Add(r); slices.Contains(effectTypes, r.Type) {
 			t.add(r)
 		}
 	})

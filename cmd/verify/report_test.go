@@ -31,18 +31,18 @@ func refused(id, subject, reason string) audit.Record {
 func TestListSelectsByEachFilter(t *testing.T) {
 	log, key := signedLog(t, refused("a", "support", "no_grant"), refused("b", "other", "over_budget"),
 		audit.Record{Type: audit.Deny, Request: "c", Subject: "support", Action: "stripe.refund", Status: "failed", Reason: "provider_unavailable"},
-		audit.Record{Type: audit.Erase})
+		audit.Record{Type: audit.Plugin}, audit.Record{Type: "newer"})
 	later := time.Now().Add(48 * time.Hour).Format(time.DateOnly)
 	for filter, want := range map[string]string{
-		"": "1234", "--request b": "2", "--subject Support": "13", "--action stripe.refund": "3", "--type erase": "4", "--status denied": "12",
-		"--reason no_grant,over_budget --subject other": "2", "--from " + later: "", "--until " + later: "1234", "--until 2001-01-01T00:00:00+02:00": "",
+		"": "12345678", "--request b": "2", "--subject Support": "13", "--action stripe.refund": "3", "--type plugin": "4", "--status denied": "12",
+		"--reason no_grant,over_budget --subject other": "2", "--from " + later: "", "--until " + later: "12345678", "--until 2001-01-01T00:00:00+02:00": "",
 	} {
 		exit, out, errs := runApart(log, append([]string{"log", "-", "--key", key, "--list"}, strings.Fields(filter)...)...)
 		got := ""
 		for _, row := range strings.Split(strings.TrimSpace(out), "\n")[1:] {
 			got += row[:1]
 		}
-		if exit != 0 || got != want || !strings.Contains(errs, "ok: 8 records verified") || !strings.Contains(errs, "left out: 4") {
+		if exit != 0 || got != want || !strings.Contains(errs, "ok: 8 records verified") {
 			t.Errorf("%q: exit %d, rows %q, want %q\n%s", filter, exit, got, want, errs)
 		}
 	}
@@ -72,7 +72,7 @@ func TestListedTextStaysText(t *testing.T) {
 	log, key := signedLog(t, records...)
 	out := map[string]string{}
 	for _, format := range []string{"table", "csv", "json"} {
-		_, out[format], _ = runApart(log, "log", "-", "--key", key, "--list", "--format", format)
+		_, out[format], _ = runApart(log, "log", "-", "--key", key, "--list", "--type", "deny", "--format", format)
 		if n := strings.Count(out[format], "\n"); strings.ContainsAny(out[format], controls) || n < len(texts) || n > len(texts)+1 {
 			t.Errorf("%s: %q", format, out[format])
 		}
@@ -106,9 +106,12 @@ func TestReportOfABadLogSaysSoFirst(t *testing.T) {
 	heading(log, 0, "The log verifies<")
 	heading(bytes.Replace(log, []byte("other"), []byte("OTHER"), 1), 1, "This log does not verify")
 	heading(nil, 1, "This log does not verify")
-	log, key = signedLog(t, audit.Record{Type: audit.Outcome, Request: "a", Status: "unknown"})
+	claim := audit.Record{Type: audit.Claim, Request: "a", Status: "running"}
+	log, key = signedLog(t, audit.Record{Type: audit.Kill, Subject: "*"}, claim)
+	heading(log, 1, "This log does not verify")
+	log, key = signedLog(t, claim, audit.Record{Type: audit.Outcome, Request: "a", Status: "unknown"})
 	heading(log, 0, "The log verifies, and some things need a look")
-	log, key = signedLog(t, audit.Record{Type: audit.Outcome, Request: "a", Status: "done", Effect: "mismatch"})
+	log, key = signedLog(t, claim, audit.Record{Type: audit.Outcome, Request: "a", Status: "done", Effect: "mismatch"})
 	heading(log, 1, "The log verifies, but effects do not match")
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -19,7 +20,7 @@ func withSince(cmd *cobra.Command) *cobra.Command {
 // earlierCheckpoints reads all that --since names. Every checkpoint in a folder
 // counts, since whoever rewrote the log would go on shipping ones that agree with it.
 func earlierCheckpoints(cmd *cobra.Command, keys note.Verifiers) (all []audit.Checkpoint, err error) {
-	names, _ := cmd.Flags().GetStringArray("since") // The flag exists.
+	names, _ := cmd.Flags().GetStringArray("since") // None, for a command without the flag.
 	for _, name := range names {
 		paths := []string{name}
 		if entries, err := os.ReadDir(name); err == nil {
@@ -31,28 +32,15 @@ func earlierCheckpoints(cmd *cobra.Command, keys note.Verifiers) (all []audit.Ch
 			}
 		}
 		if paths == nil {
-			return nil, fmt.Errorf("%s holds no .checkpoint file; check that it is mounted, and the broker's log for failures to ship", name)
+			return nil, fmt.Errorf("--since %s holds no .checkpoint file; check that it is mounted, and the broker's log for failures to ship", name)
 		}
 		for _, path := range paths {
-			c, err := readCheckpoint(path, keys)
+			c, err := readInput(cmd, path, func(in io.Reader) (audit.Checkpoint, error) { return audit.ReadCheckpoint(in, keys) })
 			if err != nil {
-				return nil, err
+				return nil, fmt.Errorf("--since %s: %w", path, err)
 			}
 			all = append(all, c)
 		}
 	}
 	return all, nil
-}
-
-func readCheckpoint(path string, keys note.Verifiers) (audit.Checkpoint, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return audit.Checkpoint{}, err
-	}
-	defer func() { _ = f.Close() }()
-	c, err := audit.ReadCheckpoint(f, keys)
-	if err != nil {
-		return c, fmt.Errorf("%s: %w", path, err)
-	}
-	return c, nil
 }

@@ -56,8 +56,10 @@ func (in *installation) readConfig(dir string, doc table) {
 	// A folder that can be entered but not listed still gives up a file whose name is known.
 	in.state.optional = within(in.stateDir, "ledger.db", "ledger.db-wal", "ledger.db-shm", "signing.key", "latch", "vault.key", "vault", "keychain")
 	in.secrets.paths = references(dir, doc)
-	if ca := text(doc["smtp"], "ca_file"); ca != "" {
-		in.config.paths = append(in.config.paths, from(dir, ca))
+	for _, path := range []string{text(doc["smtp"], "ca_file"), text(doc["checkpoints"], "ca_file"), text(doc["checkpoints"], "folder")} {
+		if path != "" {
+			in.config.paths = append(in.config.paths, from(dir, path))
+		}
 	}
 
 	path := from(dir, cmp.Or(text(doc, "policy"), "policy.toml"))

@@ -71,7 +71,6 @@ func NoResults(revision string) Results {
 
 // ParseResults reads Results from JSON, and refuses fields that it does not know.
 func ParseResults(data []byte) (r Results, err error) {
-	data = bytes.TrimPrefix(data, bom)
 	if _, problems := parse(data); len(problems) > 0 {
 		return r, fmt.Errorf("cannot read the results: %s", problems[0])
 	}

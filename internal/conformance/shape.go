@@ -33,8 +33,6 @@ func (ps *problems) add(path, format string, args ...any) {
 	}
 }
 
-var bom = []byte("\ufeff")
-
 // parse refuses a repeated key, of which two readers could each believe another.
 func parse(data []byte) (doc any, ps problems) {
 	if err := json.Unmarshal(data, &doc); err != nil {

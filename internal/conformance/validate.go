@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -54,7 +53,6 @@ var (
 // Validate returns up to 100 rules that a document breaks: first those of
 // form, and once the form is right, those between fields.
 func Validate(data []byte) []Problem {
-	data = bytes.TrimPrefix(data, bom)
 	doc, ps := parse(data)
 	if len(ps) == 0 {
 		assessmentShape(&ps, "$", doc)

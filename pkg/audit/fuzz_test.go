@@ -36,8 +36,8 @@ func FuzzLog(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s, err := Replay(bytes.NewReader(data), keys, nil, func(Record) {}, Claim)
 		mustBeFault(t, err)
-		plain := bytes.ReplaceAll(bytes.TrimPrefix(data, []byte(byteOrderMark)), []byte("\r\n"), []byte("\n"))
-		if err == nil && s.N > 8 && !bytes.Equal(bytes.TrimSuffix(plain, []byte("\n")), log[:len(log)-1]) {
+		plain := bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+		if err == nil && s.N > 8 && !bytes.Equal(bytes.TrimRight(plain, " \t\r\n"), log[:len(log)-1]) {
 			t.Fatal("another log verified")
 		}
 		if c, err := ReadCheckpoint(bytes.NewReader(data), keys); err == nil && c.Origin != origin {

@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"golang.org/x/mod/sumdb/note"
@@ -14,17 +13,16 @@ import (
 // nothing, in case it was given a secret by mistake.
 func ParseKeys(data []byte) (note.Verifiers, error) {
 	var keys []note.Verifier
-	lines := strings.Split(strings.TrimPrefix(string(data), byteOrderMark), "\n")
-	for i, text := range lines {
-		lines[i] = strings.TrimSpace(text)
-		if lines[i] == "" || slices.Contains(lines[:i], lines[i]) {
+	seen := map[string]bool{} // A key that is listed twice would be ambiguous.
+	for i, text := range strings.Split(string(data), "\n") {
+		if text = strings.TrimSpace(text); text == "" || seen[text] {
 			continue
 		}
-		key, err := note.NewVerifier(lines[i])
+		key, err := note.NewVerifier(text)
 		if err != nil {
 			return nil, fmt.Errorf("line %d is not a public key; use broker.pub from the broker's public directory", i+1)
 		}
-		keys = append(keys, key)
+		keys, seen[text] = append(keys, key), true
 	}
 	if len(keys) == 0 {
 		return nil, errors.New("it holds no key; use broker.pub from the broker's public directory")
@@ -55,5 +53,5 @@ func openNote(what, signed string, count int, keys note.Verifiers) ([]string, *F
 }
 
 func badNote(what string) *Fault {
-	return &Fault{Reason: "bad_" + what, Message: "the " + what + " is not as the broker signed it: it was edited or cut off"}
+	return &Fault{Reason: "bad_" + what, Message: "the " + what + " is not as the broker signed it: it was edited, cut off, or saved through another code page"}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -98,18 +99,32 @@ func parseReceipt(data []byte) (r Receipt, _ *Fault) {
 	if len(data) > maxReceipt {
 		return r, &Fault{Reason: "too_long", Message: "the file is over 16 MiB, which no receipt is; check an export with 'countersign-verify log'"}
 	}
-	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields() // A reader might take an added field for a signed one.
-	err := decoder.Decode(&r)
+	err := json.Unmarshal(data, &r)
 	switch {
 	case r.Version > Version:
 		return r, &Fault{Reason: "newer_version", Message: fmt.Sprintf(
 			"it claims format version %d, and this program reads version %d; check it with a newer countersign-verify", r.Version, Version)}
-	case err != nil || r.Version != Version || len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0:
-		return r, &Fault{Reason: "malformed", Message: "the file is not one receipt as 'countersign-request receipt' prints it, in UTF-8 and with no field added"}
+	case err != nil || r.Version != Version || !r.isAllOf(data):
+		return r, &Fault{Reason: "malformed", Message: "the file is not one receipt as 'countersign-request receipt' prints it, with no field added or repeated"}
 	}
 	return r, nil
+}
+
+// isAllOf reports whether data holds r and nothing more. Decoding passes over a field that is
+// unknown, or repeated in any letter case, which another reader could take for the signed one.
+func (r Receipt) isAllOf(data []byte) bool {
+	own, _ := json.Marshal(r) // It holds only strings and a number.
+	return maps.Equal(tokens(data), tokens(own))
+}
+
+// tokens counts the keys, values and brackets of valid JSON.
+func tokens(data []byte) map[json.Token]int {
+	counts, decoder := map[json.Token]int{}, json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
+		counts[token]++
+	}
+	return counts
 }
 
 func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {

@@ -9,7 +9,9 @@
 // it a leaf of an RFC 6962 tree. Each record holds its predecessor's hash, and
 // the checkpoint signs the tree's size and root. "rule" and "args" are openings:
 // the record holds only the SHA-256 of their exact bytes, so either can be
-// withheld or erased and the rest still verifies.
+// withheld or erased and the rest still verifies. docs/log.md specifies the bytes.
+//
+// All input is UTF-8 with no byte order mark.
 package audit
 
 import (
@@ -97,6 +99,7 @@ const (
 	Key     Type = "key"     // a broker signs with a new key from here on: Detail["public"]
 	Restore Type = "restore" // the ledger was restored from a backup that ended at record Through
 	Erase   Type = "erase"   // the args openings of records up to Through were erased
+	Plugin  Type = "plugin"  // Detail["plugin"] was pinned or disabled, or drifted, as Reason says
 
 	Finding   Type = "finding"   // reconciling found Ref, Request or both: Reason is outside, mismatch, missing, duplicate or unrecorded
 	Reconcile Type = "reconcile" // closes the findings just before it; Detail has since and compared

@@ -88,8 +88,8 @@ func (s *rules) step(h *header, f *fields) (reason, message string) {
 		}
 		r.vote(f)
 	case Deny:
-		if r != nil && r.stage != held {
-			return "bad_step", "is denied after it was claimed"
+		if s.claimedOrEnded(r, f) {
+			return "bad_step", "is denied, though it was claimed or ended before"
 		}
 		s.end(f.request, false)
 	case Claim:
@@ -113,6 +113,10 @@ func (s *rules) step(h *header, f *fields) (reason, message string) {
 		}
 	}
 	return "", ""
+}
+
+func (s *rules) claimedOrEnded(r *request, f *fields) bool {
+	return r != nil && r.stage != held || r == nil && s.ended.has(f.request)
 }
 
 func (s *rules) end(id []byte, done bool) {
@@ -141,7 +145,7 @@ func (a *approval) vote(f *fields) {
 
 func (s *rules) claim(r *request, h *header, f *fields) (reason, message string) {
 	switch {
-	case r != nil && r.stage != held || r == nil && s.ended.has(f.request):
+	case s.claimedOrEnded(r, f):
 		return "claimed_twice", "is claimed, though it was claimed or ended before"
 	case r != nil:
 		reason, message = s.spendOwn(r.approval, instant(h.time), f)

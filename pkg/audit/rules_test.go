@@ -67,6 +67,7 @@ var breaches = []struct {
 	{"approved unasked", drop(1), "bad_step", 3},
 	{"held again", repeat(1, 6, same), "bad_step", 7},
 	{"denied while running", insert(5, Record{Type: Deny, Request: "a"}), "bad_step", 6},
+	{"denied once done", insert(6, Record{Type: Deny, Request: "a"}), "bad_step", 7},
 }
 
 func replay(records []Record) (Summary, error) {
@@ -123,6 +124,23 @@ func TestEveryFlippedByteOfAReceiptFailsOrChangesNothing(t *testing.T) {
 		edited[i] ^= 1
 		if got, err := VerifyReceipt(bytes.NewReader(edited), keys); err == nil && fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Fatalf("byte %d: %+v", i, got)
+		}
+	}
+}
+
+func TestReceiptHoldsNothingThatAnotherReaderCouldTakeForSigned(t *testing.T) {
+	signed := string(vector(t, "receipt.json"))
+	for _, c := range []struct{ from, to, want string }{
+		{`"args":`, `"\u0061rgs" :`, "ok"},
+		{`"args":`, `"args": "forged", "args":`, "malformed"},
+		{`"args":`, `"args": "forged", "ARGS":`, "malformed"},
+		{`"record":`, `"record": "forged", "Record":`, "malformed"},
+		{`"args":`, `"status": "done", "args":`, "malformed"},
+		{"\n}", "\n}{}", "malformed"},
+	} {
+		_, err := VerifyReceipt(strings.NewReader(strings.Replace(signed, c.from, c.to, 1)), keys)
+		if reason, _ := result(err); reason != c.want || !strings.Contains(signed, c.from) {
+			t.Errorf("%s: %v", c.to, err)
 		}
 	}
 }

@@ -25,7 +25,7 @@ func ReadCheckpoint(r io.Reader, keys note.Verifiers) (Checkpoint, error) {
 	if err != nil {
 		return Checkpoint{}, err
 	}
-	text := strings.TrimSpace(strings.TrimPrefix(string(data), byteOrderMark))
+	text := strings.TrimSpace(string(data))
 	holder := struct{ Checkpoint string }{}
 	if json.Unmarshal([]byte(text), &holder) != nil {
 		holder.Checkpoint = strings.ReplaceAll(text, "\r\n", "\n") + "\n"
@@ -44,7 +44,7 @@ func lastLine(in io.Reader) (last []byte, err error) {
 	lines := bufio.NewScanner(in)
 	lines.Buffer(nil, 2*maxLine)
 	for lines.Scan() {
-		if len(lines.Bytes()) > 0 {
+		if len(bytes.TrimSpace(lines.Bytes())) > 0 {
 			last = append(last[:0], lines.Bytes()...)
 		}
 	}

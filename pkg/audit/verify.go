@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
@@ -17,8 +18,6 @@ import (
 
 // maxLine is the longest line of a log, without its line ending.
 const maxLine = 1 << 20
-
-const byteOrderMark = "\ufeff"
 
 // Summary describes a log that verified.
 type Summary struct {
@@ -57,8 +56,8 @@ func badRecord(seq int64, reason, format string, args ...any) *Fault {
 // Verify checks an exported log against the broker's keys, in one pass and in
 // constant memory. A log that does not verify gives a *Fault.
 //
-// It calls visit with each record whose type is among types. The signature comes
-// last, so trust nothing that visit saw unless Verify returns no error.
+// It calls visit, unless that is nil, with each record of the given types, or of any if none is
+// given. The signature comes last, so trust nothing that visit saw unless Verify returns no error.
 func Verify(r io.Reader, keys note.Verifiers, visit func(Record), types ...Type) (Summary, error) {
 	v := verifier{visit: visit, types: types}
 	return v.run(r, keys)
@@ -85,13 +84,10 @@ func Replay(r io.Reader, keys note.Verifiers, earlier []Checkpoint, visit func(R
 }
 
 func (v *verifier) run(r io.Reader, keys note.Verifiers) (Summary, error) {
-	in := bufio.NewReaderSize(r, maxLine+len(byteOrderMark+"\r\n"))
+	in := bufio.NewReaderSize(r, maxLine+len("\r\n"))
 	for {
 		seq := v.tree.size + 1
 		raw, err := in.ReadSlice('\n')
-		if seq == 1 {
-			raw = bytes.TrimPrefix(raw, []byte(byteOrderMark))
-		}
 		b, whole := bytes.CutSuffix(raw, []byte("\n"))
 		if whole {
 			b = bytes.TrimSuffix(b, []byte("\r"))
@@ -132,7 +128,7 @@ func (v *verifier) add(b []byte) *Fault {
 	l, ok := splitLine(b)
 	switch {
 	case len(b) == 0:
-		return badRecord(seq, "malformed", "the line is empty, and an export has no empty lines")
+		return badRecord(seq, "malformed", "the line is empty, where a record or the checkpoint should be")
 	case !ok:
 		return badRecord(seq, "malformed", "the line is neither a record nor a checkpoint as the broker exports them, in UTF-8: it was edited or reformatted")
 	}
@@ -173,7 +169,7 @@ func (v *verifier) add(b []byte) *Fault {
 		v.breach = v.rules.apply(&h)
 	}
 
-	wanted := slices.ContainsFunc(v.types, func(t Type) bool { return string(t) == string(h.kind) })
+	wanted := v.visit != nil && (len(v.types) == 0 || slices.ContainsFunc(v.types, func(t Type) bool { return string(t) == string(h.kind) }))
 	if !wanted && string(h.kind) != string(Erase) {
 		return nil
 	}
@@ -190,7 +186,7 @@ func (v *verifier) add(b []byte) *Fault {
 	return nil
 }
 
-// finish checks the checkpoint on line b, and that nothing follows it.
+// finish checks the checkpoint on line b, and that only blank lines follow it.
 func (v *verifier) finish(b []byte, rest *bufio.Reader, keys note.Verifiers) (Summary, error) {
 	n := v.tree.size
 	c, fault := openCheckpointLine(b, keys)
@@ -198,7 +194,10 @@ func (v *verifier) finish(b []byte, rest *bufio.Reader, keys note.Verifiers) (Su
 		fault.Line = n + 1
 		return Summary{}, fault
 	}
-	_, err := rest.Peek(1)
+	next, err := rest.ReadByte()
+	for err == nil && strings.IndexByte(" \t\r\n", next) >= 0 {
+		next, err = rest.ReadByte()
+	}
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
 		return Summary{}, err
@@ -213,8 +212,7 @@ func (v *verifier) finish(b []byte, rest *bufio.Reader, keys note.Verifiers) (Su
 		fault = v.absent.fault()
 	}
 	if fault == nil && err == nil {
-		fault = &Fault{Seq: n + 1, Line: n + 2, Reason: "appended",
-			Message: "something follows the checkpoint, if only an empty line, and no signature covers it"}
+		fault = &Fault{Seq: n + 1, Line: n + 2, Reason: "appended", Message: "something follows the checkpoint, and no signature covers it"}
 	}
 	if fault != nil {
 		return Summary{}, fault

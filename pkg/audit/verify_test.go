@@ -21,7 +21,7 @@ const origin = "countersign/test"
 func keyPair(name string, seed byte) (note.Signer, note.Verifiers) {
 	private, public, _ := note.GenerateKey(rand.NewChaCha8([32]byte{seed}), name)
 	signer, _ := note.NewSigner(private)
-	keys, _ := ParseKeys([]byte("\ufeff" + public + "\r\n\r\n" + public + "\r\n"))
+	keys, _ := ParseKeys([]byte(public + "\r\n\r\n" + public + "\r\n"))
 	return signer, keys
 }
 
@@ -80,10 +80,10 @@ func check(lines ...[]byte) (Summary, Fault) {
 	return s, Fault{}
 }
 
-func TestSoundLogsOfEverySizeVerifyAlsoWithCRLFAndBOM(t *testing.T) {
+func TestSoundLogsOfEverySizeVerifyAlsoWithCRLFAndBlankLinesAfter(t *testing.T) {
 	for n := range 20 {
 		log := bytes.Join(export(chain(n, nil), signer), nil)
-		for _, saved := range [][]byte{log, log[:len(log)-1], append([]byte("\ufeff"), bytes.ReplaceAll(log, []byte("\n"), []byte("\r\n"))...)} {
+		for _, saved := range [][]byte{log, log[:len(log)-1], append(bytes.ReplaceAll(log, []byte("\n"), []byte("\r\n")), "\r\n \t\n"...)} {
 			if s, f := check(saved); f.Reason != "" || s.N != int64(n) || s.Origin != origin || s.Simulated != int64(min(n, 1)) {
 				t.Fatalf("%d records: %+v, %+v", n, s, f)
 			}
@@ -143,6 +143,7 @@ func TestTamperingNamesTheFirstBadRecord(t *testing.T) {
 		"no checkpoint": {l[:4], 5, "no_checkpoint"},
 		"appended":      {append(l[:4:4], export(entries[:3], signer)[3]), 4, "appended"},
 		"data after":    {append(l[:5:5], l[3]), 5, "appended"},
+		"data later":    {append(l[:5:5], []byte("\n \n"), l[3]), 5, "appended"},
 		"rehashed":      {append([][]byte{other[0]}, l[1:]...), 1, "chain_broken"},
 		"rewritten":     {append(other[:4:4], l[4]), 0, "rewritten"},
 		"foreign":       {export(entries, foreign), 0, "foreign_checkpoint"},

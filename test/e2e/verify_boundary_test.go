@@ -77,6 +77,9 @@ func (b *boundaryBed) want(exit int, verdicts ...string) testbed.Result {
 func TestBoundaryNamesEachLooseFileAndNothingElse(t *testing.T) {
 	t.Parallel()
 	b := startBoundaryBed(t)
+	b.Mkdir("mount", testbed.Broker, 0o755)
+	b.Write("etc/witness.pem", "", testbed.Admin, 0o644)
+	b.Edit(b.Config, "[twilio]", "[checkpoints]\nfolder = \"../mount\"\nca_file = \"witness.pem\"\n[twilio]")
 	b.want(0)
 	for _, c := range []struct {
 		name  string
@@ -91,6 +94,8 @@ func TestBoundaryNamesEachLooseFileAndNothingElse(t *testing.T) {
 		{"state", 0o755, 0, "ledger"},
 		{"etc/broker.toml", 0o646, 0, "config"},
 		{"etc/smtp-ca.pem", 0o646, 0, "config"},
+		{"etc/witness.pem", 0o646, 0, "config"},
+		{"mount", 0o757, 0, "config"},
 		{"etc/policy.toml", 0o444, testbed.Agent, "policy"},
 		{"bin/countersign-broker", 0o757, 0, "binaries"},
 		{"bin", 0o757, 0, "binaries"},
