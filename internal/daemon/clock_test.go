@@ -3,6 +3,7 @@ package daemon_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -40,6 +41,7 @@ func (h *host) must(err error) {
 
 func newHost(t *testing.T) *host {
 	h := &host{T: t}
+	slog.SetDefault(slog.New(slog.DiscardHandler))
 	dir, err := os.MkdirTemp("/tmp", "cs-") // TMPDIR may be too long for a socket.
 	h.must(err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })

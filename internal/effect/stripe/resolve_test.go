@@ -88,7 +88,7 @@ func TestFactsMoveOnlyWithOtherPeoplesRefunds(t *testing.T) {
 	must(t, err)
 	plan := planned(t, e, job).Plan
 	const want = "refund 150.00 USD of charge ch_1 [{Refund 150.00 USD} {Charge ch_1} {Charge total 200.00 USD} " +
-		"{Already refunded 15.00 USD (5.00 USD outside Countersign)} {Left afterwards 35.00 USD} {Customer none} {Stripe mode simulated}]"
+		"{Refunded when asked 15.00 USD (5.00 USD outside Countersign)} {Left afterwards 35.00 USD} {Customer none} {Stripe mode simulated}]"
 	if got := fmt.Sprint(plan.Summary, " ", plan.Preview); got != want || maps.Equal(plan.Facts, before.Facts) {
 		t.Errorf("got %s with %v", got, plan.Facts)
 	}
