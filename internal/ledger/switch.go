@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"slices"
 
 	"countersign/internal/operator"
 	"countersign/internal/wire"
@@ -15,11 +16,13 @@ var switches = Kind[operator.Switch]("switch")
 
 // Switches returns the engaged switches.
 func (tx *Tx) Switches() []operator.Switch {
-	all := []operator.Switch{}
-	for _, s := range switches.All(tx) {
-		all = append(all, *s)
+	if tx.engaged == nil { // Every write in a batch asks.
+		tx.engaged = []operator.Switch{}
+		for _, s := range switches.All(tx) {
+			tx.engaged = append(tx.engaged, *s)
+		}
 	}
-	return all
+	return slices.Clone(tx.engaged)
 }
 
 // Killed reports whether a switch stops the subject.
@@ -42,7 +45,7 @@ func (tx *Tx) Kill(s operator.Switch, uid *uint32) operator.Switch {
 	if earlier := switches.Get(tx, s.Subject); earlier != nil {
 		return *earlier
 	}
-	s.Since, s.Latched, tx.publish = tx.Now, false, true
+	s.Since, s.Latched, tx.publish, tx.engaged = tx.Now, false, true, nil
 	switches.Put(tx, s.Subject, &s)
 	tx.void(s.Subject, wire.Killed)
 	return s
@@ -53,7 +56,7 @@ func (tx *Tx) Resume(subject, by string, uid *uint32) bool {
 	if switches.Get(tx, subject) == nil {
 		return false
 	}
-	tx.publish = true
+	tx.publish, tx.engaged = true, nil
 	switches.Delete(tx, subject)
 	tx.Append(audit.Record{Type: audit.Resume, Subject: subject, By: by, UID: uid})
 	return true

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/mod/sumdb/tlog"
 
+	"countersign/internal/operator"
 	"countersign/internal/wire"
 	"countersign/pkg/audit"
 )
@@ -33,8 +34,9 @@ type Tx struct {
 	err        error
 
 	writes  int
-	changed bool // something that Changed announces
-	publish bool // something that shared.db shows
+	engaged []operator.Switch // nil until it is read, and after each change
+	changed bool              // something that Changed announces
+	publish bool              // something that shared.db shows
 	records []audit.Record
 	hashes  map[int64]tlog.Hash // the tree's right edge, by storage index
 }

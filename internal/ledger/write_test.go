@@ -3,6 +3,7 @@ package ledger
 import (
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -106,5 +107,16 @@ func TestInterruptedRestoreLeavesANewLedgerStopped(t *testing.T) {
 				t.Errorf("after %v the switches are %+v", failure, tx.Switches())
 			}
 		})
+	}
+}
+
+func TestWriteSeesTheSwitchOfAnEarlierOneInItsBatch(t *testing.T) {
+	o, _ := fresh(t)
+	var seen []bool
+	look := func(tx *Tx) error { seen = append(seen, tx.Killed("a")); return nil }
+	together(open(t, o), look, func(tx *Tx) error { tx.Kill(operator.Switch{Subject: "a"}, nil); return nil },
+		look, func(tx *Tx) error { tx.Resume("a", "admin", nil); return nil }, look)
+	if !slices.Equal(seen, []bool{false, true, false}) {
+		t.Fatal(seen)
 	}
 }
