@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"countersign/internal/simulator"
 	"countersign/internal/testbed"
@@ -103,6 +104,29 @@ func TestFleetHasOneQueueAndOneCodePerPhone(t *testing.T) {
 			t.Errorf("%s was taken by %s and run by %s", r.Request, held[r.Request], r.Broker)
 		}
 	}
+}
+
+func TestFileRequestApprovedElsewhereWaitsForItsOwnHost(t *testing.T) {
+	t.Parallel()
+	hosts, _ := fleetOf(workspaceBed(t, fileGrant("fs.write", `approvers = "oncall"`)), 2)
+	a, b := hosts[0], hosts[1]
+	a.Start()
+	b.Start()
+	first, later := a.Request("fs.write", "--path", "pub/a", "--content", "two").Want(5), a.Request("fs.write", "--path", "pub/b", "--content", "new").Want(5)
+	b.Approve(first.ID).Want(0)
+	mustHoldOnDisk(a, "ws/pub/a", "two")
+
+	code := b.CodeFor(later.ID, "oncall")
+	a.Stop(syscall.SIGKILL)
+	go b.Run(testbed.Operator, "approve", code, "--approved-by", "oncall", "--id", later.ID)
+	b.Eventually("it is approved", func() bool { return b.Request("status", later.ID).Reason == "approved" })
+	time.Sleep(10 * time.Second) // The other host now takes this one for dead.
+	if _, err := os.Stat(filepath.Join(a.Dir, "ws/pub/b")); err == nil {
+		t.Fatal("another host wrote the file")
+	}
+	a.Start()
+	b.Request("wait", later.ID).Want(0)
+	mustHoldOnDisk(a, "ws/pub/b", "new")
 }
 
 func TestOneKillStopsEveryHost(t *testing.T) {

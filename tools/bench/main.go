@@ -30,6 +30,7 @@ var measurements = []measurement{
 	{"throughput", measureThroughput},
 	{"decide", measureDecide},
 	{"kill", measureKill},
+	{"fleet", measureFleet},
 	{"large", measureLarge},
 }
 
