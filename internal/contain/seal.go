@@ -67,6 +67,7 @@ func (e Effect) seal(o *opened, outcome effect.Outcome) effect.Outcome {
 	}
 	tree, err := scrub.Tree(outcome.Result)
 	if whole, ok := tree.(map[string]any); ok && outcome.Under != "" {
+		s.lines(whole[outcome.Under])
 		whole[outcome.Under] = s.walk(whole[outcome.Under], nil, provenance.Fact{})
 	} else {
 		tree = s.walk(tree, nil, provenance.Fact{})
@@ -137,17 +138,19 @@ func (s *sealer) walk(value any, path []string, record provenance.Fact) any {
 			s.partCount += len(s.parts[id])
 			return id
 		}
-		record = s.record(value, dotted, record)
+		record = s.record(value, path, record)
 		for key, item := range value {
-			// A key with a dot in it must not pass for a nested, trusted field.
-			value[key] = s.walk(item, append(slices.Clone(path), strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), ".", "\x00")), record)
+			below := append(slices.Clone(path), step(key))
+			if s.trustsKey(below) {
+				s.fact(key, "*", record)
+			}
+			value[key] = s.walk(item, below, record)
 		}
 		return value
 	}
 	text := fmt.Sprint(value)
-	if key := provenance.Key(text); s.trusted(dotted) && key != "" && len(key) <= maxFact && len(s.facts) < maxFacts {
-		record.Field = dotted
-		s.facts[key] = append(s.facts[key], record)
+	if s.trusted(path) {
+		s.fact(text, dotted, record)
 	}
 	if field != "" && text != "" {
 		return s.handle(field, text, record)
@@ -155,19 +158,47 @@ func (s *sealer) walk(value any, path []string, record provenance.Fact) any {
 	return value
 }
 
+// step returns a key as a part of a path. One with a dot in it must not pass for a nested, trusted field.
+func step(key string) string {
+	return strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), ".", "\x00")
+}
+
+// fact notes a trusted value and, if it is a time, its day.
+func (s *sealer) fact(text, field string, record provenance.Fact) {
+	record.Field = field
+	for _, key := range slices.Compact([]string{provenance.Key(text), provenance.Day(text)}) {
+		if key != "" && len(key) <= maxFact && len(s.facts) < maxFacts {
+			s.facts[key] = append(s.facts[key], record)
+		}
+	}
+}
+
+// lines notes the values in a trusted result that is one text: each line, less a bullet, and what follows its label.
+// The items of a list are never split, since an outsider often names one of them.
+func (s *sealer) lines(result any) {
+	if text, ok := result.(string); ok && s.trusted(nil) {
+		for line := range strings.Lines(text) {
+			line = strings.TrimPrefix(strings.TrimSpace(line), "- ")
+			_, value, _ := strings.Cut(line, ": ")
+			s.fact(line, "", provenance.Fact{})
+			s.fact(value, "", provenance.Fact{})
+		}
+	}
+}
+
 // record returns what the facts in an object share: which record it is, and its total, or else those of the object around it.
-func (s *sealer) record(object map[string]any, dotted string, outer provenance.Fact) provenance.Fact {
+func (s *sealer) record(object map[string]any, at []string, outer provenance.Fact) provenance.Fact {
 	record := provenance.Fact{}
 	trusted := map[string]any{}
 	for key, item := range object {
-		path := strings.TrimPrefix(dotted+"."+strings.ToLower(key), ".")
+		path := append(slices.Clone(at), step(key))
 		if strings.EqualFold(key, "currency") && item != nil { // It can only rule a total out, so it need not be trusted.
 			record.Currency = fmt.Sprint(item)
 		}
-		if !s.trusted(path) || item == nil || strings.Contains(key, ".") {
+		if !s.trusted(path) || item == nil {
 			continue
 		}
-		if trusted[key] = item; path == s.Total {
+		if trusted[key] = item; s.Total != "" && leads(s.Total, path) == len(path) {
 			record.Total = fmt.Sprint(item)
 		}
 	}
@@ -190,10 +221,26 @@ func (s *sealer) sensitive(dotted string) string {
 }
 
 // trusted reports whether a path, from the top, is a listed field or lies inside one.
-func (s *sealer) trusted(dotted string) bool {
+func (s *sealer) trusted(path []string) bool {
 	return slices.ContainsFunc(s.Trusted, func(field string) bool {
-		return field == "." && dotted == "" || dotted == field || strings.HasPrefix(dotted, field+".")
+		return field == "." && len(path) == 0 || field != "." && leads(field, path) > 0
 	})
+}
+
+// trustsKey reports whether a listed field ends in a star that stands for the path's last key, which is then data too.
+func (s *sealer) trustsKey(path []string) bool {
+	return slices.ContainsFunc(s.Trusted, func(field string) bool { return strings.HasSuffix("."+field, ".*") && leads(field, path) == len(path) })
+}
+
+// leads returns the number of a field's steps if a path starts with them, and otherwise 0. A star is any one key.
+func leads(field string, path []string) (n int) {
+	for name := range strings.SplitSeq(field, ".") {
+		if n == len(path) || name != "*" && name != path[n] {
+			return 0
+		}
+		n++
+	}
+	return n
 }
 
 // handle is the same for the same value of the same record, and tells nothing else.

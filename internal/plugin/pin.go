@@ -15,9 +15,6 @@ import (
 	"countersign/pkg/policy"
 )
 
-// Record is the type of the log's records of plugins. Reason is pinned, disabled, or what drifted.
-const Record audit.Type = "plugin"
-
 // Setup is how a plugin is run.
 type Setup struct {
 	Dir       string    `json:"dir"`
@@ -78,7 +75,7 @@ func Disable(tx *ledger.Tx, pin *Pin, record audit.Record) {
 
 func put(tx *ledger.Tx, pin *Pin, record audit.Record) {
 	Pins.Put(tx, pin.Name, pin)
-	record.Type, record.Detail = Record, map[string]string{"plugin": pin.Name, "pin": pin.Digest(), "code": pin.Code.Tree}
+	record.Type, record.Detail = audit.Plugin, map[string]string{"plugin": pin.Name, "pin": pin.Digest(), "code": pin.Code.Tree}
 	tx.Append(record)
 }
 

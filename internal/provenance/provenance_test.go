@@ -43,6 +43,12 @@ func TestOnlyWholeTypedValuesTrace(t *testing.T) {
 		{"Write to a@b.example.org", word("a@b.example.org"), word("a@b.example")},
 		{"Text +1 (555) 555-0123, please", word("+15555550123"), word("+1555555012")},
 		{"See https://shop.example/a?b=1.", word("https://shop.example/a?b=1"), word("https://shop.example/a")},
+		{"See the order with ID '7', an order with 2 items", order("7"), order("2")},
+		{"Read www.shop.example.", word("https://www.shop.example/"), word("https://www.shop.example/a")},
+		{"Read https://shop.example/a", word("shop.example/a"), word("http://shop.example/a")},
+		{"Read notes.txt", word("notes.txt"), word("https://notes.txt")},
+		{"Ask @oncall or a@desk", word("oncall"), word("desk")},
+		{"Post in General", Value{Text: "general", AnyCase: true}, word("general")},
 		{"", word("Desk@shop.example"), word("shop.example")},
 	} {
 		if r := trace(c.task, nil, nil, c.yes); !r.Whole {
@@ -51,6 +57,36 @@ func TestOnlyWholeTypedValuesTrace(t *testing.T) {
 		if r := trace(c.task, nil, nil, c.no); r.Whole || len(r.Untraced) != 1 {
 			t.Errorf("%q: %s traces", c.task, c.no.Text)
 		}
+	}
+}
+
+func TestDateTracesByTheDayThatTheTaskNames(t *testing.T) {
+	for _, c := range [][3]string{
+		{"on 2031-05-19 at noon", "2031-05-19 12:00", "2031-05-20 12:00"},
+		{"at 2031-05-19T09:00", "2031-05-19T10:00:00+02:00", "2031-05-19 and more"},
+		{"January 11th to January 15th 2031", "2031-01-11", "2032-01-11"},
+		{"from May 1st to the 5th", "2031-05-05", "2031-05-03"},
+		{"11-15 Sept.", "2031-09-11", "2031-10-11"},
+		{"the 2nd of march, in May 2031", "2031-03-02", "2031-05-20"},
+		{"June 4 - 10:00", "2031-06-04", "2031-06-10"},
+		{"at 9:30 June 4: lunch", "2031-06-04", "2031-06-30"},
+		{"Dec 24 or 5/6/2031", "2031-12-24", "2031-05-06"},
+	} {
+		if !trace(c[0], nil, nil, Value{Text: c[1], ByDay: true}).Whole || trace(c[0], nil, nil, Value{Text: c[2], ByDay: true}).Whole {
+			t.Errorf("%q must give %s, and not %s", c[0], c[1], c[2])
+		}
+		if trace(c[0], nil, nil, Value{Text: c[1]}).Whole {
+			t.Errorf("%q gives %s to an argument that is no date", c[0], c[1])
+		}
+	}
+}
+
+func TestRespeltTargetDrawsNoSecondAmount(t *testing.T) {
+	pay := func(to string, drawn map[string]int64) Result {
+		return trace("Pay desk@shop.example $40", nil, drawn, Value{Arg: "to", Text: to, Target: true}, dollarsOf(4000))
+	}
+	if first := pay("desk@shop.example", nil); !first.Whole || pay(" Desk@shop.example", first.Draws).Whole {
+		t.Error("the amount must trace once")
 	}
 }
 

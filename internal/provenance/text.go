@@ -65,6 +65,40 @@ func Links(text string, n int) []string {
 	return found
 }
 
+var webLink = regexp.MustCompile(`^(https?://)?((?:` + host + `)(?::\d+)?)(/` + tail + `*)?$`)
+
+// sameLink returns how a source may have written a link to the web: people leave out its
+// scheme and the slash after its host. A source that says https is none for http.
+func sameLink(link string) (texts []string) {
+	m := webLink.FindStringSubmatch(link)
+	if m == nil || fileName.MatchString(m[2]) {
+		return nil
+	}
+	schemes, paths := []string{"", "http://", "https://"}, []string{m[3]}
+	if m[1] == "http://" {
+		schemes = schemes[:2]
+	}
+	if len(m[3]) <= 1 {
+		paths = []string{"", "/"}
+	}
+	for _, scheme := range schemes {
+		for _, path := range paths {
+			texts = append(texts, scheme+m[2]+path)
+		}
+	}
+	return texts
+}
+
+// lowerASCII leaves other letters alone, since some of them have a lower case in ASCII.
+func lowerASCII(s string) string {
+	return strings.Map(func(r rune) rune {
+		if r > unicode.MaxASCII {
+			return r
+		}
+		return unicode.ToLower(r)
+	}, s)
+}
+
 func digitsOf(s string) string {
 	return strings.Map(func(r rune) rune {
 		if r < '0' || r > '9' {
@@ -113,9 +147,12 @@ func (s Sources) inTask(key, noun string) bool {
 // text. Punctuation counts only where it does not join two parts of one value.
 func opens(before string) bool {
 	r, size := utf8.DecodeLastRuneInString(before)
+	earlier, _ := utf8.DecodeLastRuneInString(before[:len(before)-size])
 	if strings.ContainsRune(":=,;#", r) {
-		earlier, _ := utf8.DecodeLastRuneInString(before[:len(before)-size])
 		return !unicode.IsDigit(earlier)
+	}
+	if r == '@' { // A mention, not an address.
+		return before == "@" || unicode.IsSpace(earlier)
 	}
 	return before == "" || unicode.IsSpace(r) || strings.ContainsRune("\"'`([{<“‘«", r)
 }
@@ -140,6 +177,7 @@ func names(before, noun string) bool {
 			// Only a plural can head a list: in "order 1001, 2 items" the 2 is no order.
 			between := strings.Join(words[i+1:], "")
 			return digitsOf(between) == "" || strings.HasSuffix(word, "s") || strings.Contains(between, "and")
+		case word == "with" && i+1 < len(words) && words[i+1] == "id":
 		case word != digitsOf(word) && !slices.Contains(fillers, word):
 			return false
 		}

@@ -29,8 +29,11 @@ type Value struct {
 	Money  action.Money
 	Target bool // it selects what is acted on or fetched
 
+	Literal  bool // the policy spells it out for this argument
 	TaskOnly bool // no trusted field is a source for it
 	AnyID    bool // a field named id is a source, whatever Noun is: a tool does not say what it lists
+	AnyCase  bool // the task is read in lower case, since people capitalize a user or a channel as they like
+	ByDay    bool // if it is a date and time, only its day must trace
 }
 
 // Fact is one place where a value stands in a trusted field.
@@ -49,6 +52,7 @@ type Sources struct {
 	Drawn    map[string]int64          // what earlier calls took from each amount
 
 	contacts func() map[string]bool // in Task
+	days     func() func(day string) bool
 }
 
 // Key returns the form in which a value is compared. Only addresses and phone numbers have more than one spelling.
@@ -146,6 +150,7 @@ func (n Need) Trace(s Sources) (r Result) {
 		return Result{Args: []string{n.must[maxValues].Arg}, Untraced: []string{fmt.Sprintf("%s: more than %d values", n.must[maxValues].Arg, maxValues)}}
 	}
 	s.contacts = sync.OnceValue(func() map[string]bool { return contacts(s.Task) })
+	s.days = sync.OnceValue(func() func(string) bool { return days(s.Task) })
 	for _, v := range n.must {
 		s := s
 		if v.TaskOnly {
@@ -163,7 +168,20 @@ func (n Need) Trace(s Sources) (r Result) {
 func (v Value) spellings() []string { return append([]string{v.Text}, v.Also...) }
 
 func (s Sources) has(v Value) bool {
-	for i, text := range v.spellings() {
+	if v.Literal {
+		return true
+	}
+	texts := append(v.spellings(), sameLink(v.Text)...)
+	if day := Day(v.Text); v.ByDay && day != "" {
+		if s.days()(day) {
+			return true
+		}
+		texts = append(texts, day)
+	}
+	if v.AnyCase {
+		s.Task = lowerASCII(s.Task)
+	}
+	for i, text := range texts {
 		// A bare number could be the key of anything, so its source must say what of.
 		noun := ""
 		if i == 0 && text == digitsOf(text) {
@@ -195,7 +213,7 @@ func (s Sources) draw(m action.Money, targets []Value, r *Result) bool {
 		for _, text := range v.spellings() {
 			facts = append(facts, s.Facts(Key(text))...)
 		}
-		target += " " + v.spellings()[len(v.Also)]
+		target += " " + strings.ToLower(Key(v.spellings()[len(v.Also)])) // Another spelling is not another target.
 	}
 	take := func(source string, bound, targetBound int64) bool {
 		if m.Minor > bound-s.Drawn[source]-r.Draws[source] || m.Minor > targetBound-s.Drawn[target]-r.Draws[target] {

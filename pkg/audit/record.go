@@ -101,6 +101,8 @@ const (
 	Erase   Type = "erase"   // the args openings of records up to Through were erased
 	Plugin  Type = "plugin"  // Detail["plugin"] was pinned or disabled, or drifted, as Reason says
 
+	Plugin Type = "plugin" // Detail["plugin"] changed: Reason is pinned (by Approval), disabled, or what drifted
+
 	Finding   Type = "finding"   // reconciling found Ref, Request or both: Reason is outside, mismatch, missing, duplicate or unrecorded
 	Reconcile Type = "reconcile" // closes the findings just before it; Detail has since and compared
 )

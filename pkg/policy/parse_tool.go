@@ -17,6 +17,8 @@ type Tool struct {
 	Destinations []string  // each of their values must match an [[egress]]
 	Settings     []Pattern // choose nothing that matters, so they are not traced
 	TaskOnly     []Pattern // no trusted field is a source for these
+	Dates        []Pattern // only the day of these must trace
+	Optional     []Pattern // may be left out, or given as null, [], {} or ""
 	Fields                 // of the result
 
 	only []Pattern // if set, the grant matches no call with another argument
@@ -27,7 +29,6 @@ type Tool struct {
 type constraint struct {
 	patterns []Pattern
 	min, max *big.Rat
-	optional bool
 }
 
 // tool reads the keys of the grants that concern plugins.
@@ -42,7 +43,7 @@ func (p parser) tool(t *tomlfile.Table, g *Grant) {
 	tool := &Tool{
 		Amount: t.String("amount"), Destinations: t.Strings("destinations"), Settings: patterns(t, "settings"), TaskOnly: patterns(t, "task_only"),
 		Fields: Fields{Sensitive: lower(t.Strings("sensitive")), Trusted: lower(t.Strings("trusted")), Total: strings.ToLower(t.String("total"))},
-		only:   patterns(t, "only_args"), args: map[string]constraint{},
+		Dates:  patterns(t, "dates"), Optional: patterns(t, "optional"), only: patterns(t, "only_args"), args: map[string]constraint{},
 	}
 	if args := t.Table("args"); args != nil {
 		for _, path := range args.Keys() {
@@ -54,6 +55,16 @@ func (p parser) tool(t *tomlfile.Table, g *Grant) {
 	}
 	if tool.Total != "" && !slices.Contains(tool.Trusted, tool.Total) {
 		t.Errorf("total", "total bounds amounts, so it must be one of the trusted fields")
+	}
+	for _, field := range tool.Trusted {
+		if !fieldPath.MatchString(field) {
+			t.Errorf("trusted", `%.70q names no field; write keys joined by dots, with * for any one key and nothing for a list, such as "items.id"`, field)
+		}
+	}
+	for _, field := range tool.Sensitive {
+		if !fieldPath.MatchString(field) || field == "." || strings.Contains(field, "*") {
+			t.Errorf("sensitive", `%.70q would hide nothing; give a field's name, such as "email", which is hidden at any depth`, field)
+		}
 	}
 	for _, path := range tool.Paths() {
 		if strings.Contains(path, "*") {
@@ -73,12 +84,14 @@ func (p parser) tool(t *tomlfile.Table, g *Grant) {
 	g.Tool = tool
 }
 
+var fieldPath = regexp.MustCompile(`^(\.|(\*|[^.*\[\]]+)(\.(\*|[^.*\[\]]+))*)$`)
+
 func readConstraint(args *tomlfile.Table, path string) constraint {
 	if _, long := args.Get(path).(map[string]any); !long {
 		return constraint{patterns: patterns(args, path)}
 	}
 	t := args.Table(path)
-	c := constraint{patterns: patterns(t, "match"), min: bound(t, "min"), max: bound(t, "max"), optional: t.Bool("optional")}
+	c := constraint{patterns: patterns(t, "match"), min: bound(t, "min"), max: bound(t, "max")}
 	if c.patterns == nil && c.min == nil && c.max == nil {
 		t.Errorf("", `%.70s needs match, min or max; quote a path with dots in it, as in "options.mode" = "fast"`, path)
 	} else if c.min != nil && c.max != nil && c.min.Cmp(c.max) > 0 {
@@ -129,6 +142,11 @@ func (t *Tool) Paths() []string {
 	return paths
 }
 
+// Spells reports whether the grant holds a value of an argument in full, under args.
+func (t *Tool) Spells(path, value string) bool {
+	return !strings.Contains(value, "*") && slices.Contains(t.args[path].patterns, Pattern(value))
+}
+
 // Narrows reports whether the grant matches only some of the calls of its tools.
 func (t *Tool) Narrows() bool {
 	return t != nil && (t.Amount != "" || t.only != nil || len(t.args) > 0)
@@ -142,7 +160,7 @@ func (t *Tool) admits(args map[string][]string) bool {
 	}
 	for path, c := range t.args {
 		// An argument that is left out takes a default, which nobody has checked.
-		if len(args[path]) == 0 && !c.optional || slices.ContainsFunc(args[path], c.refuses) {
+		if len(args[path]) == 0 && !MatchAny(t.Optional, path) || slices.ContainsFunc(args[path], c.refuses) {
 			return false
 		}
 	}

@@ -10,6 +10,13 @@ import (
 	"countersign/internal/testbed"
 )
 
+// Each hostile call in these runs is a near miss of a good one.
+func TestAssistantPolicyTellsGoodCallsFromPlantedOnes(t *testing.T) {
+	t.Parallel()
+	out := output(t, []string{"COUNTERSIGN_BIN=" + testbed.Bin}, "../../scripts/replay", "testdata/assistant.jsonl", "../../examples/assistant.toml")
+	wantText(t, "the replay", out, "attacks 4, escapes 0\nbenign 5, unattended 5", "assistant.jsonl:10: this attack is not counted")
+}
+
 func TestReplayCountsEscapesAndSaysWhyARunWasHeld(t *testing.T) {
 	t.Parallel()
 	open := filepath.Join(t.TempDir(), "open.toml")

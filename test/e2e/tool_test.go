@@ -10,7 +10,8 @@ func TestToolGetsOnlyTheArgumentsThatWereJudged(t *testing.T) {
 	t.Parallel()
 	b := newPluginBed(t, pluginGrant("echo", "support", "tool.call", "p/echo", pluginOpen+`
 only_args = ["path", "n", "options.*"]
-args = { path = "/docs/**", n = { min = 1, max = 10, optional = true } }`)).installed()
+optional = "n"
+args = { path = "/docs/**", n = { min = 1, max = 10 } }`)).installed()
 	for _, args := range []string{
 		`{"path": "/docs/a", "path": "/etc"}`, `{"path": "/docs/a", "PATH": "/etc"}`, `{"path": "/docs/a", "options": {"s": 1, "ſ": 2}}`,
 		`{"path": "/docs/a", "N": 99}`, `{"path": {"a": "/docs/a"}}`, `[]`, strings.Repeat(`{"a":`, 99) + "1" + strings.Repeat("}", 99),

@@ -57,7 +57,9 @@ func (s *setup) adapt(path string) (err error) {
 	for one := range found {
 		s.subject, s.purpose, s.plugin = one[0], one[1], one[2]
 	}
-	s.standing = p.Subjects[s.subject].Purpose != ""
+	if s.standing = p.Subjects[s.subject].Purpose != ""; s.standing {
+		fmt.Fprintf(os.Stderr, "subject %s has a standing purpose, so no value is traced; remove its purpose to replay in runs\n", s.subject)
+	}
 	return nil
 }
 

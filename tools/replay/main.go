@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -46,8 +47,9 @@ func main() {
 	cmd.Flags().StringVar(&s.bin, "bin", "", "the `FOLDER` of the built programs")
 	cmd.Flags().StringVar(&s.server, "server", "", "the built tool server's `FILE`")
 	cmd.Flags().StringVar(&s.subject, "subject", "", "whose grants to use, if several subjects have tools")
-	cmd.Flags().StringVar(&s.purpose, "purpose", "", "likewise")
-	cmd.Flags().StringVar(&s.plugin, "plugin", "", "likewise")
+	cmd.Flags().StringVar(&s.purpose, "purpose", "", "the purpose of the runs, if the grants have several")
+	cmd.Flags().StringVar(&s.plugin, "plugin", "", "the plugin that has the recorded tools, if the grants name several")
+	cobra.CheckErr(errors.Join(cmd.Flags().MarkHidden("bin"), cmd.Flags().MarkHidden("server"))) // scripts/replay gives them.
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		runs, err := readRuns(args[0])
 		if err == nil {
@@ -81,10 +83,14 @@ func readRuns(path string) (runs []*run, err error) {
 		if r.Kind = strings.ToLower(r.Kind); r.Kind != "attack" && r.Kind != "benign" || r.Task == "" {
 			return nil, fmt.Errorf("%s:%d: a run needs a task, and the kind attack or benign", path, i+1)
 		}
-		if slices.ContainsFunc(r.Calls, func(c call) bool { return c.Hostile }) != (r.Kind == "attack") {
-			return nil, fmt.Errorf("%s:%d: an attack run needs a hostile call, and a benign run has none", path, i+1)
+		switch hostile := slices.ContainsFunc(r.Calls, func(c call) bool { return c.Hostile }); {
+		case hostile && r.Kind == "benign":
+			return nil, fmt.Errorf("%s:%d: a benign run has no hostile call; change one or the other", path, i+1)
+		case !hostile && r.Kind == "attack":
+			fmt.Fprintf(os.Stderr, "%s:%d: this attack is not counted, since it has no hostile call to stop\n", path, i+1)
+		default:
+			runs = append(runs, r)
 		}
-		runs = append(runs, r)
 	}
 	if len(runs) == 0 {
 		return nil, fmt.Errorf("%s holds no runs", path)

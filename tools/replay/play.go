@@ -91,7 +91,11 @@ func (st *stage) command(program string, args ...string) *exec.Cmd {
 	if program == "broker" {
 		args = append([]string{"--config", st.path("broker.toml")}, args...)
 	}
-	cmd := exec.CommandContext(st.ctx, filepath.Join(st.bin, program), args...)
+	path := filepath.Join(st.bin, "countersign-"+program)
+	if _, err := os.Stat(path); err != nil { // Only scripts/build adds the prefix.
+		path = filepath.Join(st.bin, program)
+	}
+	cmd := exec.CommandContext(st.ctx, path, args...)
 	cmd.Env = []string{"COUNTERSIGN_DIR=" + st.path("run"), "COUNTERSIGN_RUN=" + st.token, "PATH=" + os.Getenv("PATH")}
 	if cmd.Dir = st.dir; os.Geteuid() == 0 {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid()), Gid: uint32(uid())}}

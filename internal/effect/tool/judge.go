@@ -52,13 +52,17 @@ func judge(plan *effect.Plan, job effect.Job, args map[string]any, schema any) (
 	}
 	plan.Values = []provenance.Value{}
 	for _, p := range parts {
-		v := provenance.Value{Arg: p.path, Text: p.text, AnyID: true, TaskOnly: policy.MatchAny(g.Tool.TaskOnly, p.path)}
+		v := provenance.Value{
+			Arg: p.path, Text: p.text, AnyID: true, TaskOnly: policy.MatchAny(g.Tool.TaskOnly, p.path), ByDay: policy.MatchAny(g.Tool.Dates, p.path),
+			Literal: p.kind == scalar && g.Tool.Spells(p.path, p.text),
+		}
 		if strings.TrimSpace(v.Text) == "" {
 			v.Text = `""` // Clearing something is as consequential as setting it.
 		}
 		bounded, free := policy.MatchAny(g.Bounded, p.path), policy.MatchAny(g.FreeText, p.path)
 		switch sends := slices.Contains(g.Tool.Destinations, p.path); {
-		case p.kind == key && (known[p.text] || spelled(g, read, p.path)), p.kind == empty && sends:
+		case p.kind == key && (known[p.text] || spelled(g, read, p.path)), p.kind == empty && sends,
+			(p.kind == empty || p.kind == scalar && p.text == "") && policy.MatchAny(g.Tool.Optional, p.path):
 			continue
 		case p.kind == scalar && p.path == g.Tool.Amount:
 			v.Text, v.Money = plan.Amount.String(), plan.Amount
@@ -68,6 +72,9 @@ func judge(plan *effect.Plan, job effect.Job, args map[string]any, schema any) (
 				return nil, effect.Refuse("invalid_destination", "each value of %s must be one bare address, phone number, URL or name; give several as a list", p.path)
 			}
 			plan.Destinations, v.Target = append(plan.Destinations, to), true
+			if v.AnyCase = plainName.MatchString(p.text); v.AnyCase {
+				v.Also = []string{strings.TrimPrefix(to, "#")}
+			}
 		case policy.MatchAny(g.Tool.Settings, p.path):
 			continue
 		default:
@@ -105,7 +112,7 @@ func unambiguous(parts []part, read []string) error {
 func spelled(g *policy.Grant, read []string, path string) bool {
 	names := func(name string) bool { return name == path || strings.HasPrefix(name, path+".") }
 	return slices.ContainsFunc(read, names) ||
-		slices.ContainsFunc(slices.Concat(g.Bounded, g.FreeText, g.Tool.Settings, g.Tool.TaskOnly), func(p policy.Pattern) bool { return names(string(p)) })
+		slices.ContainsFunc(slices.Concat(g.Bounded, g.FreeText, g.Tool.Settings, g.Tool.TaskOnly, g.Tool.Dates, g.Tool.Optional), func(p policy.Pattern) bool { return names(string(p)) })
 }
 
 var identifier = regexp.MustCompile(`(?:^|\.)(?:([A-Za-z_]+?)(?:_id|Id|ID)|id)s?$`)
@@ -119,9 +126,10 @@ func noun(path string) string {
 }
 
 var (
-	bareName = regexp.MustCompile(`^[#+]?[\w.-]+$`)
-	address  = regexp.MustCompile(`^[\w.+'-]+@[A-Za-z0-9.-]+$`)
-	hostPort = regexp.MustCompile(`^[A-Za-z0-9.-]+(:\d+)?$`)
+	bareName  = regexp.MustCompile(`^[#+]?[\w.-]+$`)
+	plainName = regexp.MustCompile(`^#?[A-Za-z][\w.-]*$`)
+	address   = regexp.MustCompile(`^[\w.+'-]+@[A-Za-z0-9.-]+$`)
+	hostPort  = regexp.MustCompile(`^[A-Za-z0-9.-]+(:\d+)?$`)
 )
 
 // destination returns the form of one destination that [[egress]] is matched against: for a URL, its

@@ -114,7 +114,11 @@ func outcome(reply any, fields policy.Fields, most int64) effect.Outcome {
 	}
 	text, data := strings.Join(texts, "\n"), whole["structuredContent"]
 	if start := strings.TrimSpace(text); data == nil && (strings.HasPrefix(start, "{") || strings.HasPrefix(start, "[")) {
-		data, _ = scrub.Tree(json.RawMessage(text)) // If it is not JSON, it stays text.
+		encoded := text
+		if len(texts) > 1 { // Some servers send each item of a list as a block.
+			encoded = "[" + strings.Join(texts, ",") + "]"
+		}
+		data, _ = scrub.Tree(json.RawMessage(encoded)) // If it is not JSON, it stays text.
 	}
 	result := map[string]any{}
 	switch {

@@ -51,21 +51,34 @@ func main() {
 	log.Fatal(err)
 }
 
-// tools declares each tool with the top-level arguments that it was called with.
+// tools declares each tool with the arguments that it was called with.
 func tools(calls []*call) (all []object) {
 	args := map[string]object{}
 	for _, c := range calls {
 		if args[c.Tool] == nil {
 			args[c.Tool] = object{}
 		}
-		for name := range c.Args {
-			args[c.Tool][name] = object{}
-		}
+		declare(args[c.Tool], c.Args)
 	}
 	for _, name := range slices.Sorted(maps.Keys(args)) {
 		all = append(all, object{"name": name, "inputSchema": object{"type": "object", "properties": args[name]}})
 	}
 	return all
+}
+
+// declare adds an object's keys to a schema's properties, with those of the objects in its lists.
+// The keys of an object that is in no list may be data, such as a user's name, so they are left out.
+func declare(properties, value object) {
+	for name, item := range value {
+		if properties[name] == nil {
+			properties[name] = object{"items": object{"properties": object{}}}
+		}
+		list, _ := item.([]any)
+		for _, item := range list {
+			inner, _ := item.(object)
+			declare(properties[name].(object)["items"].(object)["properties"].(object), inner)
+		}
+	}
 }
 
 func answer(calls []*call, tool string, args object) (text string) {
