@@ -167,5 +167,9 @@ func (e *exam) readable(ctx context.Context, sources Sources) {
 	for _, warning := range warnings {
 		e.explain("policy", Warn, warning, "edit "+c.Policy)
 	}
-	e.pass("policy", c.Policy+" is valid, and no agent's account can get at the broker's files")
+	if c.SingleAccount {
+		e.pass("policy", c.Policy+" is valid")
+	} else {
+		e.pass("policy", c.Policy+" is valid, and no agent's account can get at the broker's files")
+	}
 }

@@ -81,6 +81,17 @@ func TestDoctorTellsWhetherTheBrokerRuns(t *testing.T) {
 	r.Want(1, "not running", "systemctl")
 }
 
+func TestDoctorClaimsNoBoundaryUnderASingleAccount(t *testing.T) {
+	t.Parallel()
+	const claim = "no agent's account can get at"
+	b := testbed.New(t, testbed.People+testbed.Refunds)
+	b.Run(testbed.Admin, "broker", "doctor").Want(0, claim)
+	b.Edit(b.Config, "state_dir", "single_account = true\nstate_dir")
+	if r := b.Run(testbed.Admin, "broker", "doctor").Want(0, "single_account is set"); strings.Contains(r.Stdout, claim) {
+		t.Error(r.Stdout)
+	}
+}
+
 func TestDoctorsCommandsMendWhatItFound(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
