@@ -75,6 +75,6 @@ func (f *fields) set(key, value []byte) {
 }
 
 // scope joins the fields that every use of an approval shares. A record is one line, so none holds the separator.
-func (f *fields) scope() string {
-	return string(bytes.Join([][]byte{f.policy, f.subject, f.purpose, f.run, f.action, f.currency}, []byte("\n")))
+func (f *fields) scope() []byte {
+	return bytes.Join([][]byte{f.policy, f.subject, f.purpose, f.run, f.action, f.currency}, []byte("\n"))
 }

@@ -9,11 +9,16 @@ import (
 	"time"
 )
 
+// digest stands for a request's id or a scope, to save memory. Its seed is random, so no log can be made to collide.
+type digest uint64
+
 // rules replays a log, and keeps only what is open: requests that have not
 // ended, reusable approvals with uses left, and engaged switches.
 type rules struct {
-	open     map[string]*request
-	reusable map[string]*approval
+	seed     maphash.Seed
+	held     map[digest]*hold
+	claimed  map[digest]stage
+	reusable map[digest]approval
 	sweepAt  int // how many reusable approvals there may be before the expired ones are dropped
 	engaged  map[string]bool
 	ended    recent
@@ -21,32 +26,31 @@ type rules struct {
 	claims, spent int64
 }
 
-type stage int
+type stage byte
 
 const (
-	held stage = iota
-	running
+	running stage = iota + 1
 	unknown
 )
 
-type request struct {
-	stage stage
-	*approval
+// hold is what a request waits for, and what people have given so far.
+type hold struct {
+	approval
+	quorum, expires   int64
+	fingerprint       string
+	by, verifications []string
 }
 
-// approval is what a hold asked for, and what people then gave.
 type approval struct {
-	scope               string // all that each use must share
-	amount, quorum      int64
-	uses                int64 // left
-	fingerprint         string
-	by, verifications   []string
-	expires, reuseUntil time.Time
+	scope               digest // all that each use must share
+	amount, uses, until int64
 }
 
 func newRules() *rules {
-	return &rules{open: map[string]*request{}, reusable: map[string]*approval{}, engaged: map[string]bool{}, ended: recent{seed: maphash.MakeSeed()}}
+	return &rules{seed: maphash.MakeSeed(), held: map[digest]*hold{}, claimed: map[digest]stage{}, reusable: map[digest]approval{}, engaged: map[string]bool{}}
 }
+
+func (s *rules) digest(b []byte) digest { return digest(maphash.Bytes(s.seed, b)) }
 
 // apply takes the next record, and returns the rule that it breaks, if any.
 func (s *rules) apply(h *header) *Fault {
@@ -59,15 +63,14 @@ func (s *rules) apply(h *header) *Fault {
 	if !f.read(h.rest) {
 		return badRecord(h.seq, "malformed", "its fields are not those of format version %d", Version)
 	}
-	reason, message := s.step(h, &f)
+	reason, message := s.step(s.digest(f.request), h, &f)
 	if reason == "" {
 		return nil
 	}
 	return badRecord(h.seq, reason, "the broker signed it, but it breaks a rule: request %s %s", f.request, message)
 }
 
-func (s *rules) step(h *header, f *fields) (reason, message string) {
-	r := s.open[string(f.request)]
+func (s *rules) step(id digest, h *header, f *fields) (reason, message string) {
 	switch Type(h.kind) {
 	case Kill:
 		s.engaged[string(f.subject)] = true
@@ -75,126 +78,127 @@ func (s *rules) step(h *header, f *fields) (reason, message string) {
 		delete(s.engaged, string(f.subject))
 	case Revoke:
 		if !bytes.HasPrefix(f.reason, []byte("schedule_")) { // A schedule shares its id with the request that made it.
-			delete(s.reusable, string(f.request))
+			delete(s.reusable, id)
 		}
 	case Hold:
-		if r != nil || s.ended.has(f.request) {
+		if s.held[id] != nil || s.claimedOrEnded(id) {
 			return "bad_step", "is held for approval, though it is not new"
 		}
-		s.open[string(f.request)] = &request{held, &approval{scope: f.scope(), amount: integer(f.amount), quorum: max(integer(f.quorum), 1), expires: instant(f.expires)}}
+		s.held[id] = &hold{approval: approval{scope: s.digest(f.scope()), amount: integer(f.amount)}, quorum: max(integer(f.quorum), 1), expires: instant(f.expires)}
 	case Approve:
-		if r == nil || r.stage != held {
+		if s.held[id] == nil {
 			return "bad_step", "is approved, though it is not waiting"
 		}
-		r.vote(f)
+		s.held[id].vote(f)
 	case Deny:
-		if s.claimedOrEnded(r, f) {
+		if s.claimedOrEnded(id) {
 			return "bad_step", "is denied, though it was claimed or ended before"
 		}
-		s.end(f.request, false)
+		delete(s.held, id)
+		s.ended.add(id, false)
 	case Claim:
-		return s.claim(r, h, f)
+		return s.claim(id, h, f)
 	case Resend:
-		if r == nil || r.stage != unknown {
+		if s.claimed[id] != unknown {
 			return "claimed_twice", "is sent again, though its outcome is not unknown"
 		}
-		r.stage = running
-		return s.unstopped(f)
+		return s.dispatch(id, f)
 	case Outcome:
-		if r == nil || r.stage == held {
+		if s.claimed[id] == 0 {
 			return "unclaimed", "has an outcome with no claim open"
 		}
-		if r.stage = unknown; string(f.status) != "unknown" {
-			s.end(f.request, string(f.status) == "done")
+		if s.claimed[id] = unknown; string(f.status) != "unknown" {
+			delete(s.claimed, id)
+			s.ended.add(id, string(f.status) == "done")
 		}
 	case ReadBack:
-		if done, known := s.ended.get(f.request); r != nil || !done && (known || !s.ended.forgot) {
+		if done, known := s.ended.get(id); s.held[id] != nil || s.claimed[id] != 0 || !done && (known || !s.ended.forgot) {
 			return "unclaimed", "has an effect, though it was not claimed and done"
 		}
 	}
 	return "", ""
 }
 
-func (s *rules) claimedOrEnded(r *request, f *fields) bool {
-	return r != nil && r.stage != held || r == nil && s.ended.has(f.request)
+func (s *rules) claimedOrEnded(id digest) bool {
+	_, ended := s.ended.get(id)
+	return ended || s.claimed[id] != 0
 }
 
-func (s *rules) end(id []byte, done bool) {
-	delete(s.open, string(id))
-	s.ended.add(id, done)
-}
-
-func (s *rules) unstopped(f *fields) (reason, message string) {
+func (s *rules) dispatch(id digest, f *fields) (reason, message string) {
 	if s.engaged["*"] || s.engaged[string(f.subject)] {
 		return "while_killed", "is dispatched while its switch is engaged"
 	}
+	s.claimed[id] = running
 	return "", ""
 }
 
 // vote counts an approval once for each person and verification. One for another fingerprint starts the count again.
-func (a *approval) vote(f *fields) {
+func (a *hold) vote(f *fields) {
 	if a.fingerprint != string(f.fingerprint) {
 		a.fingerprint, a.by, a.verifications = string(f.fingerprint), nil, nil
 	}
 	by, verification := string(f.by), string(f.verification)
 	if by != "" && verification != "" && !slices.Contains(a.by, by) && !slices.Contains(a.verifications, verification) {
 		a.by, a.verifications = append(a.by, by), append(a.verifications, verification)
-		a.uses, a.reuseUntil = max(integer(f.uses), 1), instant(f.expires)
+		a.uses, a.until = max(integer(f.uses), 1), instant(f.expires)
 	}
 }
 
-func (s *rules) claim(r *request, h *header, f *fields) (reason, message string) {
+func (s *rules) claim(id digest, h *header, f *fields) (reason, message string) {
 	switch {
-	case s.claimedOrEnded(r, f):
+	case s.claimedOrEnded(id):
 		return "claimed_twice", "is claimed, though it was claimed or ended before"
-	case r != nil:
-		reason, message = s.spendOwn(r.approval, instant(h.time), f)
+	case s.held[id] != nil:
+		reason, message = s.spendOwn(id, instant(h.time), f)
 	case f.approval != nil || string(f.reason) == "approved":
-		reason, message = s.spendReusable(instant(h.time), f)
+		reason, message = s.spendReusable(s.digest(f.approval), instant(h.time), f)
 	}
 	if reason != "" {
 		return reason, message
 	}
-	s.open[string(f.request)] = &request{stage: running}
 	s.claims++
-	return s.unstopped(f)
+	return s.dispatch(id, f)
 }
 
-func (s *rules) spendOwn(a *approval, now time.Time, f *fields) (reason, message string) {
+func (s *rules) spendOwn(id digest, now int64, f *fields) (reason, message string) {
+	a := s.held[id]
 	switch {
 	case !bytes.Equal(f.approval, f.request) || int64(len(a.by)) < a.quorum:
 		return "no_quorum", "is claimed without the approvals that it was held for"
-	case a.fingerprint != string(f.fingerprint) || a.scope != f.scope() || a.amount != integer(f.amount):
+	case a.fingerprint != string(f.fingerprint) || a.scope != s.digest(f.scope()) || a.amount != integer(f.amount):
 		return "not_as_approved", "is claimed as something other than what was approved"
-	case !now.Before(a.expires):
+	case now >= a.expires:
 		return "approval_expired", "is claimed after it expired"
 	}
-	s.spent++
-	if a.uses--; a.uses > 0 {
-		s.reusable[string(f.request)] = a
-	}
-	if len(s.reusable) > s.sweepAt {
-		maps.DeleteFunc(s.reusable, func(_ string, a *approval) bool { return !now.Before(a.reuseUntil) })
+	delete(s.held, id)
+	if s.spend(id, a.approval); len(s.reusable) > s.sweepAt {
+		maps.DeleteFunc(s.reusable, func(_ digest, a approval) bool { return now >= a.until })
 		s.sweepAt = 2*len(s.reusable) + 1024
 	}
 	return "", ""
 }
 
-func (s *rules) spendReusable(now time.Time, f *fields) (reason, message string) {
-	a := s.reusable[string(f.approval)]
+func (s *rules) spendReusable(id digest, now int64, f *fields) (reason, message string) {
+	a := s.reusable[id]
 	switch {
-	case a == nil:
+	case a.uses == 0:
 		return "approval_spent", "spends an approval that is used up, revoked, over or was never given"
-	case a.scope != f.scope() || integer(f.amount) > a.amount:
+	case a.scope != s.digest(f.scope()) || integer(f.amount) > a.amount:
 		return "not_as_approved", "spends an approval that was given for something else"
-	case !now.Before(a.reuseUntil):
+	case now >= a.until:
 		return "approval_expired", "spends an approval after it expired"
 	}
-	s.spent++
-	if a.uses--; a.uses == 0 {
-		delete(s.reusable, string(f.approval))
-	}
+	s.spend(id, a)
 	return "", ""
+}
+
+func (s *rules) spend(id digest, a approval) {
+	s.spent++
+	if a.uses--; a.uses > 0 {
+		s.reusable[id] = a
+	} else {
+		delete(s.reusable, id)
+	}
 }
 
 // integer reads a number, or 0 if it is absent.
@@ -206,10 +210,11 @@ func integer(text []byte) int64 {
 	return n
 }
 
-// instant reads a time. An expiry that is absent gives the zero time, and so has always passed.
-func instant(text []byte) (t time.Time) {
+// instant reads a time, to the microsecond. An expiry that is absent gives the zero time, and so has always passed.
+func instant(text []byte) int64 {
+	var t time.Time
 	_ = t.UnmarshalText(text)
-	return t
+	return t.UnixMicro()
 }
 
 // remembered is how many ended requests replaying remembers at least, and half of how many at most.
@@ -217,31 +222,24 @@ const remembered = 250_000
 
 // recent knows, in bounded memory, which requests ended lately and whether they were done.
 type recent struct {
-	seed         maphash.Seed
-	newer, older map[uint64]bool
+	newer, older map[digest]bool
 	forgot       bool
 }
 
-func (r *recent) add(id []byte, done bool) {
+func (r *recent) add(id digest, done bool) {
 	if r.newer == nil || len(r.newer) == remembered {
 		r.forgot = len(r.older) > 0
 		if r.newer, r.older = r.older, r.newer; r.newer == nil {
-			r.newer = map[uint64]bool{}
+			r.newer = map[digest]bool{}
 		}
 		clear(r.newer)
 	}
-	r.newer[maphash.Bytes(r.seed, id)] = done
+	r.newer[id] = done
 }
 
-func (r *recent) get(id []byte) (done, known bool) {
-	key := maphash.Bytes(r.seed, id)
-	if done, known = r.newer[key]; !known {
-		done, known = r.older[key]
+func (r *recent) get(id digest) (done, known bool) {
+	if done, known = r.newer[id]; !known {
+		done, known = r.older[id]
 	}
 	return done, known
-}
-
-func (r *recent) has(id []byte) bool {
-	_, known := r.get(id)
-	return known
 }

@@ -3,7 +3,6 @@ package audit
 import (
 	"bytes"
 	"fmt"
-	"hash/maphash"
 	"slices"
 	"strings"
 	"testing"
@@ -103,16 +102,37 @@ func TestAForgedBreachIsReportedAsForgery(t *testing.T) {
 }
 
 func TestReplayRemembersABoundedNumberOfEndedRequests(t *testing.T) {
-	r := recent{seed: maphash.MakeSeed()}
-	id := func(i int) []byte { return []byte{byte(i), byte(i >> 8), byte(i >> 16)} }
+	var r recent
 	for i := range 2*remembered + 1 {
 		if r.forgot {
 			t.Fatalf("it forgot after %d", i)
 		}
-		r.add(id(i), true)
+		r.add(digest(i), true)
 	}
-	if !r.forgot || r.has(id(0)) || !r.has(id(remembered)) || len(r.newer)+len(r.older) != remembered+1 {
+	oldest, _ := r.get(0)
+	if kept, _ := r.get(remembered); !r.forgot || oldest || !kept || len(r.newer)+len(r.older) != remembered+1 {
 		t.Fatalf("it holds %d and %d", len(r.newer), len(r.older))
+	}
+}
+
+func TestReplayKeepsNothingOpenOfFinishedRequestsOrExpiredApprovals(t *testing.T) {
+	s, start := newRules(), noon
+	for i := range 3000 {
+		start = start.Add(3 * time.Hour)
+		for _, r := range append(story()[1:6], Record{Type: Hold, Request: "x"}, Record{Type: Deny, Request: "x"}) {
+			r.Request, r.Time, r.Expires = fmt.Sprint(r.Request, i), start, start.Add(time.Hour)
+			if r.Approval != "" {
+				r.Approval = r.Request
+			}
+			e, _ := Seal(r, nil, nil)
+			h, _ := readHeader(e.Record)
+			if fault := s.apply(&h); fault != nil {
+				t.Fatal(fault)
+			}
+		}
+	}
+	if n := len(s.reusable); len(s.held)+len(s.claimed) > 0 || n == 0 || n > 1100 {
+		t.Errorf("it keeps %d held, %d claimed and %d reusable", len(s.held), len(s.claimed), n)
 	}
 }
 
