@@ -99,7 +99,6 @@ const (
 	Key     Type = "key"     // a broker signs with a new key from here on: Detail["public"]
 	Restore Type = "restore" // the ledger was restored from a backup that ended at record Through
 	Erase   Type = "erase"   // the args openings of records up to Through were erased
-	Plugin  Type = "plugin"  // Detail["plugin"] was pinned or disabled, or drifted, as Reason says
 
 	Plugin Type = "plugin" // Detail["plugin"] changed: Reason is pinned (by Approval), disabled, or what drifted
 
