@@ -110,14 +110,19 @@ func (s *Scrubber) String(text string) string {
 	return out.String()
 }
 
-// Cut is String for text that was cut short, and so could end in part of a value. It drops the same
-// length whatever that end holds: dropping only a match would confirm guesses, a letter at a time.
-func (s *Scrubber) Cut(text string) string {
-	text, drop := s.String(text), 0
+// Margin is a length that no form of any value exceeds, or 0 if there is none. It is rounded up, so it tells little of a value.
+func (s *Scrubber) Margin() (n int) {
 	for _, f := range s.forms {
-		drop = max(drop, (len(f.text)/256+1)*256)
+		n = max(n, (len(f.text)/256+1)*256)
 	}
-	for ; drop > 0 && text != ""; drop-- {
+	return n
+}
+
+// Cut is String for text that was cut short, and so could end in part of a value. It drops Margin
+// bytes whatever that end holds: dropping only a match would confirm guesses, a letter at a time.
+func (s *Scrubber) Cut(text string) string {
+	text = s.String(text)
+	for drop := s.Margin(); drop > 0 && text != ""; drop-- {
 		text = strings.TrimRight(text, "\r\n")
 		text = text[:max(len(text)-1, 0)]
 	}

@@ -30,29 +30,27 @@ type reply struct {
 // filter keeps what the agent must not see out of a reply.
 type filter struct {
 	scrub.Scrubber
-	margin  int  // no form of the secret is longer; 0 if there is none
 	handles bool // the request carried a handle's value, which package contain scrubs later
 }
 
-func (f *filter) hide(value string) {
-	f.Add(value, "[secret]")
-	f.margin = (6*len(value)/1024 + 1) * 1024 // JSON may spell a byte with six.
-}
+func (f *filter) hide(value string) { f.Add(value, "[secret]") }
 
 // read returns at most limit bytes of the body, counted after decompression.
 func (f *filter) read(res *http.Response, limit int) reply {
 	r := reply{Status: res.StatusCode, Headers: map[string]string{}}
+	margin := f.Margin() // above zero only beside a secret
 	for name, values := range res.Header {
 		// A cookie that a secret earned is a credential too.
-		if f.margin == 0 || name != "Set-Cookie" {
+		if margin == 0 || name != "Set-Cookie" {
 			r.Headers[f.String(strings.ToLower(name))] = f.String(strings.Join(values, ", "))
 		}
 	}
-	raw, err := io.ReadAll(io.LimitReader(res.Body, int64(limit+f.margin+1)))
-	body := f.String(string(raw))
-	if r.Truncated = err != nil || len(raw) > limit+f.margin; r.Truncated {
-		body = shorten(body, f.margin)
+	raw, err := io.ReadAll(io.LimitReader(res.Body, int64(limit+margin+1)))
+	clean := f.String
+	if r.Truncated = err != nil || len(raw) > limit+margin; r.Truncated {
+		clean = f.Cut
 	}
+	body := clean(string(raw))
 	if len(body) > limit {
 		body, r.Truncated = body[:limit], true
 	}
@@ -60,7 +58,7 @@ func (f *filter) read(res *http.Response, limit int) reply {
 		body = wholeRunes(body)
 	}
 	switch encoding := res.Header.Get("Content-Encoding"); {
-	case (f.margin > 0 || f.handles) && encoding != "" && encoding != "identity" && len(raw) > 0:
+	case (margin > 0 || f.handles) && encoding != "" && encoding != "identity" && len(raw) > 0:
 		r.Withheld = "the body has an encoding that cannot be scrubbed"
 	case f.handles && r.Truncated:
 		r.Withheld = "the body was cut short, and could end in part of a handle's value"
@@ -70,17 +68,6 @@ func (f *filter) read(res *http.Response, limit int) reply {
 		r.Binary = []byte(body)
 	}
 	return r
-}
-
-// shorten drops the last n bytes, not counting line breaks, and with them any start of a secret.
-// It drops them whatever they are: dropping only a true start would confirm an agent's guesses, a letter at a time.
-func shorten(text string, n int) string {
-	for ; n > 0 && text != ""; text = text[:len(text)-1] {
-		if c := text[len(text)-1]; c != '\n' && c != '\r' {
-			n--
-		}
-	}
-	return text
 }
 
 // wholeRunes drops a last character that was cut in two.
