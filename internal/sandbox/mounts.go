@@ -22,6 +22,9 @@ var system = []string{
 	"/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime",
 }
 
+// tempSpace is the bytes in each of /tmp and /dev/shm, for the whole tree.
+const tempSpace = 64 << 20
+
 // layout collects bubblewrap's arguments, the descriptors that they name, and
 // the Landlock rules that mirror them.
 type layout struct {
@@ -81,7 +84,7 @@ func (l *layout) build(s Spec) error {
 	// --unshare-all only tries for a user namespace.
 	l.add("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL",
 		"--new-session", "--die-with-parent", "--as-pid-1", "--hostname", "sandbox")
-	if err := l.base(cmp.Or(s.Limits.Temp, 64<<20)); err != nil {
+	if err := l.base(); err != nil {
 		return err
 	}
 	for _, b := range s.Binds {
@@ -101,7 +104,7 @@ func (l *layout) build(s Spec) error {
 	return nil
 }
 
-func (l *layout) base(temp int64) error {
+func (l *layout) base() error {
 	l.add("--perms", "0755", "--dir", "/etc")
 	for _, path := range system {
 		source, err := filepath.EvalSymlinks(path)
@@ -118,7 +121,7 @@ func (l *layout) base(temp int64) error {
 			return err
 		}
 	}
-	size := strconv.FormatInt(temp, 10)
+	size := strconv.Itoa(tempSpace)
 	l.add("--proc", "/proc", "--dev", "/dev", "--size", size, "--tmpfs", "/dev/shm", "--size", size, "--tmpfs", "/tmp")
 	l.plan.Read = append(l.plan.Read, "/proc", "/etc")
 	l.plan.Write = append(l.plan.Write, "/dev", "/tmp")
@@ -197,7 +200,7 @@ func (s Spec) check() error {
 	if len(s.Argv) == 0 {
 		return errors.New("the program has no argv")
 	}
-	if m := s.Limits; min(int64(m.CPU), m.Memory, m.FileSize, int64(m.Processes), m.Temp) < 0 {
+	if m := s.Limits; min(int64(m.CPU), m.Memory, m.FileSize, int64(m.Processes)) < 0 {
 		return errors.New("a limit is negative")
 	}
 	for _, path := range append([]string{s.Path, cmp.Or(s.Dir, "/")}, s.Hide...) {

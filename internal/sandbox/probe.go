@@ -55,7 +55,7 @@ func probe() Report {
 	}
 	held, err := trial(try)
 	if err != nil {
-		r.Problems = append(r.Problems, fmt.Sprintf("the trial failed (%v); it needs Linux 5.11, bubblewrap with --bind-fd, and user namespaces: "+
+		r.Problems = append(r.Problems, fmt.Sprintf("the trial failed (%v); it needs Linux 5.14, bubblewrap with --bind-fd, and user namespaces: "+
 			"check the sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns, and the restrictions of the service or container", err))
 		return r
 	}
@@ -74,7 +74,11 @@ func probe() Report {
 	r.CPU = found("cpu", "the CPU limit is not set; allow setrlimit in the service")
 	r.Memory = found("memory", "the memory limit is not enforced; boot without ignore_rlimit_data")
 	r.FileSize = found("filesize", "the file size limit is not enforced; allow setrlimit in the service")
-	r.Processes = found("processes", "the process limit is not enforced; use an account other than root, on Linux 5.14 or later")
+	remedy := "the process limit is not enforced; use Linux 5.14 or later"
+	if r.UID == 0 {
+		remedy = "the process limit does not bind root; give state_dir to an account of the broker's own, and start it again"
+	}
+	r.Processes = found("processes", remedy)
 	if r.Namespaces {
 		r.Level = Namespaces
 		if r.Landlock > 0 && r.Seccomp {

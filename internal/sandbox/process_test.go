@@ -87,6 +87,15 @@ func TestWaitReturnsOnlyWhenTheWholeTreeIsDead(t *testing.T) {
 	}
 }
 
+func TestAStreamThatTheProgramClosesEndsWhileItRuns(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	p, out := begin(ctx, t, shell("echo up; exec sleep 100 >&- 2>&-"))
+	text := string(must(io.ReadAll(out)))
+	if cancel(); text != "up\n" || !p.Wait().Stopped {
+		t.Errorf("%q, %+v", text, p.Wait())
+	}
+}
+
 func TestTheTreeDiesWithItsCaller(t *testing.T) {
 	need(t)
 	cmd := exec.Command("/proc/self/exe", "caller", detach+"sleep 100")
@@ -117,12 +126,13 @@ except MemoryError: pass`)
 	s.Limits = Limits{Processes: 5, Memory: 64 << 20}
 	expect(t, s, "5\n16")
 
-	s = shell("exec 2>/dev/null; head -c 9000 /dev/zero >big; for f in a b c; do head -c 8000 /dev/zero >/tmp/$f && echo $f; done")
+	s = shell("exec 2>/dev/null; head -c 9000 /dev/zero >big")
 	dir := workspace(t, &s)
-	s.Limits = Limits{FileSize: 8192, Temp: 16384}
-	if out, _ := run(t, s); must(os.Stat(dir+"/big")).Size() != 8192 || os.Getpagesize() == 4096 && out != "a\nb" {
-		t.Errorf("the file is not cut at its limit, or /tmp took %q", out)
+	s.Limits = Limits{FileSize: 8192}
+	if run(t, s); must(os.Stat(dir+"/big")).Size() != 8192 {
+		t.Error("the file is not cut at its limit")
 	}
+	expect(t, shell("exec 2>/dev/null; for f in a b c; do head -c 30M /dev/zero >/tmp/$f && echo $f; done"), "a\nb")
 
 	s = program(python, "-c", "import time\nwhile time.process_time() < 3: pass")
 	s.Limits.CPU = time.Second
@@ -145,23 +155,16 @@ func TestCommonRuntimesWorkUnderLimits(t *testing.T) {
 	}
 }
 
-func TestANewTerminalControlsTheProgram(t *testing.T) {
+func TestATerminalCanBeWrittenButDoesNotControlTheProgram(t *testing.T) {
 	need(t)
 	master, slave, err := pty.Open()
 	check(err)
 	defer master.Close()
-	s := shell("echo up >/dev/tty && echo up >/dev/stdout && exec sleep 100")
-	s.Stdin, s.Stdout, s.Stderr, s.Terminal = slave, slave, slave, true
+	s := shell("(: >/dev/tty) 2>/dev/null || echo none >/dev/stdout; echo end")
+	s.Stdin, s.Stdout, s.Stderr = slave, slave, slave
 	p := must(Start(t.Context(), s))
-	check(slave.Close())
-	lines := bufio.NewReader(master)
-	for range 2 {
-		if line, _ := lines.ReadString('\n'); line != "up\r\n" {
-			t.Fatal(line)
-		}
-	}
-	must(master.WriteString("\x03"))
-	if exit := p.Wait(); exit.Signal != unix.SIGINT {
-		t.Errorf("%+v", exit)
+	defer slave.Close()
+	if line, _ := bufio.NewReader(master).ReadString('\n'); line != "none\r\n" || p.Wait().Code != 0 {
+		t.Fatal(line)
 	}
 }

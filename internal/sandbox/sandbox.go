@@ -61,9 +61,6 @@ type Spec struct {
 	Hide []string
 
 	Stdin, Stdout, Stderr *os.File // nil is /dev/null
-	// Terminal makes Stdin the controlling terminal. It must be a new
-	// pseudo-terminal that the caller relays, never the caller's own.
-	Terminal bool
 	// UnixSockets lets the program connect to any socket that lies in a bind.
 	UnixSockets bool
 
@@ -87,13 +84,12 @@ type File struct {
 	Path    string
 }
 
-// Limits bound a program. Zero sets no limit, except for Temp.
+// Limits bound a program. Zero sets no limit.
 type Limits struct {
 	CPU       time.Duration // for each process, rounded up to seconds
 	Memory    int64         // bytes of private writable memory, for each process
 	FileSize  int64         // bytes, for each file written
 	Processes int           // processes and threads, for the whole tree
-	Temp      int64         // bytes in each of /tmp and /dev/shm, for the whole tree; 64 MiB if zero
 }
 
 // Exit is how the program ended.
@@ -116,4 +112,9 @@ type Report struct {
 	FileSize   bool     `json:"file_size_limit"`
 	Processes  bool     `json:"process_limit"`
 	Problems   []string `json:"problems"` // each with its remedy
+}
+
+// Usable reports whether the broker would start programs here: they need a sandbox, and every limit.
+func (r Report) Usable() bool {
+	return r.Level > None && r.CPU && r.Memory && r.FileSize && r.Processes
 }

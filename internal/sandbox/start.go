@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -24,6 +25,7 @@ import (
 type Process struct {
 	control *net.UnixConn
 	done    chan struct{}
+	finish  func() // closes done, once
 	exit    Exit
 }
 
@@ -42,7 +44,7 @@ func Start(ctx context.Context, s Spec) (*Process, error) {
 	return p, nil
 }
 
-// Wait returns when no process of the sandbox is left. Any goroutine may call it.
+// Wait returns when neither the program nor any process that it started is left. Any goroutine may call it.
 func (p *Process) Wait() Exit {
 	<-p.done
 	return p.exit
@@ -61,12 +63,13 @@ func start(ctx context.Context, s Spec, host Report, l *layout) (*Process, error
 		return nil, err
 	}
 	p := &Process{control: control, done: make(chan struct{})}
+	p.finish = sync.OnceFunc(func() { close(p.done) })
 	started := make(chan error, 2)
 	go func() {
 		// The signal for a parent's death follows the thread that forked.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		defer close(p.done)
+		defer p.finish()
 		err := cmd.Start()
 		l.close()
 		if err == nil {
@@ -101,6 +104,8 @@ func (p *Process) follow(ctx context.Context, cmd *exec.Cmd, started chan<- erro
 			} else {
 				p.exit = Exit{Code: status.ExitStatus()}
 			}
+		case stage.Empty:
+			p.finish() // The caller need not wait while the namespaces are taken down.
 		}
 	}
 	// Bubblewrap waits for process 1, which the kernel holds until all others are gone.
@@ -124,7 +129,7 @@ func (l *layout) command(ctx context.Context, s Spec, host Report) (*exec.Cmd, *
 		}
 	}
 	l.plan.Path, l.plan.Argv, l.plan.Env = s.Path, s.Argv, s.Env
-	l.plan.Landlock, l.plan.Terminal = host.Landlock, s.Terminal
+	l.plan.Landlock = host.Landlock
 	l.plan.CPU = int64((s.Limits.CPU + time.Second - 1) / time.Second)
 	l.plan.Memory, l.plan.FileSize, l.plan.Processes = s.Limits.Memory, s.Limits.FileSize, int64(s.Limits.Processes)
 	text, err := l.plan.Format()
@@ -159,8 +164,8 @@ func (l *layout) command(ctx context.Context, s Spec, host Report) (*exec.Cmd, *
 
 	cmd := exec.CommandContext(ctx, host.Bubblewrap, append(l.args, "--", fdPath(stage.SelfFD), stage.Supervise)...)
 	cmd.Env, cmd.Dir = stage.Env, "/"
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = cmp.Or(s.Stdin, null), cmp.Or(s.Stdout, null), new(bytes.Buffer)
-	cmd.ExtraFiles = append([]*os.File{self, plan, theirs, cmp.Or(s.Stderr, null)}, l.files...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = null, null, new(bytes.Buffer)
+	cmd.ExtraFiles = append([]*os.File{self, plan, theirs, cmp.Or(s.Stdin, null), cmp.Or(s.Stdout, null), cmp.Or(s.Stderr, null)}, l.files...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // A key at the caller's terminal must not hit bubblewrap.
 	// Killing bubblewrap would leave nobody to wait for the tree, so it is the last resort.
 	cmd.Cancel, cmd.WaitDelay = control.CloseWrite, 30*time.Second

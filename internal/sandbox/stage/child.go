@@ -13,6 +13,8 @@ import (
 
 const rlimitProcesses = 6
 
+var streams = [...]int{stdinFD, stdoutFD, stderrFD}
+
 // call is a system call to make between fork and exec. Package syscall has no
 // place for limits or Landlock there, and process 1 must stay outside both.
 type call struct {
@@ -30,9 +32,9 @@ type child struct {
 }
 
 func prepare(p *Plan) (*child, error) {
-	c := &child{calls: []call{{name: "setsid", trap: syscall.SYS_SETSID}, {name: "stderr", trap: syscall.SYS_DUP3, a: stderrFD, b: 2}}}
-	if p.Terminal {
-		c.calls = append(c.calls, call{name: "taking the terminal", trap: syscall.SYS_IOCTL, b: syscall.TIOCSCTTY})
+	c := &child{calls: []call{{name: "setsid", trap: syscall.SYS_SETSID}}}
+	for to, from := range streams {
+		c.calls = append(c.calls, call{name: "dup3", trap: syscall.SYS_DUP3, a: uintptr(from), b: uintptr(to)})
 	}
 	if p.Landlock > 0 {
 		fd, err := ruleset(p)

@@ -35,7 +35,7 @@ func ruleset(p *Plan) (uintptr, error) {
 		return 0, os.NewSyscallError("landlock", errno)
 	}
 	var terminals []string // so that /dev/stdout can be opened
-	for _, fd := range []int{0, 1, stderrFD} {
+	for _, fd := range streams {
 		var info syscall.Stat_t
 		if syscall.Fstat(fd, &info) == nil && info.Mode&syscall.S_IFMT == syscall.S_IFCHR {
 			terminals = append(terminals, "/proc/self/fd/"+strconv.Itoa(fd))

@@ -23,7 +23,9 @@ const (
 	SelfFD    = 3 + iota // this binary
 	planFD               // a formatted Plan
 	controlFD            // reports go out; each byte in is a signal, and the end of input stops the tree
-	stderrFD             // the program's
+	stdinFD              // the program's streams; as 0, 1 and 2, bubblewrap would hold them open
+	stdoutFD
+	stderrFD
 	FirstFreeFD
 )
 
@@ -33,6 +35,7 @@ const (
 	Running  = "running"
 	Failed   = "failed" // with the cause; nothing ran
 	Exited   = "exited" // with the wait status
+	Empty    = "empty"  // the program left no process behind
 )
 
 // Env is the stage's own environment. It keeps the runtime from starting
@@ -45,7 +48,6 @@ type Plan struct {
 	Argv, Env   []string
 	Read, Write []string // what Landlock allows
 	Landlock    int      // the ABI, or zero for none
-	Terminal    bool
 
 	CPU, Memory, FileSize, Processes int64
 }
@@ -55,7 +57,7 @@ func (p *Plan) limits() []*int64   { return []*int64{&p.CPU, &p.Memory, &p.FileS
 
 // Format joins the fields with NUL bytes, each list after its length.
 func (p *Plan) Format() (string, error) {
-	fields := []string{p.Path, strconv.Itoa(p.Landlock), strconv.FormatBool(p.Terminal)}
+	fields := []string{p.Path, strconv.Itoa(p.Landlock)}
 	for _, n := range p.limits() {
 		fields = append(fields, strconv.FormatInt(*n, 10))
 	}
@@ -83,7 +85,7 @@ func parse(text string) *Plan {
 		}
 		return n
 	}
-	p := &Plan{Path: take(1)[0], Landlock: int(number()), Terminal: take(1)[0] == "true"}
+	p := &Plan{Path: take(1)[0], Landlock: int(number())}
 	for _, n := range p.limits() {
 		*n = number()
 	}

@@ -54,12 +54,17 @@ func supervise() error {
 	if err := c.start(); err != nil {
 		return err
 	}
+	for _, fd := range streams {
+		_ = syscall.Close(fd)
+	}
 	report(Running)
 	for {
-		var status syscall.WaitStatus
-		pid, _, errno := syscall.RawSyscall6(syscall.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&status)), syscall.WNOHANG, 0, 0, 0)
+		pid, status, errno := reap()
 		if pid == c.pid {
 			report(Exited + " " + strconv.Itoa(int(status)))
+			if _, _, errno := reap(); errno == syscall.ECHILD { // Every process here descends from this one.
+				report(Empty)
+			}
 			return nil
 		}
 		wait := int64(1) // The most that an orphan stays unreaped, if its signal is missed.
@@ -74,6 +79,12 @@ func supervise() error {
 			_ = syscall.Kill(-int(c.pid), syscall.Signal(sig[0]))
 		}
 	}
+}
+
+// reap collects a child that has ended, without waiting for one.
+func reap() (pid uintptr, status syscall.WaitStatus, errno syscall.Errno) {
+	pid, _, errno = syscall.RawSyscall6(syscall.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&status)), syscall.WNOHANG|syscall.WALL, 0, 0, 0)
+	return pid, status, errno
 }
 
 // poll waits for the program's end, a signal or the caller, and says whether the caller spoke or left.
