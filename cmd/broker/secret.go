@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,14 +14,18 @@ import (
 
 	"countersign/internal/account"
 	"countersign/internal/cli"
+	"countersign/internal/config"
 	"countersign/internal/daemon"
+	"countersign/internal/ledger"
+	"countersign/internal/scrub"
 	"countersign/internal/secret"
+	"countersign/pkg/audit"
 )
 
 func secretCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "secret", Short: "Store, list and delete secrets",
-		Long: `Store, list and delete secrets. No command prints one.
+		Long: `Store, list and delete secrets. No command prints one, and the log records each change by name.
 
 NAME or vault:NAME is an age-encrypted file in state_dir. keychain:NAME is in the
 OS keychain of the broker's account. 'backup' holds neither, nor the vault's key.`,
@@ -59,21 +64,42 @@ func secretRef(name string) secret.Ref {
 }
 
 // openSecrets gives up root. The broker may need a secret to start, so with create it makes state_dir as serve would.
-func openSecrets(cmd *cobra.Command, create bool) (secret.Resolver, error) {
+func openSecrets(cmd *cobra.Command, create bool) (*config.Config, error) {
 	c, err := loadConfig(cmd)
 	if err != nil {
-		return secret.Resolver{}, err
+		return nil, err
 	}
 	if err = account.BecomeOwner(c.StateDir); errors.Is(err, fs.ErrNotExist) {
 		if err = nil; create {
 			err = daemon.Prepare(c)
 		}
 	}
-	return c.Secrets(), err
+	return c, err
+}
+
+// logSecret records a change before it is made. It does without a record only
+// where there is no ledger to be had yet, or where this secret is the way to it.
+func logSecret(cmd *cobra.Command, c *config.Config, change string, ref secret.Ref) error {
+	l, err := ledger.Open(c.Ledger())
+	if err == nil {
+		defer l.Close()
+		err = l.Write(func(tx *ledger.Tx) error {
+			tx.Append(audit.Record{Type: audit.Secret, Reason: change, UID: &caller, Detail: map[string]string{"name": string(ref)}})
+			return nil
+		})
+	}
+	switch {
+	case err == nil, errors.Is(err, ledger.ErrNone):
+		return nil
+	case ref == c.Database, errors.Is(err, secret.ErrNotSet):
+		cmd.PrintErrf("this change is not in the log, which cannot be reached without %s\n", c.Database)
+		return nil
+	}
+	return fmt.Errorf("%s was not changed, since that cannot be logged: %w", ref, err)
 }
 
 func setSecret(cmd *cobra.Command, args []string) error {
-	secrets, err := openSecrets(cmd, true)
+	c, err := openSecrets(cmd, true)
 	if err != nil {
 		return err
 	}
@@ -92,22 +118,32 @@ func setSecret(cmd *cobra.Command, args []string) error {
 	if len(value) > secret.MaxSize {
 		return fmt.Errorf("the value has more than %d bytes, and was not stored", secret.MaxSize)
 	}
-	if err := secrets.Set(ref, secret.Clean(string(value))); err != nil {
+	clean := secret.Clean(string(value))
+	switch {
+	case len(clean) < scrub.Shortest:
+		return fmt.Errorf("the value is empty, or has under %d bytes and could not be scrubbed; it was not stored", scrub.Shortest)
+	case strings.Contains(clean, "\x00"):
+		return errors.New("the value holds a NUL byte, as a file saved in UTF-16 does, and was not stored; save it as UTF-8")
+	}
+	if err := logSecret(cmd, c, "set", ref); err != nil {
+		return err
+	}
+	if err := c.Secrets().Set(ref, clean); err != nil {
 		return err
 	}
 	text := fmt.Sprintf("stored %s", ref)
-	if secrets.Reserves(ref) {
+	if c.Secrets().Reserves(ref) {
 		text += "; the config uses it, so restart the broker"
 	}
 	return cli.Print(cmd, map[string]any{"stored": ref}, text)
 }
 
 func listSecrets(cmd *cobra.Command, _ []string) error {
-	secrets, err := openSecrets(cmd, false)
+	c, err := openSecrets(cmd, false)
 	if err != nil {
 		return err
 	}
-	refs, err := secrets.List()
+	refs, err := c.Secrets().List()
 	if err != nil {
 		return err
 	}
@@ -122,14 +158,20 @@ func listSecrets(cmd *cobra.Command, _ []string) error {
 }
 
 func deleteSecret(cmd *cobra.Command, args []string) error {
-	secrets, err := openSecrets(cmd, false)
+	c, err := openSecrets(cmd, false)
 	if err != nil {
 		return err
 	}
 	ref := secretRef(args[0])
-	if err := secrets.Delete(ref); errors.Is(err, secret.ErrNotSet) {
+	if refs, err := c.Secrets().List(); err != nil {
+		return err
+	} else if !slices.Contains(refs, ref) {
 		return fmt.Errorf("there is no secret %s; see 'countersign-broker secret list'", ref)
-	} else if err != nil {
+	}
+	if err := logSecret(cmd, c, "delete", ref); err != nil {
+		return err
+	}
+	if err := c.Secrets().Delete(ref); err != nil {
 		return err
 	}
 	return cli.Print(cmd, map[string]any{"deleted": ref}, fmt.Sprintf("deleted %s", ref))

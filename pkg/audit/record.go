@@ -99,6 +99,7 @@ const (
 	Key     Type = "key"     // a broker signs with a new key from here on: Detail["public"]
 	Restore Type = "restore" // the ledger was restored from a backup that ended at record Through
 	Erase   Type = "erase"   // the args openings of records up to Through were erased
+	Secret  Type = "secret"  // UID goes on to set or delete (Reason) the stored secret Detail["name"]
 
 	Plugin Type = "plugin" // Detail["plugin"] changed: Reason is pinned (by Approval), disabled, or what drifted
 

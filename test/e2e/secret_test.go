@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"countersign/internal/testbed"
+	"countersign/pkg/audit"
 )
 
 func storeSecret(b *testbed.Bed, as testbed.Account, name, value string) testbed.Result {
@@ -37,6 +39,8 @@ func TestSecretReachesItsOriginAndNothingElse(t *testing.T) {
 	ask(site.URL, "search").Want(6, "secret_unavailable")
 	storeSecret(b, testbed.Agent, "search", "the agent's").Want(1)
 	b.Run(testbed.Admin, "broker", "secret", "set", "search", "on-the-command-line").Want(2, "stdin")
+	storeSecret(b, testbed.Admin, "search", "abc\n").Want(1, "under 4 bytes")
+	storeSecret(b, testbed.Admin, "search", "\xff\xfet\x00o\x00k\x00").Want(1, "UTF-16")
 	storeSecret(b, testbed.Admin, "search", "\ufeff"+value+"\r\n").Want(0)
 	if list := b.Run(testbed.Admin, "broker", "secret", "list").Want(0); list.Stdout != "vault:search\n" {
 		t.Errorf("listed %q", list.Stdout)
@@ -63,6 +67,29 @@ func TestSecretReachesItsOriginAndNothingElse(t *testing.T) {
 	b.Run(testbed.Admin, "broker", "secret", "delete", "search").Want(0)
 	ask(site.URL, "search").Want(6, "secret_unavailable")
 	site.got(t)
+
+	b.Run(testbed.Admin, "broker", "secret", "delete", "search").Want(1, "no secret")
+	var logged []string
+	for _, r := range b.Records(audit.Secret) {
+		logged = append(logged, fmt.Sprint(r.Reason, " ", r.Detail["name"], " by ", *r.UID))
+	}
+	if !slices.Equal(logged, []string{"set vault:search by 0", "delete vault:search by 0"}) {
+		t.Errorf("the log has %q", logged)
+	}
+}
+
+func TestSecretIsNotChangedWithoutARecordUnlessItLeadsToTheLedger(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t, testbed.People)
+	b.Edit(b.Config, "", "database = \"vault:db\"\n")
+	storeSecret(b, testbed.Admin, "early", "value").Want(0, "not in the log")
+	storeSecret(b, testbed.Admin, "db", "postgres:///ledger?host="+b.Mkdir("no-server", testbed.Broker, 0o700)).Want(0, "not in the log")
+	storeSecret(b, testbed.Admin, "late", "value").Want(1, "cannot be logged")
+	b.Run(testbed.Admin, "broker", "secret", "delete", "early").Want(1, "cannot be logged")
+	b.Run(testbed.Admin, "broker", "secret", "delete", "db").Want(0, "not in the log")
+	if list := b.Run(testbed.Admin, "broker", "secret", "list").Want(0); list.Stdout != "vault:early\n" {
+		t.Errorf("listed %q", list.Stdout)
+	}
 }
 
 func TestProviderKeyCanLiveInTheVaultWhereNoPolicyReachesIt(t *testing.T) {
