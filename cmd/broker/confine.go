@@ -15,6 +15,7 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/config"
+	"countersign/internal/effect/files"
 	"countersign/internal/effect/process"
 	"countersign/internal/operator"
 	"countersign/internal/sandbox"
@@ -76,27 +77,31 @@ func runConfinedCommand() *cobra.Command {
 func confinement(root string, argv []string) (sandbox.Spec, error) {
 	spec := sandbox.Spec{Argv: argv, Dir: "/tmp", Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, UnixSockets: true}
 	var errs []error
-	show := func(source, path string, writable bool) {
+	show := func(source, path string) {
 		f, err := os.Open(source)
-		errs, spec.Binds = append(errs, err), append(spec.Binds, sandbox.Bind{Source: f, Path: path, Writable: writable})
+		errs, spec.Binds = append(errs, err), append(spec.Binds, sandbox.Bind{Source: f, Path: path})
 	}
 	// The folder rather than the socket, which a restart of the broker replaces.
 	sockets := filepath.Dir(wire.AgentSocket)
-	show(filepath.Join(wire.Dir(), sockets), filepath.Join(confinedDir, sockets), false)
+	show(filepath.Join(wire.Dir(), sockets), filepath.Join(confinedDir, sockets))
 
 	self, err := os.Executable()
 	if err != nil {
 		return spec, err
 	}
 	request := filepath.Join(filepath.Dir(self), strings.TrimSuffix(filepath.Base(self), "broker")+"request")
-	show(request, confinedBin+"/countersign-request", false)
+	show(request, confinedBin+"/countersign-request")
 
 	named := root
 	if root != "" {
+		folder, err := files.OpenRoot(root)
+		if err != nil {
+			return spec, fmt.Errorf("cannot open the workspace %s", root)
+		}
 		if root, err = filepath.EvalSymlinks(root); err != nil {
 			return spec, err
 		}
-		show(root, root, true)
+		spec.Binds = append(spec.Binds, sandbox.Bind{Source: folder, Path: root, Writable: true})
 		if spec.Dir, _ = syscall.Getwd(); !config.Within(spec.Dir, root) {
 			spec.Dir = root
 		}
@@ -109,7 +114,7 @@ func confinement(root string, argv []string) (sandbox.Spec, error) {
 		if !slices.ContainsFunc([]string{root, "/usr", "/bin", "/sbin"}, func(dir string) bool { return config.Within(spec.Path, dir) }) {
 			outside := spec.Path
 			spec.Path = filepath.Join(confinedCmd, filepath.Base(outside))
-			show(outside, spec.Path, false)
+			show(outside, spec.Path)
 		}
 	}
 

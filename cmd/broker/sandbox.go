@@ -19,7 +19,7 @@ func sandboxCommand() *cobra.Command {
 		Long: `Try the sandbox, and report what this host enforces and how to fix the rest.
 
 Root tries it as the broker's account. Without a config or its state_dir, it is
-tried as the caller. Exits 1 at level none, where no program is ever started.`,
+tried as the caller. Exits 1 if no program or plugin would be started.`,
 		Example: "  countersign-broker sandbox --json",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if c, err := loadConfig(cmd); c != nil {
@@ -30,7 +30,7 @@ tried as the caller. Exits 1 at level none, where no program is ever started.`,
 				return err
 			}
 			r := sandbox.Probe()
-			if err := cli.Print(cmd, r, describeSandbox(r)); err != nil || r.Level > sandbox.None {
+			if err := cli.Print(cmd, r, describeSandbox(r)); err != nil || r.Usable() {
 				return err
 			}
 			return cli.Error
@@ -54,5 +54,8 @@ func describeSandbox(r sandbox.Report) string {
 	row("memory limit", r.Memory, "for each process, private memory only")
 	row("file size limit", r.FileSize, "for each file")
 	row("process limit", r.Processes, "for the whole tree, threads included")
+	if !r.Usable() {
+		lines = append(lines, "a broker under this account starts no program and no plugin:")
+	}
 	return strings.Join(append(lines, r.Problems...), "\n")
 }

@@ -3,12 +3,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -34,9 +34,7 @@ exit 42
 
 func TestConfinedAgentHasOnlyItsWorkspaceAndTheBroker(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("bwrap"); err != nil {
-		t.Skip("bubblewrap is not installed")
-	}
+	needBubblewrap(t)
 	b := testbed.New(t, testbed.People+testbed.Refunds)
 	b.Edit(b.Policy, "account = 61002\npurpose = \"remediation\"\n", fmt.Sprintf("account = 61002\nworkspace = \"main\"\n[workspace.main]\nroot = %q\n", b.Mkdir("ws", testbed.Agent, 0o755)))
 	b.Start()
@@ -71,4 +69,9 @@ func TestConfinedAgentHasOnlyItsWorkspaceAndTheBroker(t *testing.T) {
 	b.Must(os.Symlink(b.Write("home/private", "#!/bin/sh\necho private\n", testbed.Agent, 0o700), b.Dir+"/ws/agent"))
 	run("--", "ws/agent").Want(0, "private")
 	run("--confine", "--", "ws/agent").Want(1, "nothing ran")
+	// Nor does one in place of the workspace, unless only root could have put it there.
+	b.Must(errors.Join(os.Rename(b.Dir+"/ws", b.Dir+"/home/ws"), os.Symlink("home/ws", b.Dir+"/ws")))
+	run("--confine", "--", "cat", "uid").Want(0, "61002")
+	b.Run(testbed.Agent, "/bin/sh", "-ec", "mv home/ws home/moved; ln -s . home/ws").Want(0)
+	run("--confine", "--", "cat", "token").Want(1, "cannot open the workspace")
 }

@@ -26,12 +26,16 @@ func spawnGrant(id, resource, more string) string {
 	return fmt.Sprintf("[[grant]]\nid = %q\nsubject = \"support\"\npurpose = \"remediation\"\naction = \"process.spawn\"\nresource = %q\napprovers = [\"oncall\"]\n%s", id, resource, more)
 }
 
-// spawnBed starts a broker whose subjects have the workspaces ws and theirs. In grants, $DIR is the bed's folder.
-func spawnBed(t *testing.T, grants string) *testbed.Bed {
-	t.Parallel()
+func needBubblewrap(t *testing.T) {
 	if _, err := exec.LookPath("bwrap"); err != nil {
 		t.Skip("bubblewrap is not installed")
 	}
+}
+
+// spawnBed starts a broker whose subjects have the workspaces ws and theirs. In grants, $DIR is the bed's folder.
+func spawnBed(t *testing.T, grants string) *testbed.Bed {
+	t.Parallel()
+	needBubblewrap(t)
 	b := testbed.New(t, testbed.People)
 	people := strings.NewReplacer("[subject.support]\n", "[subject.support]\nworkspace = \"main\"\n", "[subject.other]\n", "[subject.other]\nworkspace = \"theirs\"\n").Replace(testbed.People)
 	people += fmt.Sprintf("[workspace.main]\nroot = %q\n[workspace.theirs]\nroot = %q\n", b.Mkdir("ws", testbed.Agent, 0o777), b.Mkdir("theirs", testbed.Agent2, 0o777))
@@ -186,6 +190,10 @@ func TestSpawnTreeDiesOnTimeoutKillAndRevocation(t *testing.T) {
 			b.Edit(b.Policy, `"/bin/sh"`, `"/bin/true"`)
 			b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(0)
 		}},
+		{"read only", "10m", "canceled", func(b *testbed.Bed) {
+			b.Edit(b.Policy, "timeout =", "read_only = true\ntimeout =")
+			b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(0)
+		}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			b := spawnBed(t, spawnGrant("sh", "/bin/sh", fmt.Sprintf("%stimeout = %q\n", spawnFreely, c.timeout)))
@@ -199,6 +207,55 @@ func TestSpawnTreeDiesOnTimeoutKillAndRevocation(t *testing.T) {
 				t.Fatalf("got %+v, with %d processes left", r, spawnAlive(mark))
 			}
 		})
+	}
+}
+
+func TestSpawnOutlivesAPolicyChangeThatLeavesItsGrant(t *testing.T) {
+	b := spawnBed(t, spawnGrant("sh", "/bin/sh", spawnFreely+"timeout = \"10m\"\n")+spawnGrant("echo", "/bin/echo", spawnFreely))
+	answer := make(chan testbed.Result, 1)
+	go func() {
+		answer <- spawnAsk(b, "--", "sh", "-c", ":>up; until [ -e go ]; do sleep 0.1; done; sleep 0.5; echo ended")
+	}()
+	b.Eventually("it runs", func() bool { return spawnMade(b, "up") })
+	b.Edit(b.Policy, `"/bin/echo"`, "\"/bin/echo\"\nread_only = true")
+	b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(0)
+	spawnPrints(b, "\n", "--", "echo")
+	b.Write("ws/go", "", testbed.Agent, 0o644)
+	if r := spawnResult(b, <-answer); r.Stdout != "ended\n" || r.Stopped != "" {
+		t.Fatalf("got %+v", r)
+	}
+}
+
+// The folder's owner is no subject, and may not have the broker mount what only the broker can read.
+func TestSpawnMountsNoRootThatItsOwnerSwappedForALink(t *testing.T) {
+	t.Parallel()
+	needBubblewrap(t)
+	b := workspaceBed(t, spawnGrant("ls", "/bin/ls", spawnFreely))
+	b.Mkdir("home", testbed.Stranger, 0o755)
+	b.Write("home/project/own", "", testbed.Stranger, 0o644)
+	b.Edit(b.Policy, `/ws"`, `/home/project"`)
+	b.Start()
+	storeSecret(b, testbed.Admin, "search", "value").Want(0)
+	spawnPrints(b, "own\n", "--", "ls")
+	b.Run(testbed.Stranger, "/bin/sh", "-ec", "mv home/project home/moved; ln -s "+b.State+"/vault home/project").Want(0)
+	spawnAsk(b, "--", "ls").Want(4, "workspace_unavailable")
+}
+
+func TestSandboxCommandAndSpawnAgreeThatRootStartsNothing(t *testing.T) {
+	b := spawnBed(t, spawnGrant("touch", "/bin/touch", spawnFreely))
+	b.Run(testbed.Admin, "broker", "sandbox").Want(0, "for uid 61001", "process limit    yes")
+	b.Run(testbed.Admin, "broker", "sandbox", "--json").Want(0, `"uid":61001`, `"namespaces":true`, `"process_limit":true`)
+	spawnPrints(b, "", "--", "touch", "first")
+
+	b.Stop(syscall.SIGTERM)
+	b.Run(testbed.Admin, "/bin/chown", "-R", "0:0", b.State, b.Public, filepath.Dir(b.Config)).Want(0)
+	b.Run(testbed.Admin, "broker", "sandbox").Want(1, "for uid 0", "starts no program and no plugin", "does not bind root")
+	serve := b.Command(testbed.Admin, "broker", "serve")
+	b.Must(serve.Start())
+	t.Cleanup(func() { _, _ = serve.Process.Kill(), serve.Wait() })
+	b.Eventually("it answers", func() bool { return b.Request("grants").Exit == 0 })
+	if spawnAsk(b, "--", "touch", "second").Want(4, "no_sandbox", "countersign-broker sandbox"); !spawnMade(b, "first") || spawnMade(b, "second") {
+		t.Fatal("the wrong one ran")
 	}
 }
 
@@ -278,7 +335,9 @@ env = "OTHER"
 			t.Errorf("%s: %s", script, r.Stdout)
 		}
 	}
-	spawnPrints(b, strings.Repeat(" ", 380), with(`printf '%380s%s' '' "$TOKEN"`)...)
+	if r := spawnResult(b, spawnAsk(b, with(`printf '%380s%s' '' "$TOKEN"`)...)); !r.Truncated || r.Stdout == "" || strings.TrimSpace(r.Stdout) != "" {
+		t.Errorf("cut in the middle of the secret, it gave %+v", r)
+	}
 	if log, _ := os.ReadFile(b.Export()); strings.Contains(string(log)+b.BrokerLog(), "odd=chars") {
 		t.Fatal("a log holds the secret")
 	}

@@ -22,9 +22,10 @@ import (
 
 // node is a pinned file, folder or link: whatever becomes of its name, it stays the same one.
 //
-// Every name is opened by itself below a pinned folder, with O_NOFOLLOW. An
-// os.Root is not enough: it follows links that stay inside the root, and a
-// grant may cover only part of that.
+// Every name is opened by itself below a pinned folder, with O_NOFOLLOW. That is how
+// os.Root works, but it then follows any link that stays inside the root, even when
+// given O_NOFOLLOW. A grant may cover only part of the root, so a name swapped for a
+// link after the decision would reach the rest.
 type node struct {
 	file *os.File
 	fs.FileInfo
@@ -65,6 +66,15 @@ func (n *node) target() (string, error) {
 	buffer := make([]byte, 4096)
 	size, err := unix.Readlinkat(n.fd(), "", buffer)
 	return string(buffer[:max(size, 0)]), err
+}
+
+// OpenRoot is openRoot for whoever mounts a workspace. The file can be named in calls, but not read.
+func OpenRoot(root string) (*os.File, error) {
+	dir, err := openRoot(root)
+	if err != nil {
+		return nil, err
+	}
+	return dir.file, nil
 }
 
 // openRoot pins a workspace's root. Whoever can write to a folder above it could put a link

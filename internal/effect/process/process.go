@@ -63,7 +63,7 @@ func (*Spawn) Observe(context.Context, effect.Job) (effect.Observation, error) {
 }
 
 func (l *launch) prepare(host sandbox.Report) error {
-	if host.Level == sandbox.None || !host.CPU || !host.Memory || !host.FileSize || !host.Processes {
+	if !host.Usable() {
 		return errNoSandbox
 	}
 	argv := l.job.Call.Args["argv"]

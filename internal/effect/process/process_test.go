@@ -98,21 +98,3 @@ func TestAScriptChangedAfterTheClaimNeitherRunsNorSharesAnApproval(t *testing.T)
 		t.Error("a reusable approval would cover the changed script")
 	}
 }
-
-func TestARootSwappedForALinkIsNotMounted(t *testing.T) {
-	s, job, script := setUp(t, sandbox.Full, "")
-	root, elsewhere := filepath.Dir(script), t.TempDir()
-	if err := errors.Join(os.RemoveAll(root), os.Symlink(elsewhere, root)); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := s.Resolve(t.Context(), job); err != nil {
-		t.Fatalf("with no boundary: %v", err)
-	}
-	s.config.SingleAccount = false
-	if err := os.Chmod(filepath.Dir(root), 0o777); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := s.Resolve(t.Context(), job); reason(err) != "no_workspace" {
-		t.Errorf("where the agent could have made the link: %v", err)
-	}
-}

@@ -13,6 +13,7 @@ import (
 	"countersign/internal/account"
 	"countersign/internal/config"
 	"countersign/internal/effect"
+	"countersign/internal/effect/files"
 	"countersign/internal/sandbox"
 )
 
@@ -34,21 +35,22 @@ func (l *launch) enter() error {
 	settings := l.job.Policy.Workspaces[l.job.Caller.Workspace]
 	if settings == nil {
 		if dir != "" {
-			return effect.Refuse("no_workspace", "you have no workspace; leave --dir out")
+			return effect.Refuse("workspace_unavailable", "you have no workspace; leave --dir out")
 		}
 		return nil
 	}
 	w := &workspace{named: filepath.Clean(settings.Root), dir: "."}
 	var err error
-	if w.root, err = os.OpenRoot(w.named); err == nil {
-		l.workspace = w
-		if w.folder, err = w.root.Open("."); err == nil {
-			w.path, err = location(w.folder)
-		}
+	if w.folder, err = files.OpenRoot(w.named); err != nil {
+		return err
 	}
-	// Whoever can put a link in the root's place could have any folder of the broker's mounted.
-	if err != nil || w.path != w.named && (l.changeable(filepath.Dir(w.named)) || l.changeable(filepath.Dir(w.path))) {
-		return effect.Refuse("no_workspace", "the broker cannot open your workspace, or its root is a link that others could change; tell an administrator")
+	if w.root, err = os.OpenRoot(fdPath(w.folder)); err != nil {
+		_ = w.folder.Close()
+		return effect.Refuse("workspace_unavailable", "the broker's account cannot read your workspace; ask the folder's owner to give it access")
+	}
+	l.workspace = w
+	if w.path, err = location(w.folder); err != nil {
+		return err
 	}
 	for _, path := range l.spec.Hide {
 		if config.Within(path, w.path) {
@@ -131,9 +133,9 @@ func openKind(stat func(string) (fs.FileInfo, error), open func(string, int, fs.
 }
 
 // location asks the kernel where an open file is.
-func location(f *os.File) (string, error) {
-	return os.Readlink("/proc/self/fd/" + strconv.Itoa(int(f.Fd())))
-}
+func location(f *os.File) (string, error) { return os.Readlink(fdPath(f)) }
+
+func fdPath(f *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(f.Fd())) }
 
 func resolved(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
