@@ -241,19 +241,32 @@ func TestSpawnMountsNoRootThatItsOwnerSwappedForALink(t *testing.T) {
 	spawnAsk(b, "--", "ls").Want(4, "workspace_unavailable")
 }
 
+func restartAsRoot(b *testbed.Bed) {
+	b.Stop(syscall.SIGTERM)
+	b.Run(testbed.Admin, "/bin/chown", "-R", "0:0", b.State, b.Public, filepath.Dir(b.Config)).Want(0)
+	serve := b.Command(testbed.Admin, "broker", "serve")
+	b.Must(serve.Start())
+	b.T.Cleanup(func() { _, _ = serve.Process.Kill(), serve.Wait() })
+	b.Eventually("it answers", func() bool { return b.Request("grants").Exit == 0 })
+}
+
+func TestRootStartsNoPlugin(t *testing.T) {
+	t.Parallel()
+	needBubblewrap(t)
+	b := newPluginBed(t, "")
+	b.ask("install").Want(5)
+	restartAsRoot(b.Bed)
+	b.ask("install", "--key", "again").Want(4, "sandbox_unavailable", "countersign-broker sandbox")
+}
+
 func TestSandboxCommandAndSpawnAgreeThatRootStartsNothing(t *testing.T) {
 	b := spawnBed(t, spawnGrant("touch", "/bin/touch", spawnFreely))
 	b.Run(testbed.Admin, "broker", "sandbox").Want(0, "for uid 61001", "process limit    yes")
 	b.Run(testbed.Admin, "broker", "sandbox", "--json").Want(0, `"uid":61001`, `"namespaces":true`, `"process_limit":true`)
 	spawnPrints(b, "", "--", "touch", "first")
 
-	b.Stop(syscall.SIGTERM)
-	b.Run(testbed.Admin, "/bin/chown", "-R", "0:0", b.State, b.Public, filepath.Dir(b.Config)).Want(0)
+	restartAsRoot(b)
 	b.Run(testbed.Admin, "broker", "sandbox").Want(1, "for uid 0", "starts no program and no plugin", "does not bind root")
-	serve := b.Command(testbed.Admin, "broker", "serve")
-	b.Must(serve.Start())
-	t.Cleanup(func() { _, _ = serve.Process.Kill(), serve.Wait() })
-	b.Eventually("it answers", func() bool { return b.Request("grants").Exit == 0 })
 	if spawnAsk(b, "--", "touch", "second").Want(4, "no_sandbox", "countersign-broker sandbox"); !spawnMade(b, "first") || spawnMade(b, "second") {
 		t.Fatal("the wrong one ran")
 	}
