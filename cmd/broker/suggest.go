@@ -90,7 +90,7 @@ func draft(pin *plugin.Pin, s *policy.Subject, purpose string, approvers []strin
 		}
 		_ = json.Unmarshal(pin.Tools[name], &tool) // A part of another shape is left out.
 		args := slices.Sorted(maps.Keys(tool.InputSchema.Properties))
-		fmt.Fprintf(&b, "\n# The plugin says, unchecked: %s\n", plain.Line(plain.Cut(tool.Description+" "+string(tool.Annotations), 400)))
+		fmt.Fprintf(&b, "\n# The plugin says, unchecked: %s\n", plain.Line(plain.Cut(tool.Description, 400)+" "+plain.Cut(string(tool.Annotations), 200)))
 		fmt.Fprintf(&b, "# Arguments: %s\n", quoteAll(args))
 		grant("tool.call", pin.Name+"/"+name)
 		if s.Purpose == "" {

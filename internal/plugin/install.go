@@ -129,7 +129,8 @@ func (h *Host) unchanged(ctx context.Context, terms *Terms, approved string) boo
 
 // try fills in the code and the tools.
 func (h *Host) try(ctx context.Context, terms *Terms, l launch) error {
-	if sandbox.Probe().Level < sandbox.Full {
+	if r := sandbox.Probe(); r.Level < sandbox.Full {
+		slog.Warn("plugins need the full sandbox", "problems", r.Problems) // A service may lack what a shell on its host has.
 		return unavailable(sandbox.ErrUnavailable, "")
 	}
 	if err := take(ctx, h.trial); err != nil {

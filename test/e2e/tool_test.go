@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -43,6 +44,13 @@ func TestToolAmountIsExactAndCountsAgainstBudgets(t *testing.T) {
 	b.wantPreview(held.ID, "10.01 USD")
 	b.pin(held).tool("pay", `{"amount": 0.01}`).Want(4, "over_budget")
 	b.wantReceived("a", `pay {"amount":9.99}`, `pay {"amount":"10.01"}`)
+}
+
+func TestPhoneIsToldWhereAToolSendsAndThatItSeesOnlyAPart(t *testing.T) {
+	t.Parallel()
+	b := newPluginBed(t, pluginGrant("send", "support", "tool.call", "p/send", "destinations = \"to\"\napprovers = \"oncall\"")+"[[egress]]\nto = \"*\"\n").installed()
+	b.pin(b.tool("send", `{"to": ["b@x.example", "a@x.example"], "body": "Hello"}`))
+	wantText(t, "the phone", fmt.Sprint(b.Twilio.Texts("")), "call p/send to a@x.example and 1 more, with arguments that are not shown here.")
 }
 
 func TestEveryUndescribedToolArgumentMustTraceAndHandlesGoOnlyToEgress(t *testing.T) {

@@ -70,6 +70,15 @@ func (e Call) resolve(job effect.Job) (j judged, err error) {
 	for _, to := range plan.Destinations {
 		plan.Preview = append(plan.Preview, operator.Field{Label: "To", Value: to})
 	}
+	if n := len(plan.Destinations); n > 0 {
+		plan.Summary += " to " + plan.Destinations[0]
+		if n > 1 {
+			plan.Summary += fmt.Sprintf(" and %d more", n-1)
+		}
+	}
+	if len(j.args) > 0 {
+		plan.Summary += ", with arguments that are not shown here"
+	}
 	var shown bytes.Buffer
 	encoder := json.NewEncoder(&shown)
 	encoder.SetEscapeHTML(false)
