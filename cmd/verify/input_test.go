@@ -44,3 +44,14 @@ func TestFilesVerifyHoweverTheyWereSaved(t *testing.T) {
 		})
 	}
 }
+
+func TestSinceTakesACheckpointPastedFromATerminal(t *testing.T) {
+	const vectors = "../../testdata/vectors/"
+	signed, err := os.ReadFile(vectors + "first-8.checkpoint")
+	if err != nil {
+		t.Fatal(err)
+	}
+	pasted, args := strings.ReplaceAll(string(signed), "\n", "  \n"), []string{"log", vectors + "log.jsonl", "--key", vectors + "broker.pub", "--since", "-"}
+	expect(t, []byte(pasted), args, 0, "given (1)")
+	expect(t, []byte(strings.Replace(pasted, "\n8", "\n7", 1)), args, 1, "--since", "not as the broker signed it")
+}

@@ -22,7 +22,7 @@ type progress struct {
 // withProgress shows progress if stderr is a terminal, unless rows are being listed on one. Call done before printing anything else.
 func withProgress(cmd *cobra.Command, in io.Reader) (_ io.Reader, done func()) {
 	out := cmd.ErrOrStderr()
-	if listing, _ := cmd.Flags().GetBool("list"); !isTerminal(out) || listing && isTerminal(os.Stdout) {
+	if listing, _ := cmd.Flags().GetBool("list"); !isTerminal(out) || listing && isTerminal(cmd.Root().OutOrStdout()) {
 		return in, func() {}
 	}
 	p := &progress{in: in, out: out}

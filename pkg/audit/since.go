@@ -7,10 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"golang.org/x/mod/sumdb/note"
 )
+
+// lineEnd is what pasting a note may leave at the end of its lines.
+var lineEnd = regexp.MustCompile(`[ \t\r]+\n`)
 
 // ReadCheckpoint returns the checkpoint in a signed note, a receipt or an
 // exported log. It checks the checkpoint's signature, and nothing around it.
@@ -28,7 +32,7 @@ func ReadCheckpoint(r io.Reader, keys note.Verifiers) (Checkpoint, error) {
 	text := strings.TrimSpace(string(data))
 	holder := struct{ Checkpoint string }{}
 	if json.Unmarshal([]byte(text), &holder) != nil {
-		holder.Checkpoint = strings.ReplaceAll(text, "\r\n", "\n") + "\n"
+		holder.Checkpoint = lineEnd.ReplaceAllString(text, "\n") + "\n"
 	}
 	if !strings.Contains(holder.Checkpoint, "\n\n") {
 		return Checkpoint{}, errors.New("it holds no checkpoint; give the output of 'countersign-broker checkpoint', a whole export or a receipt")
