@@ -104,7 +104,7 @@ func weakStep(path string) (string, error) {
 			return "", nil // It cannot enter the folder, nor change any on the way there.
 		}
 		if parent, _ := may(at, unix.W_OK); parent && (err != nil || ownsEntry(next)) {
-			return at, nil // Even in a sticky folder, it can add an entry or replace its own.
+			return at, nil //nolint:nilerr // Even in a sticky folder, it can add an entry or replace its own.
 		}
 		if err != nil {
 			return "", err

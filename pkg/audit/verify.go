@@ -130,7 +130,7 @@ func (v *verifier) add(b []byte) *Fault {
 	case len(b) == 0:
 		return badRecord(seq, "malformed", "the line is empty, where a record or the checkpoint should be")
 	case !ok:
-		return badRecord(seq, "malformed", "the line is neither a record nor a checkpoint as the broker exports them, in UTF-8: it was edited or reformatted")
+		return badRecord(seq, "malformed", "the line is neither a record nor a checkpoint as the broker exports them: it was edited or reformatted, or this is no export")
 	}
 	h, ok := readHeader(l.record)
 	hash := tlog.RecordHash(l.record)
