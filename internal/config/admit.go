@@ -119,10 +119,13 @@ func (c *Config) private() []string {
 
 func (c *Config) guarded() []string {
 	paths := append(c.private(), c.Path, c.Policy, c.PublicDir)
-	if c.SMTP != nil && c.SMTP.CAFile != "" {
+	if c.SMTP != nil {
 		paths = append(paths, c.SMTP.CAFile)
 	}
-	return paths
+	if c.Checkpoints != nil {
+		paths = append(paths, c.Checkpoints.Folder, c.Checkpoints.CAFile)
+	}
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 
 // Hidden returns what a sandbox must not show: the broker's files and, if p is

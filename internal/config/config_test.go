@@ -125,3 +125,12 @@ func TestFilesWithinASubjectsReachAreRefused(t *testing.T) {
 		expect(t, dir, c.want)
 	}
 }
+
+func TestCheckpointFolderThatASubjectCouldEmptyIsRefused(t *testing.T) {
+	for mode, want := range map[fs.FileMode]string{0o755: "", 0o757: "could change"} {
+		dir := install(t, sound+"\n[checkpoints]\nfolder = \"kept\"\n", refunds)
+		must(t, os.Mkdir(filepath.Join(dir, "kept"), 0o700))
+		must(t, os.Chmod(filepath.Join(dir, "kept"), mode))
+		expect(t, dir, want)
+	}
+}
