@@ -2,11 +2,10 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 
+	"countersign/internal/plain"
 	"countersign/pkg/client"
 )
 
@@ -26,20 +25,8 @@ Anyone with broker.pub can check it. Exits 0 whatever the request's outcome was.
 			if err != nil {
 				return err
 			}
-			_, err = cmd.OutOrStdout().Write(append(ascii(receipt), '\n'))
+			_, err = cmd.OutOrStdout().Write(append(plain.JSON(receipt), '\n'))
 			return err
 		},
 	}
-}
-
-// ascii respells JSON so that it can neither drive a terminal nor be changed by saving it in another code page.
-func ascii(text []byte) (out []byte) {
-	for _, unit := range utf16.Encode([]rune(string(text))) {
-		if unit < 0x7f {
-			out = append(out, byte(unit))
-		} else {
-			out = fmt.Appendf(out, `\u%04x`, unit)
-		}
-	}
-	return out
 }

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf16"
 
 	"countersign/internal/plain"
 	"countersign/pkg/action"
@@ -50,17 +49,7 @@ func rowWriter(out *bufio.Writer, format string) func(*audit.Record) {
 	case "json":
 		return func(r *audit.Record) {
 			line, _ := json.Marshal(r) // It was decoded from JSON.
-			// JSON lets characters through that drive a terminal or reorder text.
-			for _, c := range string(line) {
-				if c < 0x7f {
-					_, _ = out.WriteRune(c)
-					continue
-				}
-				for _, unit := range utf16.AppendRune(nil, c) {
-					_, _ = fmt.Fprintf(out, `\u%04x`, unit)
-				}
-			}
-			_ = out.WriteByte('\n')
+			_, _ = out.Write(append(plain.JSON(line), '\n'))
 		}
 	}
 	return nil

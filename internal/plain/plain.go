@@ -2,9 +2,11 @@
 package plain
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -42,4 +44,16 @@ func Cut(s string, n int) string {
 		return s
 	}
 	return strings.ToValidUTF8(s[:n], "") + "... [cut: " + strconv.Itoa(len(s)-n) + " more bytes]"
+}
+
+// JSON respells JSON in ASCII, so that it can neither drive a terminal nor be changed by saving it in another code page.
+func JSON(text []byte) (out []byte) {
+	for _, unit := range utf16.Encode([]rune(string(text))) {
+		if unit < 0x7f {
+			out = append(out, byte(unit))
+		} else {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return out
 }
