@@ -229,7 +229,7 @@ func (s *sealer) trusted(path []string) bool {
 
 // trustsKey reports whether a listed field ends in a star that stands for the path's last key, which is then data too.
 func (s *sealer) trustsKey(path []string) bool {
-	return slices.ContainsFunc(s.Trusted, func(field string) bool { return strings.HasSuffix("."+field, ".*") && leads(field, path) == len(path) })
+	return len(path) > 0 && slices.ContainsFunc(s.Trusted, func(field string) bool { return strings.HasSuffix("."+field, ".*") && leads(field, path) == len(path) })
 }
 
 // leads returns the number of a field's steps if a path starts with them, and otherwise 0. A star is any one key.
