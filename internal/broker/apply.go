@@ -57,7 +57,8 @@ func (b *Broker) Apply(ctx context.Context, next *policy.Policy, v ledger.Versio
 
 	p := newProposal(v.UID, policy.Caller{})
 	p.set(action.Call{Action: current.Admin.Action, Args: action.Args{"by": {v.AppliedBy}, "source": {v.Source}}})
-	p.Asked = b.callDigest(p, "")
+	p.Asked = b.ledger.Digest("apply", current.version, b.callDigest(p, "")) // The same change of the same version is one request.
+	p.Digest = p.Asked
 	if err := b.propose(ctx, current, p); err != nil {
 		return a, err
 	}
