@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"countersign/internal/effect/files"
 	"countersign/internal/sandbox"
 )
 
@@ -78,7 +79,11 @@ func (h *Host) start(ctx context.Context, s Setup, l launch) (p *process, err er
 		binds = append(binds, [2]string{l.root, workspacePath})
 	}
 	for _, b := range binds {
-		source, err := os.Open(b[0])
+		open := os.Open
+		if b[0] == l.root {
+			open = files.OpenRoot
+		}
+		source, err := open(b[0])
 		if err != nil {
 			return nil, err
 		}
