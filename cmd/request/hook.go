@@ -38,11 +38,14 @@ It reads the event on stdin, and asks the broker for host.use. It exits 0 with
 the decision allow or ask, and in every other case exits 2, which blocks the tool.`,
 		Example:   "  countersign-request hook claude-code --wait 5m",
 		ValidArgs: []string{"claude-code"},
-		// Cobra would answer --help with exit 0, which lets every tool through.
+		// Cobra would answer a host's --help with exit 0, which lets every tool through.
 		DisableFlagParsing: true,
 	}
 	cmd.Flags().Var(&waits, "wait", "how long a held call waits for its approval: a `duration` up to 9m (default 5m)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 1 && (args[0] == "--help" || args[0] == "-h") { // With no host named, a person is asking.
+			return cmd.Help()
+		}
 		signal.Ignore(syscall.SIGPIPE) // A write to a closed pipe must fail, and block, not end the process with another code.
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 		defer stop()

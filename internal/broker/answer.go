@@ -61,6 +61,8 @@ func answer(r *ledger.Request) client.Answer {
 		a.Expires = r.Expires
 	case r.Status == ledger.Unknown:
 		a.Message = "it may or may not have happened; do not repeat it with a new key, and ask for its status later"
+	case r.Status == ledger.Done && r.Effect == client.Unconfirmed && a.Result != nil && r.Plugin != "":
+		a.Message = "the tool answered; what it did is only its own word"
 	case r.Status == ledger.Done:
 		a.Message = cmp.Or(map[client.Effect]string{
 			client.Confirmed:   "it is done, and was read back",

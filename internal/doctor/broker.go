@@ -28,7 +28,7 @@ func (e *exam) sandbox() {
 		return
 	}
 	r, status := sandbox.Probe(), Warn
-	if r.Level == sandbox.None {
+	if !r.Usable() {
 		status = Fail
 	}
 	for _, problem := range r.Problems {

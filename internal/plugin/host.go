@@ -159,7 +159,7 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, tool string, 
 
 func unavailable(err error, message string) error {
 	if errors.Is(err, sandbox.ErrUnavailable) {
-		return effect.Refuse("sandbox_unavailable", "this host lacks the sandbox that plugins need; an administrator should read the broker's log, and run 'countersign-broker sandbox'")
+		return effect.Refuse("no_sandbox", "this host lacks the sandbox that plugins need; an administrator should read the broker's log, and run 'countersign-broker sandbox'")
 	}
 	return effect.Refuse("plugin_unavailable", "%s", message)
 }

@@ -4,8 +4,7 @@
 # manual_part PROGRAM [COMMAND...] prints a command's part of a manual page, then those of its subcommands.
 manual_part() {
 	local help sub
-	# A hook prints its help and fails, since its host takes success for a decision.
-	help=$("$@" --help 2>&1 </dev/null) || grep -q '^Usage:' <<<"$help"
+	help=$("$@" --help </dev/null)
 	awk -v sub_command="${*:2}" -f "${root:?}/packaging/manpage.awk" <<<"$help"
 	if [[ $# == 1 ]] && grep -q '^Available Commands:' <<<"$help"; then echo .SH COMMANDS; fi
 	while read -r sub _; do

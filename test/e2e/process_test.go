@@ -256,7 +256,7 @@ func TestRootStartsNoPlugin(t *testing.T) {
 	b := newPluginBed(t, "")
 	b.ask("install").Want(5)
 	restartAsRoot(b.Bed)
-	b.ask("install", "--key", "again").Want(4, "sandbox_unavailable", "countersign-broker sandbox")
+	b.ask("install", "--key", "again").Want(4, "no_sandbox", "countersign-broker sandbox")
 }
 
 func TestSandboxCommandAndSpawnAgreeThatRootStartsNothing(t *testing.T) {
