@@ -65,7 +65,7 @@ func (d *Desk) send(ctx context.Context, pol *policy.Policy, o Order) error {
 
 	// Where the agent shares the approver's account, or the terms go beyond one
 	// use, the text is what tells the person what they are agreeing to.
-	essential := pol.SubjectOf(o.Approver.UID) != nil || o.Terms.Uses > 0
+	essential := shared(pol, o.Approver) || o.Terms.Uses > 0
 	if err = d.Backend.Describe(ctx, number, text); err != nil && !essential {
 		slog.Warn("the text that describes a request was not sent", "request", c.Request, "error", err)
 		err = nil
@@ -101,6 +101,16 @@ func (d *Desk) send(ctx context.Context, pol *policy.Policy, o Order) error {
 		}
 		return about(r, refusal)
 	})
+}
+
+// shared reports whether an agent has the approver's account, here or on a host that has that name.
+func shared(pol *policy.Policy, a *policy.Approver) bool {
+	for _, s := range pol.Subjects {
+		if s.Account == a.Account {
+			return true
+		}
+	}
+	return pol.SubjectOf(a.UID) != nil
 }
 
 // start returns a verification that is new, both to the provider and to the ledger.

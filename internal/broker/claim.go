@@ -17,7 +17,7 @@ import (
 // transaction it checks the switch, the policy, the approval and the budget
 // against fresh facts, and then denies the request, holds it, or reserves its
 // money and records the intent to act. The caller passes what it returns to start.
-func (b *Broker) claim(tx *ledger.Tx, pol *active, r *ledger.Request, fresh action.Resolved, need provenance.Need) dispatch {
+func (b *Broker) claim(tx *ledger.Tx, pol *active, r *ledger.Request, fresh action.Resolved, need provenance.Need) *task {
 	d := decide(tx, pol, r, fresh)
 	if r.Run != "" {
 		d = b.inRun(tx, pol, r, need, d)
@@ -31,9 +31,9 @@ func (b *Broker) claim(tx *ledger.Tx, pol *active, r *ledger.Request, fresh acti
 		r.Verdict, r.Fingerprint = d.Verdict.String(), b.ledger.Fingerprint(r, fresh, r.Terms)
 	}
 
-	deny := func(reason string) dispatch {
+	deny := func(reason string) *task {
 		tx.Deny(r, reason)
-		return dispatch{}
+		return nil
 	}
 	switch {
 	case tx.Killed(r.Subject):
@@ -58,7 +58,7 @@ func (b *Broker) claim(tx *ledger.Tx, pol *active, r *ledger.Request, fresh acti
 		}
 		if record.Approval == "" {
 			hold(tx, pol, r, d)
-			return dispatch{}
+			return nil
 		}
 	}
 	r.Claimed = tx.Now
@@ -86,12 +86,12 @@ func hold(tx *ledger.Tx, pol *active, r *ledger.Request, d policy.Decision) {
 func (b *Broker) claimApproved(ctx context.Context, pol *active, r *ledger.Request) error {
 	plan, unresolved := b.resolve(ctx, pol, r)
 	refusal, refused := errors.AsType[*effect.Refusal](unresolved)
-	var d dispatch
+	var t *task
 	err := b.write(pol, func(tx *ledger.Tx) error {
 		switch r = tx.Request(r.ID); {
 		case r == nil || r.Status != ledger.Approved:
 		case unresolved == nil:
-			d = b.claim(tx, pol, r, plan.Resolved, provenance.Need{})
+			t = b.claim(tx, pol, r, plan.Resolved, provenance.Need{})
 		case refused:
 			r.Body.Message = advice[ledger.Stale] + " (" + refusal.Message + ")"
 			tx.Deny(r, ledger.Stale)
@@ -103,7 +103,7 @@ func (b *Broker) claimApproved(ctx context.Context, pol *active, r *ledger.Reque
 		}
 		return nil
 	})
-	b.start(pol, r, d, err)
+	b.start(pol, r, t, err)
 	return err
 }
 
@@ -111,7 +111,7 @@ func (b *Broker) claimApproved(ctx context.Context, pol *active, r *ledger.Reque
 // a dispatch like any other: switch off, policy unchanged, facts as they were.
 func (b *Broker) resend(ctx context.Context, pol *active, r *ledger.Request) (sent bool, err error) {
 	plan, unresolved := b.resolve(ctx, pol, r)
-	var d dispatch
+	var t *task
 	err = b.write(pol, func(tx *ledger.Tx) error {
 		if r = tx.Request(r.ID); r == nil || r.Status != ledger.Unknown || unresolved != nil {
 			return nil
@@ -123,9 +123,9 @@ func (b *Broker) resend(ctx context.Context, pol *active, r *ledger.Request) (se
 		}
 		r.Resends++
 		tx.Renew(r)
-		d = b.run(tx, r, decision, audit.Record{Type: audit.Resend, Reason: "no_trace"})
+		t = b.run(tx, r, decision, audit.Record{Type: audit.Resend, Reason: "no_trace"})
 		return nil
 	})
-	b.start(pol, r, d, err)
-	return d.task != nil && err == nil, err
+	b.start(pol, r, t, err)
+	return t != nil && err == nil, err
 }

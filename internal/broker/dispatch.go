@@ -19,35 +19,29 @@ import (
 // observeFor bounds one read-back.
 const observeFor = 20 * time.Second
 
-// dispatch is a claim whose transaction has not yet committed. Its zero value is no claim.
-type dispatch struct {
-	task    *task
-	options policy.Options
-}
-
 // run marks a request as running. The task exists before the commit, so a
 // running request without one was left by a crash, and kill can find every one.
-func (b *Broker) run(tx *ledger.Tx, r *ledger.Request, d policy.Decision, record audit.Record) dispatch {
+func (b *Broker) run(tx *ledger.Tx, r *ledger.Request, d policy.Decision, record audit.Record) *task {
 	r.Broker, r.Due = b.ledger.Broker, time.Time{}
 	tx.Move(r, ledger.Running, record)
-	return dispatch{b.work.acting(r, d.Options), d.Options}
+	return b.work.acting(r, d.Options)
 }
 
-// start performs what a transaction claimed, if it committed.
-func (b *Broker) start(pol *active, r *ledger.Request, d dispatch, uncommitted error) {
-	if d.task == nil {
+// start performs what a transaction claimed, if anything, and if it committed.
+func (b *Broker) start(pol *active, r *ledger.Request, t *task, uncommitted error) {
+	if t == nil {
 		return
 	}
 	if uncommitted != nil {
-		b.work.finish(d.task)
+		b.work.finish(t)
 		return
 	}
 	job := b.job(pol, r)
-	job.Options, job.Resend = d.options, r.Resends > 0
+	job.Options, job.Resend = t.options, r.Resends > 0
 	e, attempt := b.effect(r.Action), r.Resends
 	go func() {
-		defer b.work.finish(d.task)
-		result := b.perform(d.task.ctx, e, job)
+		defer b.work.finish(t)
+		result := b.perform(t.ctx, e, job)
 		// Only this process knows the outcome, so it keeps trying while the ledger is unavailable.
 		record := func(tx *ledger.Tx) error {
 			// Another broker may have taken this one for dead. What this attempt knows then says nothing of a later one.

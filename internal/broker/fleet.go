@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"countersign/internal/ledger"
@@ -29,7 +30,7 @@ func (b *Broker) abandoned(tx *ledger.Tx, r *ledger.Request) bool {
 		return false
 	}
 	if r.Broker == b.ledger.Broker {
-		return !b.work.has(r.ID)
+		return !slices.ContainsFunc(b.work.inHand(), func(t *task) bool { return t.request.ID == r.ID })
 	}
 	return tx.Dead(r.Broker)
 }
@@ -77,9 +78,9 @@ func (b *Broker) cutOff(ctx context.Context) {
 		if b.ledger.Silent() < cutOffAfter {
 			continue
 		}
-		for id, t := range b.work.inHand() {
+		for _, t := range b.work.inHand() {
 			if t.ctx.Err() == nil {
-				slog.Error("the database is out of reach, so running work is canceled", "request", id)
+				slog.Error("the database is out of reach, so running work is canceled", "request", t.request.ID)
 				t.cancel()
 			}
 		}

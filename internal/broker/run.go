@@ -42,7 +42,7 @@ func (b *Broker) startRun(_ context.Context, c *call) (any, error) {
 	if c.operator.Run == nil {
 		return nil, wire.Errorf(wire.Invalid, "the message has no run")
 	}
-	asked, by := *c.operator.Run, "admin"
+	asked, by := *c.operator.Run, ""
 	if l := c.policy.LauncherOf(c.uid); l != nil {
 		if by = l.Name; !slices.Contains(l.Subjects, asked.Subject) || !slices.Contains(l.Purposes, asked.Purpose) {
 			return nil, b.recordRefusal(c, "run.start", wire.Refusef("not_a_launcher", "launcher %s may not start runs for that subject and purpose", l.Name))
@@ -53,7 +53,7 @@ func (b *Broker) startRun(_ context.Context, c *call) (any, error) {
 		return nil, wire.Errorf(wire.Invalid, "%s", problem)
 	}
 	run := &ledger.Run{
-		Subject: s.Name, Purpose: asked.Purpose, For: asked.For, Launcher: c.uid,
+		Subject: s.Name, Purpose: asked.Purpose, For: asked.For, Launcher: by,
 		ActionsLeft: cmp.Or(asked.Actions, s.RunActions), Only: asked.Only, Ceiling: asked.Ceiling,
 	}
 	err := b.write(c.policy, func(tx *ledger.Tx) error {
@@ -61,7 +61,7 @@ func (b *Broker) startRun(_ context.Context, c *call) (any, error) {
 			return wire.Refusef(wire.Killed, "the kill switch is engaged, so no run was started")
 		}
 		run.Expires = tx.Now.Add(cmp.Or(asked.Lasts, s.RunFor))
-		asked.Token = tx.StartRun(run, asked.Task, by)
+		asked.Token = tx.StartRun(run, asked.Task, c.uid)
 		return nil
 	})
 	asked.ID, asked.Task, asked.Expires, asked.Actions, asked.UID = run.ID, "", run.Expires, run.ActionsLeft, s.UID
@@ -97,7 +97,8 @@ func (b *Broker) endRun(_ context.Context, c *call) (reply any, err error) {
 	id, _, _ := strings.Cut(strings.TrimSpace(c.operator.ID), ".") // A token will do.
 	err = b.write(c.policy, func(tx *ledger.Tx) error {
 		run := ledger.Runs.Get(tx, id)
-		if run == nil || run.Launcher != c.uid && c.policy.roles(c.uid)&admin == 0 {
+		l := c.policy.LauncherOf(c.uid)
+		if run == nil || (l == nil || run.Launcher != l.Name) && c.policy.roles(c.uid)&admin == 0 {
 			return wire.Errorf("not_found", "you have no run %.20q; it may have ended already", id)
 		}
 		if run.Expires = tx.Now; c.operator.Finished {

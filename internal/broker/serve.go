@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"countersign/internal/account"
-	"countersign/internal/ledger"
 	"countersign/internal/wire"
 	"countersign/pkg/policy"
 )
@@ -32,7 +31,6 @@ const (
 func (b *Broker) Serve(ctx context.Context, sockets map[string]*net.UnixListener) {
 	s := &server{Broker: b, shares: map[share]*usage{}}
 	if b.ledger.Fleet() { // These go on until running work has finished.
-		_ = b.ledger.Write(func(tx *ledger.Tx) error { tx.Beat(); return nil }) // If it fails, so does every claim.
 		go b.beat(b.work.ctx)
 		go b.cutOff(b.work.ctx)
 	}

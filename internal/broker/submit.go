@@ -38,7 +38,7 @@ type proposal struct {
 	failed  bool            // the refusal is a fault, not a decision
 	repeat  bool            // Request is an earlier one
 	need    provenance.Need
-	dispatch
+	task    *task // if it was claimed
 }
 
 func (p *proposal) refuse(reason, message string) {
@@ -165,7 +165,7 @@ func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 		}
 		return nil
 	})
-	b.start(pol, p.Request, p.dispatch, err)
+	b.start(pol, p.Request, p.task, err)
 	return err
 }
 
@@ -235,7 +235,7 @@ func (b *Broker) admit(tx *ledger.Tx, pol *active, p *proposal) {
 		}
 	}
 	if p.refusal == nil {
-		p.dispatch = b.claim(tx, pol, r, r.Body.Plan.Resolved, p.need)
+		p.task = b.claim(tx, pol, r, r.Body.Plan.Resolved, p.need)
 		return
 	}
 	status, refusal := ledger.Denied, *p.refusal

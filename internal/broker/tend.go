@@ -34,7 +34,9 @@ func (b *Broker) tend(ctx context.Context) {
 	var swept time.Time
 	for ctx.Err() == nil {
 		changed := b.ledger.Changed()
-		if err := b.tendOnce(); err != nil && err.Error() != said {
+		if err := b.tendOnce(); err == nil {
+			said = ""
+		} else if err.Error() != said {
 			slog.Error("the broker cannot do its work", "error", err)
 			said = err.Error()
 		}
@@ -127,7 +129,7 @@ func (b *Broker) advance(ctx context.Context, pol *active, id string) error {
 	var r *ledger.Request
 	late := false
 	err := b.ledger.Read(func(tx *ledger.Tx) error {
-		if r = tx.Request(id); r != nil && r.Status != ledger.Running && (r.Due.IsZero() || tx.Now.Before(r.Due)) {
+		if r = tx.Request(id); r != nil && r.Status != ledger.Running && (r.Due.IsZero() || tx.Now.Before(r.Due) || !b.mine(tx, r) && !overdue(tx, r)) {
 			r = nil
 		}
 		late = r != nil && overdue(tx, r)

@@ -71,26 +71,11 @@ func (w *work) finish(t *task) {
 	w.all.Done()
 }
 
-func (w *work) has(request string) bool {
+// inHand returns the tasks. A request has two if it was sent again while this broker was taken for dead.
+func (w *work) inHand() []*task {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for t := range w.tasks {
-		if t.request.ID == request {
-			return true
-		}
-	}
-	return false
-}
-
-// inHand returns the tasks by request.
-func (w *work) inHand() map[string]*task {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	tasks := make(map[string]*task, len(w.tasks))
-	for t := range w.tasks {
-		tasks[t.request.ID] = t
-	}
-	return tasks
+	return slices.Collect(maps.Keys(w.tasks))
 }
 
 // chore runs do in the background, unless a chore of that name is running already, or limit chores are.

@@ -55,6 +55,9 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time) error 
 	if err != nil {
 		return err
 	}
+	if err := l.Join(); err != nil {
+		return err
+	}
 	if err := adopt(c, l); err != nil {
 		return err
 	}
@@ -117,8 +120,8 @@ func Prepare(c *config.Config) error {
 	}
 	if info, err := os.Stat(c.StateDir); err == nil && info.Mode()&0o077 != 0 {
 		// A folder that someone has just made for the broker holds nothing to have leaked.
-		if _, err := os.Stat(filepath.Join(c.StateDir, "ledger.db")); err == nil {
-			return fmt.Errorf("other accounts can enter %s, which holds the ledger and the signing key; run chmod 700 on it", c.StateDir)
+		if _, err := os.Stat(filepath.Join(c.StateDir, "signing.key")); err == nil {
+			return fmt.Errorf("other accounts can enter %s, which holds the signing key; run chmod 700 on it", c.StateDir)
 		}
 		if err := os.Chmod(c.StateDir, 0o700); err != nil {
 			return err

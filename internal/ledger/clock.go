@@ -9,17 +9,15 @@ import (
 // does, it runs on from where it was, so approvals still expire and budgets
 // refill at their real pace.
 type clock struct {
-	wall func() time.Time
-
 	mu     sync.Mutex
 	anchor time.Time // a reading of the wall clock or the ledger
 	taken  time.Time // when, by the monotonic clock
 }
 
-func (c *clock) now(floor time.Time) time.Time {
+func (c *clock) now(wall, floor time.Time) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if wall := c.wall().Round(0); wall.After(floor) {
+	if wall = wall.Round(0); wall.After(floor) {
 		floor = wall
 	}
 	now := c.anchor.Add(time.Since(c.taken))
@@ -30,4 +28,4 @@ func (c *clock) now(floor time.Time) time.Time {
 }
 
 // Ahead returns how far the ledger's time is ahead of the wall clock.
-func (tx *Tx) Ahead() time.Duration { return max(tx.Now.Sub(tx.ledger.clock.wall()), 0) }
+func (tx *Tx) Ahead() time.Duration { return max(tx.Now.Sub(tx.wall), 0) }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"context"
 	"database/sql"
 	"strings"
 	"time"
@@ -79,7 +80,7 @@ func (tx *Tx) Recent(subject string) []*Request {
 
 // History calls each for every request made since then, oldest first, with its body if that is not erased.
 func (l *Ledger) History(since time.Time, each func(*Request)) error {
-	return l.snapshot(func(tx *Tx) {
+	return l.snapshot(context.Background(), func(tx *Tx) {
 		after := tx.lastBefore(since, 0)
 		for {
 			page := tx.requests(selectWhole+`WHERE seq > $1 ORDER BY seq LIMIT 64`, after)

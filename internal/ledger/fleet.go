@@ -1,6 +1,12 @@
 package ledger
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+)
 
 // A broker of a fleet beats every BeatEvery, and counts as dead after deadAfter without one.
 const (
@@ -8,15 +14,49 @@ const (
 	deadAfter = 8 * time.Second
 )
 
-var beats = Kind[time.Time]("beat")
+// beat is a broker's last sign of life.
+type beat struct {
+	At    time.Time `json:"at"`
+	Place string    `json:"place"` // its host and state directory
+}
+
+var (
+	beats = Kind[beat]("beat")
+	// traits holds what every broker of a fleet must have in common.
+	traits = Kind[bool]("trait")
+)
 
 // Fleet reports whether the ledger is in a database that other hosts may share.
 func (l *Ledger) Fleet() bool { return l.dialect == postgres }
 
+// Join is a broker's first beat. It refuses a broker that would make the fleet unsafe.
+func (l *Ledger) Join() error {
+	if !l.Fleet() {
+		return nil
+	}
+	host, _ := os.Hostname() // Without it, the rest tells places apart.
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	place := l.Digest("place", host, boot, l.options.StateDir)
+	return l.Write(func(tx *Tx) error {
+		// Two brokers with one id would each take the other's requests, and its turn at a phone, for their own.
+		if last := beats.Get(tx, l.Broker); last != nil && last.Place != place && tx.Now.Sub(last.At) <= deadAfter {
+			return fmt.Errorf("a broker elsewhere has this %s; give each host an empty state_dir of its own or, if that one has just stopped, try again in %s", keyFile, deadAfter)
+		}
+		// Whoever can reach a simulator can read its codes, and a code on one host approves for all.
+		if simulated := traits.Get(tx, "simulated"); simulated != nil && *simulated != l.options.Simulated {
+			return errors.New("brokers with a base_url and brokers without one cannot share a ledger; give simulators a database of their own")
+		}
+		traits.Put(tx, "simulated", &l.options.Simulated)
+		l.writer.place = place
+		tx.Beat()
+		return nil
+	})
+}
+
 // Beat records that this broker is alive. It wakes nobody.
 func (tx *Tx) Beat() {
 	changed := tx.changed
-	beats.Put(tx, tx.ledger.Broker, &tx.Now)
+	beats.Put(tx, tx.ledger.Broker, &beat{tx.Now, tx.ledger.writer.place})
 	tx.changed = changed
 }
 
@@ -27,5 +67,17 @@ func (tx *Tx) Dead(broker string) bool {
 		return false
 	}
 	last := beats.Get(tx, broker)
-	return last == nil || tx.Now.Sub(*last) > deadAfter
+	return last == nil || tx.Now.Sub(last.At) > deadAfter
+}
+
+// noticeLoss stops the fleet if the database, on a new connection, lacks the last record that this process saw in it.
+func (tx *Tx) noticeLoss() {
+	l, w := tx.ledger, &tx.ledger.writer
+	l.mu.Lock()
+	tx.Revision = max(tx.Revision, l.revision) // Or Changed would be silent until it had caught up.
+	l.mu.Unlock()
+	if lost := w.seq > tx.Seq || w.seq > 0 && tx.recordHash(w.seq) != w.tip; lost && tx.err == nil {
+		slog.Error("the database has lost commits, so the switch is engaged; go on as after a restore", "saw", w.seq, "found", tx.Seq)
+		tx.Forked("broker", uint32(os.Geteuid()))
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"countersign/pkg/audit"
@@ -29,7 +30,7 @@ type Options struct {
 	Create    bool                           // make the ledger if there is none
 	Patience  time.Duration                  // how long to wait for another process's write; 10 s if zero
 
-	Clock    func() time.Time   // time.Now if nil
+	Clock    func() time.Time   // if nil, this host's or the database's
 	Recorded func(audit.Record) // told of each record that this process commits
 }
 
@@ -46,6 +47,8 @@ type Ledger struct {
 	clock     clock
 	writer    writer
 
+	unreachable atomic.Bool // and the log has said why
+
 	mu       sync.Mutex
 	revision int64
 	changed  chan struct{}
@@ -55,13 +58,10 @@ type Ledger struct {
 
 // Open opens a ledger. It refuses one written by a newer program.
 func Open(o Options) (_ *Ledger, err error) {
-	if o.Clock == nil {
-		o.Clock = time.Now
-	}
 	if o.Patience == 0 {
 		o.Patience = 10 * time.Second
 	}
-	l := &Ledger{options: o, clock: clock{wall: o.Clock}, changed: make(chan struct{})}
+	l := &Ledger{options: o, changed: make(chan struct{})}
 	defer func() {
 		if err != nil {
 			l.Close()
@@ -136,7 +136,7 @@ func (l *Ledger) path(name string) string { return filepath.Join(l.options.State
 func (l *Ledger) Read(read func(*Tx) error) error {
 	ctx, cancel := l.bound()
 	defer cancel()
-	tx := l.begin(ctx, &l.reads, selectHead)
+	tx := l.begin(ctx, &l.reads, l.dialect.head)
 	if tx.err != nil {
 		return tx.failure()
 	}
@@ -157,6 +157,7 @@ func (l *Ledger) Changed() <-chan struct{} {
 }
 
 func (l *Ledger) announce(revision int64) {
+	l.unreachable.Store(false)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.heard = time.Now(); revision > l.revision {

@@ -38,7 +38,7 @@ func (tx *Tx) AppendWith(r audit.Record, rule, args any) {
 	r.Seq, r.Time, r.Policy = n+1, tx.Now, tx.Policy
 	r.Broker, r.Key, r.Simulated = l.Broker, l.writer.key, l.options.Simulated
 	if n > 0 {
-		prev := tx.hash(tlog.StoredHashIndex(0, n-1))
+		prev := tx.recordHash(n)
 		r.Prev = hex.EncodeToString(prev[:])
 	}
 	entry, err := audit.Seal(r, rule, args)
@@ -68,6 +68,8 @@ func (tx *Tx) ReadHashes(indexes []int64) ([]tlog.Hash, error) {
 	}
 	return hashes, tx.err
 }
+
+func (tx *Tx) recordHash(seq int64) tlog.Hash { return tx.hash(tlog.StoredHashIndex(0, seq-1)) }
 
 func (tx *Tx) hash(index int64) tlog.Hash {
 	if hash, ok := tx.hashes[index]; ok {
@@ -104,12 +106,12 @@ func (tx *Tx) Checkpoint() []byte {
 }
 
 // snapshot calls read with a Tx that sees one moment throughout.
-func (l *Ledger) snapshot(read func(*Tx)) error {
-	sqlTx, err := l.db.BeginTx(context.Background(), &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead})
+func (l *Ledger) snapshot(ctx context.Context, read func(*Tx)) error {
+	sqlTx, err := l.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead})
 	if err != nil {
 		return err
 	}
-	tx := l.begin(context.Background(), &statements{source: sqlTx}, selectHead)
+	tx := l.begin(ctx, &statements{source: sqlTx}, l.dialect.head)
 	if l.Fleet() { // It holds no lock, and its reader may be slow.
 		tx.exec(`SET LOCAL idle_in_transaction_session_timeout = 0`)
 	}
@@ -119,7 +121,7 @@ func (l *Ledger) snapshot(read func(*Tx)) error {
 
 // Export writes the log, a record a line, closed by a signed checkpoint.
 func (l *Ledger) Export(w io.Writer) error {
-	return l.snapshot(func(tx *Tx) {
+	return l.snapshot(context.Background(), func(tx *Tx) {
 		out := bufio.NewWriterSize(w, 1<<16)
 		var seq int64
 		var e audit.Entry

@@ -44,7 +44,7 @@ func MoveToDatabase(o Options) (records int64, kept string, err error) {
 	err = conn.Raw(func(driver any) error {
 		return pgx.BeginFunc(context.Background(), driver.(*stdlib.Conn).Conn(), func(to pgx.Tx) error {
 			var failure error
-			err := from.snapshot(func(tx *Tx) { records, failure = tx.Seq, copyLedger(tx, to) })
+			err := from.snapshot(context.Background(), func(tx *Tx) { records, failure = tx.Seq, copyLedger(tx, to) })
 			return errors.Join(failure, err)
 		})
 	})

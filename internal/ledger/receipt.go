@@ -11,7 +11,9 @@ import (
 // and they are not erased. One snapshot serves both, so the checkpoint covers every record and none is newer.
 func (l *Ledger) Receipt(choose func(*Tx) (r *Request, withArgs bool, err error)) (receipt *audit.Receipt, refusal error) {
 	var failure error
-	err := l.snapshot(func(tx *Tx) {
+	ctx, cancel := l.bound()
+	defer cancel()
+	err := l.snapshot(ctx, func(tx *Tx) {
 		r, withArgs, err := choose(tx)
 		if refusal = err; err == nil {
 			receipt = tx.receipt(r, withArgs)
@@ -76,6 +78,8 @@ func (tx *Tx) entry(seq int64) (e audit.Entry, record audit.Record) {
 
 // Checkpoint returns a signed checkpoint of the log as it stands, and how many records it covers.
 func (l *Ledger) Checkpoint() (signed []byte, size int64, err error) {
-	err = l.snapshot(func(tx *Tx) { signed, size = tx.Checkpoint(), tx.Seq })
+	ctx, cancel := l.bound()
+	defer cancel()
+	err = l.snapshot(ctx, func(tx *Tx) { signed, size = tx.Checkpoint(), tx.Seq })
 	return signed, size, err
 }

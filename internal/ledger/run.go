@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/subtle"
 	"slices"
@@ -22,7 +23,7 @@ type Run struct {
 	Subject  string           `json:"subject"`
 	Purpose  string           `json:"purpose"`
 	For      policy.Principal `json:"for,omitzero"`
-	Launcher uint32           `json:"launcher"`
+	Launcher string           `json:"launcher,omitempty"` // its name, since uids differ between hosts; none for an administrator
 	Expires  time.Time        `json:"expires"`
 
 	// The run's own limits.
@@ -55,14 +56,14 @@ func (tx *Tx) Task(run string) string {
 }
 
 // StartRun stores and logs a run, and returns its token, which the ledger does not keep.
-func (tx *Tx) StartRun(run *Run, task, by string) (token string) {
+func (tx *Tx) StartRun(run *Run, task string, uid uint32) (token string) {
 	run.ID = "run_" + strings.ToLower(rand.Text()[:12])
 	token = run.ID + "." + rand.Text()
 	run.Token = tx.ledger.Digest("token", token)
 	Runs.Put(tx, run.ID, run)
 	RunShelf[string](run.ID).Put(tx, "task", task)
 	record := audit.Record{
-		Type: audit.RunStart, Run: run.ID, Subject: run.Subject, Purpose: run.Purpose, By: by, UID: &run.Launcher,
+		Type: audit.RunStart, Run: run.ID, Subject: run.Subject, Purpose: run.Purpose, By: cmp.Or(run.Launcher, "admin"), UID: &uid,
 		Expires: run.Expires, Uses: int(run.ActionsLeft), Text: tx.ledger.Text(task),
 	}
 	var args any

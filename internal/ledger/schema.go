@@ -8,6 +8,7 @@ import (
 
 // dialect is all that differs between SQLite and PostgreSQL.
 type dialect struct {
+	head                string // reads the head row, and the server's clock
 	begin, lockHead     string // start a write, and take the one lock that it needs
 	lockSchema          string
 	version, setVersion string

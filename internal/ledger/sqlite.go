@@ -13,7 +13,8 @@ import (
 
 var sqlite = &dialect{
 	begin:      `BEGIN IMMEDIATE`,
-	lockHead:   selectHead,
+	head:       selectHead + `0 FROM head`,
+	lockHead:   selectHead + `0 FROM head`,
 	version:    `PRAGMA user_version`,
 	setVersion: `PRAGMA user_version = %d`,
 	ddl:        func(step string) string { return step },

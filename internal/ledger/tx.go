@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"log/slog"
+	"net"
 	"strings"
 	"sync"
 	"time"
@@ -29,8 +31,9 @@ type Tx struct {
 	ctx        context.Context
 	ledger     *Ledger
 	statements *statements
-	erased     int64 // the last record whose arguments are erased
-	frozen     int64 // until when budgets count as spent
+	wall       time.Time // in a fleet the database's, so that no one host's clock can refill a budget
+	erased     int64     // the last record whose arguments are erased
+	frozen     int64     // until when budgets count as spent
 	err        error
 
 	writes  int
@@ -41,15 +44,20 @@ type Tx struct {
 	hashes  map[int64]tlog.Hash // the tree's right edge, by storage index
 }
 
-const selectHead = `SELECT seq, revision, clock, policy, erased, frozen FROM head`
+const selectHead = `SELECT seq, revision, clock, policy, erased, frozen, `
 
 func (l *Ledger) begin(ctx context.Context, s *statements, head string) *Tx {
 	tx := &Tx{ctx: ctx, ledger: l, statements: s}
-	var floor int64
-	if !tx.one(head, nil, &tx.Seq, &tx.Revision, &floor, &tx.Policy, &tx.erased, &tx.frozen) {
+	var floor, served int64
+	if !tx.one(head, nil, &tx.Seq, &tx.Revision, &floor, &tx.Policy, &tx.erased, &tx.frozen, &served) {
 		tx.fail(errors.New("its head row is missing"))
 	}
-	tx.Now = l.clock.now(time.UnixMilli(floor))
+	if tx.wall = time.UnixMilli(served); l.options.Clock != nil {
+		tx.wall = l.options.Clock()
+	} else if !l.Fleet() {
+		tx.wall = time.Now()
+	}
+	tx.Now = l.clock.now(tx.wall, time.UnixMilli(floor))
 	return tx
 }
 
@@ -70,8 +78,11 @@ func (tx *Tx) failure() error {
 		hint = "the broker's disk is full or failing, and service resumes once there is room"
 	}
 	cause := tx.err.Error()
-	if _, ok := errors.AsType[*pgconn.ConnectError](tx.err); ok { // Its text names the database's user and host, which are not for agents.
-		cause = "no connection"
+	// These name the database's user and host, which are not for agents, so the cause is logged, once an outage.
+	if errors.As(tx.err, new(*pgconn.ConnectError)) || errors.As(tx.err, new(*net.OpError)) {
+		if cause = "no connection"; errors.As(tx.err, new(*pgconn.ConnectError)) && !tx.ledger.unreachable.Swap(true) {
+			slog.Error("cannot connect to the database", "error", tx.err)
+		}
 	}
 	return wire.Errorf(Unavailable, "the ledger is unavailable (%s), so nothing was done; %s", cause, hint)
 }

@@ -36,9 +36,11 @@ type writer struct {
 	turn, lock *os.File
 	latch      *os.File
 
+	place  string // that it beats from
 	key    string // the id of the signing key
 	seq    int64  // for which hashes is right
 	hashes map[int64]tlog.Hash
+	tip    tlog.Hash // of record seq, in a fleet
 	stale  bool      // shared.db could not be replaced
 	noted  time.Time // the time that this process last stored
 }
@@ -154,7 +156,8 @@ func (l *Ledger) open(ctx context.Context) *Tx {
 		tx.err = flock(w.lock, deadline)
 		_ = syscall.Flock(int(w.turn.Fd()), syscall.LOCK_UN)
 	}
-	if tx.err == nil && w.conn == nil {
+	connecting := w.conn == nil
+	if tx.err == nil && connecting {
 		w.conn, tx.err = l.db.Conn(ctx)
 		w.statements.source = w.conn
 	}
@@ -166,6 +169,9 @@ func (l *Ledger) open(ctx context.Context) *Tx {
 	if tx.hashes = w.hashes; tx.Seq != w.seq || tx.hashes == nil { // Another process has written.
 		tx.hashes = map[int64]tlog.Hash{}
 		tx.useKey(audit.Record{})
+	}
+	if connecting && l.Fleet() {
+		tx.noticeLoss()
 	}
 	return tx
 }
@@ -196,6 +202,10 @@ func (l *Ledger) finish(tx *Tx) (err error) {
 		tx.exec(`UPDATE head SET seq = $1, revision = $2, clock = $3, policy = $4, erased = $5, frozen = $6`,
 			tx.Seq, tx.Revision, tx.Now.UnixMilli(), tx.Policy, tx.erased, tx.frozen)
 	}
+	tip := w.tip
+	if l.Fleet() && tx.Seq > 0 && (tx.Seq != w.seq || len(tx.records) > 0) {
+		tip = tx.recordHash(tx.Seq)
+	}
 	committing := tx.err == nil
 	if tx.exec(`COMMIT`); tx.err != nil {
 		if w.conn != nil {
@@ -206,7 +216,7 @@ func (l *Ledger) finish(tx *Tx) (err error) {
 			err = &wire.Error{Status: string(Unknown), Reason: wire.ReplyLost,
 				Message: "the ledger failed as it was committing, so this may or may not be recorded, and if it is it will be carried out; repeat it unchanged later"}
 		}
-	} else if w.seq, w.hashes = tx.Seq, tx.hashes; tx.publish {
+	} else if w.seq, w.tip, w.hashes = tx.Seq, tip, tx.hashes; tx.publish {
 		// No decision rests on shared.db, so failing to replace it fails no write.
 		failure := tx.publishShared()
 		if failure != nil && !w.stale {

@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"database/sql"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -104,11 +105,24 @@ func (p *Postgres) Crash() {
 // Close stops the server and removes its files.
 func (p *Postgres) Close() {
 	p.Crash()
-	_ = os.RemoveAll(p.dir)
+	_, _ = os.RemoveAll(p.dir), os.RemoveAll(p.dir+"-replica")
 }
 
 // Database makes an empty database, and returns its URL.
 func (p *Postgres) Database() (string, error) {
 	name := "ledger" + strconv.FormatInt(p.databases.Add(1), 10)
 	return p.url(name), p.exec(`CREATE DATABASE ` + name)
+}
+
+// Lag copies the server's files, as a replica that then falls behind. failOver replaces the server with that copy.
+func (p *Postgres) Lag() (failOver func() error, err error) {
+	p.Crash()
+	replica := p.dir + "-replica"
+	if out, err := exec.Command("cp", "-a", p.dir, replica).CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("cp: %w\n%s", err, out)
+	}
+	return func() error {
+		p.Crash()
+		return errors.Join(os.RemoveAll(p.dir), os.Rename(replica, p.dir), p.Start())
+	}, p.Start()
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"net/url"
@@ -264,4 +265,65 @@ func TestMigrateKeepsTheLogTheBudgetAndWhatIsPending(t *testing.T) {
 	b.Stop(syscall.SIGTERM)
 	b.Edit(b.Config, "database =", "# database =")
 	b.Run(testbed.Broker, "broker", "serve").Want(1, "but no ledger")
+}
+
+func TestFailoverThatLosesAClaimEngagesTheSwitch(t *testing.T) {
+	t.Parallel()
+	hosts, server := startFleet(t, 1, testbed.People+testbed.Refunds+`per_day = "10.00"`)
+	b := hosts[0]
+	failOver, err := server.Lag()
+	b.Must(err)
+	b.Eventually("a restart that loses nothing stops nothing", func() bool { return b.Refund("ch_1", "10").Exit == 0 })
+	b.Must(failOver())
+	var r testbed.Result
+	b.Eventually("the broker is back", func() bool { r = b.Refund("ch_2", "10"); return r.Exit != 1 && r.Exit != 7 })
+	r.Want(3)
+	if got := b.Stripe.Refunded("ch_2"); got != 0 || len(b.Records(audit.Restore)) != 1 {
+		t.Fatalf("refunded %d from a budget that the failover refilled", got)
+	}
+	b.Export()
+	if log := b.BrokerLog(); !strings.Contains(log, "lost commits") {
+		t.Fatalf("the log does not say why:\n%s", log)
+	}
+}
+
+func TestFleetRefusesACopiedKeyAndAMixWithSimulators(t *testing.T) {
+	t.Parallel()
+	hosts, _ := fleetOf(testbed.New(t, testbed.People), 2)
+	a, b := hosts[0], hosts[1]
+	a.Start()
+	key, err := os.ReadFile(filepath.Join(a.State, "signing.key"))
+	a.Must(err)
+	copied := b.Write("state/signing.key", string(key), testbed.Broker, 0o600)
+	b.Run(testbed.Broker, "broker", "serve").Want(1, "a broker elsewhere has this signing.key")
+	b.Must(os.Chmod(b.State, 0o755))
+	b.Run(testbed.Broker, "broker", "serve").Want(1, "chmod 700")
+	b.Must(os.Remove(copied))
+	b.Start()
+	b.Stop(syscall.SIGKILL)
+
+	// With no provider at all, this one is not simulated.
+	config, err := os.ReadFile(b.Config)
+	b.Must(err)
+	bare, _, _ := strings.Cut(string(config), "[twilio]")
+	b.Write("etc/broker.toml", bare, testbed.Broker, 0o600)
+	b.Run(testbed.Broker, "broker", "serve").Want(1, "give simulators a database of their own")
+	b.Write("etc/broker.toml", string(config), testbed.Broker, 0o600)
+	b.Start()
+}
+
+func TestRunBelongsToItsLauncherByNameNotByUID(t *testing.T) {
+	t.Parallel()
+	policy := func(first, second testbed.Account) string {
+		const launcher = "[launcher.%s]\naccount = %d\nsubjects = [\"support\"]\npurposes = [\"remediation\"]\n"
+		return strings.Replace(testbed.People, "purpose = \"remediation\"\n", "", 1) +
+			fmt.Sprintf(launcher, "first", first) + fmt.Sprintf(launcher, "second", second) + testbed.Refunds
+	}
+	b := testbed.Start(t, policy(testbed.Launcher, testbed.Stranger))
+	token := strings.TrimSpace(askForHelpdeskRun(b, testbed.Launcher, "support", "remediation", "t").Want(0).Stdout)
+	// The uids change places, as they may on another host.
+	b.Write("etc/policy.toml", policy(testbed.Stranger, testbed.Launcher), testbed.Admin, 0o644)
+	b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(0)
+	b.Run(testbed.Launcher, "broker", "run", "end", token).Want(1, "no run")
+	b.Run(testbed.Stranger, "broker", "run", "end", token).Want(0)
 }
