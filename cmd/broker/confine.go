@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/config"
+	"countersign/internal/disk"
 	"countersign/internal/effect/files"
 	"countersign/internal/effect/process"
 	"countersign/internal/operator"
@@ -102,7 +102,7 @@ func confinement(root string, argv []string) (sandbox.Spec, error) {
 			return spec, err
 		}
 		spec.Binds = append(spec.Binds, sandbox.Bind{Source: folder, Path: root, Writable: true})
-		if spec.Dir, _ = syscall.Getwd(); !config.Within(spec.Dir, root) {
+		if spec.Dir, _ = syscall.Getwd(); !disk.Within(spec.Dir, root) {
 			spec.Dir = root
 		}
 	}
@@ -111,7 +111,7 @@ func confinement(root string, argv []string) (sandbox.Spec, error) {
 		if spec.Path, err = locate(argv[0], named, root); err != nil {
 			return spec, err
 		}
-		if !slices.ContainsFunc([]string{root, "/usr", "/bin", "/sbin"}, func(dir string) bool { return config.Within(spec.Path, dir) }) {
+		if !disk.Within(spec.Path, root, "/usr", "/bin", "/sbin") {
 			outside := spec.Path
 			spec.Path = filepath.Join(confinedCmd, filepath.Base(outside))
 			show(outside, spec.Path)
@@ -133,10 +133,10 @@ func locate(name, named, root string) (string, error) {
 	if err == nil {
 		path, err = filepath.Abs(path)
 	}
-	if config.Within(path, named) {
+	if disk.Within(path, named) {
 		path = filepath.Join(root, strings.TrimPrefix(path, filepath.Clean(named)))
 	}
-	if err != nil || config.Within(path, root) {
+	if err != nil || disk.Within(path, root) {
 		return path, err
 	}
 	return filepath.EvalSymlinks(path)

@@ -9,12 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"countersign/internal/backup"
 	"countersign/internal/broker"
 	"countersign/internal/cli"
 	"countersign/internal/config"
 	"countersign/internal/daemon"
 	"countersign/internal/ledger"
 	"countersign/internal/plain"
+	"countersign/internal/reconcile"
 )
 
 func exportCommand() *cobra.Command {
@@ -43,21 +45,22 @@ freeze on budgets.`,
 		if err != nil {
 			return err
 		}
-		b, err := daemon.Assemble(c, l, providers)
-		if err == nil {
-			err = b.Refresh()
-		}
+		effects, err := daemon.Effects(c, l, providers)
 		if err != nil {
 			return err
 		}
-		out, err := b.Reconcile(cmd.Context(), *since, caller)
+		b := broker.New(c, l, effects, nil)
+		if err := b.Refresh(); err != nil {
+			return err
+		}
+		out, err := reconcile.Run(cmd.Context(), l, effects, b.Policy(), *since, caller)
 		if err != nil {
 			return err
 		}
 		var outside, wrong []string
 		for _, f := range out.Findings {
 			line := "  " + plain.Line(strings.Join(strings.Fields(f.Action+" "+f.Amount.String()+" "+f.Ref+" "+f.Request), " "))
-			if f.Kind == broker.Outside {
+			if f.Kind == reconcile.Outside {
 				outside = append(outside, line)
 			} else {
 				wrong = append(wrong, line+": "+f.Kind)
@@ -100,7 +103,7 @@ func backupCommand() *cobra.Command {
 			l, err := openLedger(c)
 			if err == nil {
 				defer l.Close()
-				err = errors.Join(l.Backup(f), f.Sync())
+				err = errors.Join(backup.Write(f, l, c.StateDir), f.Sync())
 			}
 			if err != nil {
 				_, _ = f.Truncate(0), os.Remove(args[0])
@@ -171,5 +174,5 @@ func restore(c *config.Config, file []string, by string) (through int64, kept st
 	if err := daemon.Prepare(c); err != nil {
 		return 0, "", err
 	}
-	return ledger.Restore(c.Ledger(), f, by, caller)
+	return backup.Restore(c.Ledger(), f, by, caller)
 }

@@ -81,6 +81,9 @@ func (b *Broker) Refresh() error {
 	return nil
 }
 
+// Policy returns the policy that Refresh last loaded.
+func (b *Broker) Policy() *policy.Policy { return b.active.Load().Policy }
+
 // ParseActive parses a stored policy. An account that this host lacks is no error: nobody here is that subject or approver.
 func ParseActive(v *ledger.Version) (*policy.Policy, error) {
 	return policy.Parse(fmt.Sprintf("policy version %d", v.Version), v.Source, policy.Elsewhere(account.Lookup))

@@ -105,6 +105,11 @@ func (b *Broker) observe(e effect.Effect, job effect.Job) (effect.Observation, e
 	return e.Observe(ctx, job)
 }
 
+// Revise records what a later look at the provider found of a request that is done.
+func Revise(tx *ledger.Tx, id string, seen effect.Observation) {
+	settle(tx, id, ledger.Done, result{status: ledger.Done, Observation: seen})
+}
+
 // settle records a result, if the request is still where it was.
 func settle(tx *ledger.Tx, id string, from ledger.Status, res result) {
 	r := tx.Request(id)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"countersign/internal/approval"
+	"countersign/internal/backup"
 	"countersign/internal/effect"
 	"countersign/internal/ledger"
 	"countersign/pkg/action"
@@ -199,7 +200,7 @@ func (b *Broker) sweep() {
 		}
 		return nil
 	})
-	if err = errors.Join(err, b.ledger.Erase(b.config.Retention)); err != nil {
+	if err = errors.Join(err, b.ledger.Erase(b.config.Retention), backup.Sweep(b.config.StateDir)); err != nil {
 		slog.Warn("old data is not yet erased", "error", err)
 	}
 }

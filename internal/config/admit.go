@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"countersign/internal/account"
+	"countersign/internal/disk"
 	"countersign/internal/secret"
 	"countersign/pkg/policy"
 )
@@ -77,7 +78,7 @@ func (c *Config) admit(p *policy.Policy) error {
 			errs = append(errs, fmt.Errorf("%s: workspace %s %w", p.Where("workspace", name, "root"), name, err))
 		}
 		for _, other := range slices.Sorted(maps.Keys(p.Workspaces)) {
-			if a, b := resolve(p.Workspaces[name].Root), resolve(p.Workspaces[other].Root); other < name && (Within(a, b) || Within(b, a)) {
+			if a, b := disk.Resolve(p.Workspaces[name].Root), disk.Resolve(p.Workspaces[other].Root); other < name && (disk.Within(a, b) || disk.Within(b, a)) {
 				errs = append(errs, fmt.Errorf("%s: workspace %s overlaps workspace %s; give each a folder of its own, or let both subjects name one workspace",
 					p.Where("workspace", name, "root"), name, other))
 			}
@@ -172,19 +173,11 @@ func (c *Config) keepsOut(uid uint32) error {
 }
 
 func (c *Config) keepsApart(root string) error {
-	root = resolve(root)
+	root = disk.Resolve(root)
 	for _, path := range c.guarded() {
-		if Within(resolve(path), root) || Within(root, resolve(path)) {
+		if disk.Within(disk.Resolve(path), root) || disk.Within(root, disk.Resolve(path)) {
 			return fmt.Errorf("overlaps %s; choose a folder apart from the broker's config, state and secrets", path)
 		}
 	}
 	return nil
-}
-
-// resolve follows the links in as much of path as exists.
-func resolve(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil || path == "/" {
-		return resolved
-	}
-	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
 }

@@ -4,14 +4,13 @@ package config
 import (
 	"fmt"
 	"io"
-	"net/netip"
-	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
+	"countersign/internal/disk"
 	"countersign/internal/ledger"
+	"countersign/internal/origin"
 	"countersign/internal/secret"
 	"countersign/internal/tomlfile"
 )
@@ -101,7 +100,7 @@ func Load(path string) (*Config, error) {
 	c.PublicDir = c.path(t.String("public_dir"), "/run/countersign")
 	c.Retention = t.Duration("retention", 90*24*time.Hour)
 	c.Database = c.secret(t, "database")
-	if Within(c.PublicDir, c.StateDir) {
+	if disk.Within(c.PublicDir, c.StateDir) {
 		t.Errorf("public_dir", "public_dir is inside state_dir, which only the broker may enter; choose another folder")
 	}
 	c.vaultKey = c.secret(t, "vault_key")
@@ -179,24 +178,15 @@ func (c *Config) secret(t *tomlfile.Table, key string) secret.Ref {
 	return ref
 }
 
-// baseURL takes only a literal loopback address, since a name could be pointed elsewhere.
 func (c *Config) baseURL(t *tomlfile.Table) string {
 	text := t.String("base_url")
 	if text == "" {
 		return ""
 	}
 	c.Simulated = true
-	if u, err := url.Parse(text); err == nil && u.Scheme == "http" && u.User == nil && strings.Trim(u.Path, "/") == "" {
-		if addr, err := netip.ParseAddr(u.Hostname()); err == nil && addr.IsLoopback() {
-			return "http://" + u.Host
-		}
+	if u := origin.Simulator(text); u != nil && u.Scheme == "http" {
+		return "http://" + u.Host
 	}
 	t.Errorf("base_url", `base_url is for a simulator on loopback, such as "http://127.0.0.1:7001"; remove it to use the real service`)
 	return ""
-}
-
-// Within reports whether path is dir or lies below it.
-func Within(path, dir string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
 }

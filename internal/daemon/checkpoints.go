@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"countersign/internal/config"
+	"countersign/internal/disk"
 	"countersign/internal/ledger"
 )
 
@@ -38,7 +39,7 @@ func shipCheckpoints(c *config.Config, l *ledger.Ledger) (stop func(), err error
 			// The digest keeps another history's checkpoint from replacing this one's. The
 			// folder is never created: it would hide a mount that is missing.
 			sum := sha256.Sum256(signed)
-			return ledger.WriteFile(filepath.Join(k.Folder, fmt.Sprintf("%012d-%x.checkpoint", size, sum[:8])), signed, 0o644)
+			return disk.WriteFile(filepath.Join(k.Folder, fmt.Sprintf("%012d-%x.checkpoint", size, sum[:8])), signed, 0o644)
 		}
 	}
 	if k.URL != "" {

@@ -120,7 +120,7 @@ func Prepare(c *config.Config) error {
 	}
 	if info, err := os.Stat(c.StateDir); err == nil && info.Mode()&0o077 != 0 {
 		// A folder that someone has just made for the broker holds nothing to have leaked.
-		if _, err := os.Stat(filepath.Join(c.StateDir, "signing.key")); err == nil {
+		if _, err := os.Stat(filepath.Join(c.StateDir, ledger.KeyFile)); err == nil {
 			return fmt.Errorf("other accounts can enter %s, which holds the signing key; run chmod 700 on it", c.StateDir)
 		}
 		if err := os.Chmod(c.StateDir, 0o700); err != nil {

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"errors"
 	"time"
 
 	"countersign/pkg/audit"
@@ -32,7 +31,7 @@ func (l *Ledger) Erase(retention time.Duration) error {
 		}
 	}
 	// Also when nothing was erased just now: a reader may have thwarted the last try.
-	return errors.Join(l.emptyWAL(), l.removeAbandonedCopies())
+	return l.emptyWAL()
 }
 
 func (tx *Tx) eraseRequests(after, through int64) {

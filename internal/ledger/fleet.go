@@ -40,7 +40,7 @@ func (l *Ledger) Join() error {
 	return l.Write(func(tx *Tx) error {
 		// Two brokers with one id would each take the other's requests, and its turn at a phone, for their own.
 		if last := beats.Get(tx, l.Broker); last != nil && last.Place != place && tx.Now.Sub(last.At) <= deadAfter {
-			return fmt.Errorf("a broker elsewhere has this %s; give each host an empty state_dir of its own or, if that one has just stopped, try again in %s", keyFile, deadAfter)
+			return fmt.Errorf("a broker elsewhere has this %s; give each host an empty state_dir of its own or, if that one has just stopped, try again in %s", KeyFile, deadAfter)
 		}
 		// Whoever can reach a simulator can read its codes, and a code on one host approves for all.
 		if simulated := traits.Get(tx, "simulated"); simulated != nil && *simulated != l.options.Simulated {

@@ -12,11 +12,12 @@ import (
 
 	"golang.org/x/mod/sumdb/note"
 
+	"countersign/internal/disk"
 	"countersign/pkg/audit"
 )
 
-// keyFile holds three lines: the broker's id, its public key, and its signing key. It never leaves its host.
-const keyFile = "signing.key"
+// KeyFile holds three lines: the broker's id, its public key, and its signing key. It never leaves its host.
+const KeyFile = "signing.key"
 
 type identity struct {
 	broker, public string
@@ -35,7 +36,7 @@ func (l *Ledger) origin() string { return "countersign/" + l.ID }
 
 // identity reads the key file, which another process may have replaced.
 func (l *Ledger) identity() (id identity, err error) {
-	data, err := os.ReadFile(l.path(keyFile))
+	data, err := os.ReadFile(l.path(KeyFile))
 	if err != nil {
 		return id, err
 	}
@@ -45,7 +46,7 @@ func (l *Ledger) identity() (id identity, err error) {
 		id.signer, err = note.NewSigner(lines[2])
 	}
 	if len(lines) != 3 || err != nil || id.signer.Name() != l.origin() {
-		return id, fmt.Errorf("%s is damaged or belongs to another ledger; restore it from a backup, or check database in the config", keyFile)
+		return id, fmt.Errorf("%s is damaged or belongs to another ledger; restore it from a backup, or check database in the config", KeyFile)
 	}
 	return id, nil
 }
@@ -55,7 +56,7 @@ func (l *Ledger) newKey(broker string) error {
 	if err != nil {
 		return err
 	}
-	return WriteFile(l.path(keyFile), []byte(broker+"\n"+public+"\n"+private+"\n"), 0o600)
+	return disk.WriteFile(l.path(KeyFile), []byte(broker+"\n"+public+"\n"+private+"\n"), 0o600)
 }
 
 func (l *Ledger) loadIdentity() error {

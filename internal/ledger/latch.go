@@ -104,8 +104,8 @@ func latch(stateDir string, s operator.Switch) error {
 	})
 }
 
-// whileLatched calls do with a switch in the latch, and leaves it there unless do succeeds.
-func whileLatched(stateDir string, s operator.Switch, do func() error) error {
+// WhileLatched calls do with a switch in the latch, and leaves it there unless do succeeds.
+func WhileLatched(stateDir string, s operator.Switch, do func() error) error {
 	if err := latch(stateDir, s); err != nil {
 		return err
 	}

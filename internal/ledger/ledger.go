@@ -13,8 +13,10 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
+	"countersign/internal/disk"
 	"countersign/pkg/audit"
 )
 
@@ -179,27 +181,11 @@ func randomHex(n int) string {
 	return hex.EncodeToString(b)
 }
 
-// WriteFile replaces a file whole and durably.
-func WriteFile(path string, data []byte, mode os.FileMode) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".new-*")
-	if err != nil {
-		return err
+// Own takes the lock that only one broker on a state directory can hold, until the file is closed.
+func Own(stateDir string) (*os.File, error) {
+	f, err := disk.Lock(filepath.Join(stateDir, "broker.lock"), syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		err = fmt.Errorf("another broker is running on %s; stop it first", stateDir)
 	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(data)
-	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return rename(f.Name(), path)
-}
-
-func rename(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(to))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return f, err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"countersign/internal/disk"
 	"countersign/internal/operator"
 )
 
@@ -66,7 +67,7 @@ func MoveToDatabase(o Options) (records int64, kept string, err error) {
 	}
 	from.Close()
 	kept = from.path("ledger.db.migrated")
-	return records, kept, errors.Join(err, rename(from.path("ledger.db"), kept))
+	return records, kept, errors.Join(err, disk.Rename(from.path("ledger.db"), kept))
 }
 
 func copyLedger(from *Tx, to pgx.Tx) error {

@@ -91,8 +91,8 @@ func (l *Ledger) upgrade(ctx context.Context) error {
 		}
 	}
 	if version == 0 {
-		if _, err := os.Stat(l.path(keyFile)); err == nil { // A new ledger would have full budgets and no switch.
-			return fmt.Errorf("there is a %s but no ledger; check database in the config, or restore a backup, or to start afresh remove that file", keyFile)
+		if _, err := os.Stat(l.path(KeyFile)); err == nil { // A new ledger would have full budgets and no switch.
+			return fmt.Errorf("there is a %s but no ledger; check database in the config, or restore a backup, or to start afresh remove that file", KeyFile)
 		}
 		if _, err := tx.Exec(`INSERT INTO head VALUES ($1, $2, 0, 0, 0, 0, 0, 0)`, randomHex(8), randomHex(32)); err != nil {
 			return err

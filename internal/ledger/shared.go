@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"countersign/internal/disk"
 	"countersign/internal/operator"
 	"countersign/internal/wire"
 )
@@ -26,7 +27,7 @@ func (tx *Tx) publishShared() error {
 	}
 	dir := tx.ledger.options.PublicDir
 	if old, _ := os.ReadFile(filepath.Join(dir, wire.PublicKey)); !bytes.Equal(old, keys) {
-		if err := WriteFile(filepath.Join(dir, wire.PublicKey), keys, 0o444); err != nil {
+		if err := disk.WriteFile(filepath.Join(dir, wire.PublicKey), keys, 0o444); err != nil {
 			return err
 		}
 	}

@@ -99,7 +99,7 @@ func TestDamagedLatchStopsEveryone(t *testing.T) {
 func TestInterruptedRestoreLeavesANewLedgerStopped(t *testing.T) {
 	for _, failure := range []error{nil, errors.New("interrupted")} {
 		o, _ := fresh(t)
-		if err := whileLatched(o.StateDir, operator.Switch{Subject: Everyone}, func() error { return failure }); !errors.Is(err, failure) {
+		if err := WhileLatched(o.StateDir, operator.Switch{Subject: Everyone}, func() error { return failure }); !errors.Is(err, failure) {
 			t.Fatal(err)
 		}
 		write(t, open(t, o), func(tx *Tx) {

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"countersign/internal/config"
+	"countersign/internal/disk"
 	"countersign/internal/sandbox"
 )
 
@@ -151,7 +151,7 @@ func interpreter(program string) (string, error) {
 	}
 	for _, path := range candidates {
 		path, err := filepath.EvalSymlinks(path)
-		if err == nil && (config.Within(path, "/usr") || config.Within(path, "/bin")) {
+		if err == nil && disk.Within(path, "/usr", "/bin") {
 			return path, nil
 		}
 	}

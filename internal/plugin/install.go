@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/config"
+	"countersign/internal/disk"
 	"countersign/internal/effect"
 	"countersign/internal/ledger"
 	"countersign/internal/plain"
@@ -106,7 +106,7 @@ func check(s Setup, hidden []string) error {
 		return errors.New("--dir must be the absolute path, through no link, of a folder that the broker's account can read")
 	}
 	for _, path := range hidden {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil && (config.Within(resolved, s.Dir) || config.Within(s.Dir, resolved)) {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil && (disk.Within(resolved, s.Dir) || disk.Within(s.Dir, resolved)) {
 			return errors.New("--dir overlaps the broker's config, state or secrets, or another's workspace")
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 
+	"countersign/internal/disk"
 	"countersign/internal/sandbox/stage"
 )
 
@@ -64,10 +65,6 @@ func (l *layout) text(option, content string, rest ...string) error {
 	return err
 }
 
-func within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
-}
-
 func (l *layout) build(s Spec) error {
 	if err := s.check(); err != nil {
 		return err
@@ -111,7 +108,7 @@ func (l *layout) base() error {
 		if err != nil {
 			continue
 		}
-		if source != path && within(source, "/usr") {
+		if source != path && disk.Within(source, "/usr") {
 			l.add("--symlink", source, path)
 			continue
 		}
@@ -153,7 +150,7 @@ func (l *layout) cover(source, inside string) error {
 		if path == source {
 			return fmt.Errorf("%s is both shown and hidden", path)
 		}
-		if !within(path, source) || slices.ContainsFunc(covered, func(dir string) bool { return within(path, dir) }) {
+		if !disk.Within(path, source) || disk.Within(path, covered...) {
 			continue
 		}
 		info, err := os.Stat(path)
@@ -187,7 +184,7 @@ func (l *layout) copies(files []File) error {
 			return fmt.Errorf("the content of %s: %w", file.Path, err)
 		}
 		option := "--file"
-		if slices.ContainsFunc(system, func(dir string) bool { return within(file.Path, dir) }) {
+		if disk.Within(file.Path, system...) {
 			option = "--ro-bind-data"
 		}
 		l.add("--perms", "0555", option, l.pass(l.own(f)), file.Path)
@@ -213,17 +210,17 @@ func (s Spec) check() error {
 		places = append(places, b.Path)
 	}
 	for _, f := range s.Files {
-		if f.Content == nil || within(f.Path, "/tmp") {
+		if f.Content == nil || disk.Within(f.Path, "/tmp") {
 			return fmt.Errorf("%q needs sealed content and a place outside /tmp, which the program can change", f.Path)
 		}
 		places = append(places, f.Path)
 	}
 	for i, path := range places {
-		if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == "/" || within(path, "/proc") || within(path, "/dev") {
+		if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == "/" || disk.Within(path, "/proc", "/dev") {
 			return fmt.Errorf("nothing can be placed at %q; use a clean absolute path outside /proc and /dev", path)
 		}
 		for _, other := range places[:i] {
-			if within(path, other) || within(other, path) {
+			if disk.Within(path, other) || disk.Within(other, path) {
 				return fmt.Errorf("%q and %q overlap; give each its own place", other, path)
 			}
 		}

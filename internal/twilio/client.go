@@ -7,11 +7,12 @@ package twilio
 import (
 	"errors"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"regexp"
 	"strings"
 	"time"
+
+	"countersign/internal/origin"
 )
 
 // Settings says which account to use.
@@ -68,19 +69,11 @@ func New(s Settings) (*Client, error) {
 		timeout:   10 * time.Second,
 	}
 	if s.BaseURL != "" {
-		u, err := url.Parse(s.BaseURL)
-		if err != nil || !isLoopback(u) {
+		if c.simulator = origin.Simulator(s.BaseURL); c.simulator == nil {
 			return nil, errors.New("twilio: base_url is for a simulator and must be a loopback address, such as http://127.0.0.1:7001")
 		}
-		c.simulator = u
 	}
 	return c, nil
-}
-
-func isLoopback(u *url.URL) bool {
-	addr, err := netip.ParseAddr(u.Hostname())
-	return err == nil && addr.IsLoopback() && (u.Scheme == "http" || u.Scheme == "https") &&
-		u.User == nil && (u.Path == "" || u.Path == "/") && u.RawQuery == ""
 }
 
 // value reads a field that a reply may leave out.

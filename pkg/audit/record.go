@@ -129,8 +129,8 @@ func Seal(r Record, rule, args any) (e Entry, err error) {
 	return e, err
 }
 
-// Opening reveals what a commitment stands for.
-type Opening struct {
+// revealed is an opening: what a commitment stands for.
+type revealed struct {
 	Salt  string `json:"salt"`
 	Value any    `json:"value"`
 }
@@ -141,7 +141,7 @@ func commit(value any) (opening []byte, commitment string, err error) {
 	}
 	var salt [16]byte
 	_, _ = rand.Read(salt[:]) // It never fails.
-	opening, err = json.Marshal(Opening{hex.EncodeToString(salt[:]), value})
+	opening, err = json.Marshal(revealed{hex.EncodeToString(salt[:]), value})
 	sum := sha256.Sum256(opening)
 	return opening, hex.EncodeToString(sum[:]), err
 }

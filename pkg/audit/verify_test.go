@@ -39,7 +39,7 @@ func chain(n int, change func(*Record)) (entries []Entry) {
 		}
 		var rule, args any
 		if i%2 == 0 {
-			rule, args = decoy, map[string]any{"a": 1, "args": map[string]int{}, "rule": Opening{}}
+			rule, args = decoy, map[string]any{"a": 1, "args": map[string]int{}, "rule": revealed{}}
 		}
 		e, _ := Seal(r, rule, args)
 		entries, prev = append(entries, e), string(e.AppendLine(nil)[len(`{"hash":"`):][:hexSize])

@@ -44,12 +44,12 @@ type Decision struct {
 	Approvers []string // who may approve
 	Quorum    int      // how many people an approval takes
 	Options   Options  // the grant's, narrowed by the limits
-	Budgets   []Budget
+	budgets   []budget
 	Left      int64 // after Afford: what the tightest budget leaves before this call, or Unlimited
 }
 
-// Budget is a ceiling on the spending, in the call's currency, of a rolling day or, if its Scope names one, a run.
-type Budget struct {
+// budget is a ceiling on the spending, in the call's currency, of a rolling day or, if its Scope names one, a run.
+type budget struct {
 	Scope
 	Max        int64
 	Unattended bool // counts only what no person approved; past it, a person is needed
@@ -111,7 +111,7 @@ func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time)
 	}
 	own := Scope{Subject: c.Subject, Purpose: c.Purpose, Action: name}
 	maxAmount := g.MaxAmount
-	d.budget(Budget{own, g.PerDay, false})
+	d.count(budget{own, g.PerDay, false})
 	d.perRun(own, c.Run, g.PerRun)
 	for _, l := range p.Limits {
 		if !l.Holds(c.Scope(name, r)) {
@@ -123,7 +123,7 @@ func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time)
 		d.Options = d.Options.narrow(l.Options)
 		if l.Currency == r.Amount.Currency {
 			maxAmount = min(maxAmount, l.MaxAmount)
-			d.budget(Budget{l.Scope, l.PerDay, false})
+			d.count(budget{l.Scope, l.PerDay, false})
 			d.perRun(l.Scope, c.Run, l.PerRun)
 		}
 	}
@@ -151,7 +151,7 @@ func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time)
 	if r.Amount.Minor > g.ApproveAbove {
 		d = d.hold()
 	} else {
-		d.budget(Budget{own, g.UnattendedPerDay, true})
+		d.count(budget{own, g.UnattendedPerDay, true})
 	}
 	for _, secret := range r.Secrets {
 		d = d.and(p.Decide(c, "secret.use", action.Resolved{Resource: secret}, now))
@@ -209,7 +209,7 @@ func (p *Policy) Literals(g *Grant) []string {
 // perRun adds a budget for the run. Outside one, as for a schedule that a run made, each call is its own run.
 func (d *Decision) perRun(s Scope, run string, most int64) {
 	s.Run = cmp.Or(run, "none")
-	d.budget(Budget{s, most, false})
+	d.count(budget{s, most, false})
 }
 
 // Afford applies the decision's budgets to an amount, given what has been spent.
@@ -217,7 +217,7 @@ func (d Decision) Afford(amount int64, spent func(Scope) Spent) Decision {
 	if d.Verdict == Deny {
 		return d
 	}
-	for _, b := range d.Budgets {
+	for _, b := range d.budgets {
 		if used := spent(b.Scope); !b.Unattended {
 			d.Left = min(d.Left, max(b.Max-used.Total, 0))
 		} else if amount > b.Max-used.Unattended {
@@ -230,9 +230,9 @@ func (d Decision) Afford(amount int64, spent func(Scope) Spent) Decision {
 	return d
 }
 
-func (d *Decision) budget(b Budget) {
+func (d *Decision) count(b budget) {
 	if b.Max != Unlimited {
-		d.Budgets = append(d.Budgets, b)
+		d.budgets = append(d.budgets, b)
 	}
 }
 

@@ -3,7 +3,7 @@ package policy
 import (
 	"strings"
 
-	"countersign/internal/effect/web/origin"
+	"countersign/internal/origin"
 	"countersign/internal/tomlfile"
 )
 

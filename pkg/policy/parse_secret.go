@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"countersign/internal/effect/web/origin"
+	"countersign/internal/origin"
 	"countersign/internal/tomlfile"
 )
 

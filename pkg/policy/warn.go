@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/effect/process/interpreter"
+	"countersign/internal/interpreter"
 	"countersign/pkg/action"
 )
 

@@ -34,7 +34,7 @@ func TestWiderPolicyNeedsAnAdminsCodeAndARestartIsNoWayRound(t *testing.T) {
 	crashAndRestart(b)
 	b.Refund("ch_1", "80").Want(5)
 	enterCode(b, "oncall", id, code).Want(4, "not_an_approver")
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 	b.Run(testbed.Operator2, "approve", "show", id).Want(0, `from "20.00" to "90.00"`)
 	enterCode(b, "second", id, code).Want(0)
 	b.Refund("ch_1", "90").Want(0)
@@ -42,7 +42,7 @@ func TestWiderPolicyNeedsAnAdminsCodeAndARestartIsNoWayRound(t *testing.T) {
 
 	applyAsAdmin(b, "--force").Want(0, "version 4 is active (forced)")
 	b.Refund("ch_1", "91").Want(0)
-	mustHaveRefunded(b, 18100)
+	wantRefunded(b, "", 18100)
 	b.Run(testbed.Admin, "broker", "policy", "history").Want(0, "approved, from admin (uid 0), approved by second", "forced, from admin")
 	var versions []string
 	for _, r := range b.Records(audit.Policy) {
@@ -75,5 +75,5 @@ func TestOnlySureNarrowingsSkipTheAdmins(t *testing.T) {
 	change(behind, "")
 	applyAsAdmin(b).Want(0, "version 2 is active (narrowed)")
 	b.Request("list").Want(0, `"reason":"stale"`)
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 }

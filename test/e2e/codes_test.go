@@ -28,7 +28,7 @@ func bedWithLongCodes(t *testing.T, policy string, o simulator.VerifyOptions) *t
 const noOnesCode = "0000000000"
 
 func offerCode(b *testbed.Bed, id, code string) testbed.Result {
-	return b.Run(testbed.Operator, "approve", code, "--approved-by", "oncall", "--id", id, "--json")
+	return enterCode(b, "oncall", id, code)
 }
 
 func wantCodesSent(b *testbed.Bed, n int) {

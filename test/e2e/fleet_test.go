@@ -18,6 +18,7 @@ import (
 	"countersign/internal/simulator"
 	"countersign/internal/testbed"
 	"countersign/pkg/audit"
+	"countersign/pkg/client"
 )
 
 // fleetOf turns a bed into n hosts on one new database, none of them started.
@@ -321,6 +322,10 @@ func TestRunBelongsToItsLauncherByNameNotByUID(t *testing.T) {
 	}
 	b := testbed.Start(t, policy(testbed.Launcher, testbed.Stranger))
 	token := strings.TrimSpace(askForHelpdeskRun(b, testbed.Launcher, "support", "remediation", "t").Want(0).Stdout)
+	b.Must(onThreadOf(testbed.Agent, func() error {
+		_, err := client.New(b.Public).InRun(token).Grants(t.Context())
+		return err
+	}))
 	// The uids change places, as they may on another host.
 	b.Write("etc/policy.toml", policy(testbed.Stranger, testbed.Launcher), testbed.Admin, 0o644)
 	b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(0)

@@ -11,10 +11,6 @@ import (
 
 var othersRefunds = strings.NewReplacer(`"refunds"`, `"others"`, `"support"`, `"other"`).Replace(testbed.Refunds)
 
-func refundAsOther(b *testbed.Bed, amount string, more ...string) testbed.Result {
-	return b.Run(testbed.Agent2, "request", append([]string{"--json", "stripe.refund", "--charge", "ch_1", "--amount", amount, "--currency", "USD"}, more...)...)
-}
-
 func TestLimitHoldsAcrossSubjectsInParallel(t *testing.T) {
 	t.Parallel()
 	b := testbed.Start(t, testbed.People+testbed.Refunds+othersRefunds+"[[limit]]\ncurrency = \"USD\"\nper_day = \"50.00\"\n")
@@ -22,11 +18,11 @@ func TestLimitHoldsAcrossSubjectsInParallel(t *testing.T) {
 	var all sync.WaitGroup
 	for i := range 6 {
 		all.Go(func() { b.Refund("ch_1", "10", "--key", strconv.Itoa(i)) })
-		all.Go(func() { refundAsOther(b, "10", "--key", strconv.Itoa(i)) })
+		all.Go(func() { refundAs(b, testbed.Agent2, "ch_1", "10", "--key", strconv.Itoa(i)) })
 	}
 	all.Wait()
 	b.Approve(held).Want(4, "over_budget")
-	mustHaveRefunded(b, 5000)
+	wantRefunded(b, "", 5000)
 }
 
 func TestLimitSpansActionsAndBindsOnlyWhomItSelects(t *testing.T) {
@@ -38,11 +34,11 @@ func TestLimitSpansActionsAndBindsOnlyWhomItSelects(t *testing.T) {
 		return b.Request("stripe.transfer", "--destination", "acct_1", "--amount", amount, "--currency", "USD")
 	}
 	b.Refund("ch_1", "20.01").Want(4, "over_max_amount")
-	refundAsOther(b, "25").Want(0)
+	refundAs(b, testbed.Agent2, "ch_1", "25").Want(0)
 	b.Refund("ch_1", "20").Want(0)
 	transfer("10.01").Want(4, "over_budget")
 	transfer("10").Want(0)
-	mustHaveRefunded(b, 4500)
+	wantRefunded(b, "", 4500)
 	if transfers := b.Stripe.Transfers(); len(transfers) != 1 || transfers[0].Amount != 1000 {
 		t.Fatalf("transfers: %+v", transfers)
 	}

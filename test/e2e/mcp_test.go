@@ -85,7 +85,7 @@ func TestMCPListsOnlyWhatIsGrantedNow(t *testing.T) {
 	other.lists(" stripe_refund")
 	agent.call("stripe_refund", mcpRefund("1"), true, "no_grant")
 	other.call("stripe_refund", mcpRefund("2"), false, "confirmed")
-	mustHaveRefunded(b, 200)
+	wantRefunded(b, "", 200)
 }
 
 func TestMCPReadsAmountsExactlyAndReportsFailuresAsResults(t *testing.T) {
@@ -107,7 +107,7 @@ func TestMCPReadsAmountsExactlyAndReportsFailuresAsResults(t *testing.T) {
 	h.call("stripe_refund", mcpRefund("3"), true, "killed")
 	b.Stop(syscall.SIGTERM)
 	h.call("stripe_refund", mcpRefund("3"), true, "broker_down")
-	mustHaveRefunded(b, 3998)
+	wantRefunded(b, "", 3998)
 }
 
 func TestMCPHeldCallReturnsItsIDAndCanBeAwaitedOrCanceled(t *testing.T) {
@@ -118,7 +118,7 @@ func TestMCPHeldCallReturnsItsIDAndCanBeAwaitedOrCanceled(t *testing.T) {
 	h.call("request_wait", `{"id":"`+id+`","seconds":3}`, false, `"pending"`)
 	h.call("request_wait", `{"id":"`+id+`","seconds":0}`, true, "from 1 to 600")
 	connectMCP(t, b, testbed.Agent2).call("request_cancel", `{"id":"`+id+`"}`, true, "not_found")
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 	b.Approve(id).Want(0)
 	h.call("request_wait", `{"id":"`+id+`"}`, false, "confirmed")
 
@@ -127,7 +127,7 @@ func TestMCPHeldCallReturnsItsIDAndCanBeAwaitedOrCanceled(t *testing.T) {
 	h.call("request_status", second, true, "canceled")
 	h.call("request_list", `{}`, false, id)
 	h.call("request_grants", `{}`, false, "ch_*")
-	mustHaveRefunded(b, 10000)
+	wantRefunded(b, "", 10000)
 }
 
 func TestMCPServesTheTypeScriptSDKInBothRevisions(t *testing.T) {
@@ -152,10 +152,10 @@ func TestMCPServesTheTypeScriptSDKInBothRevisions(t *testing.T) {
 			if _, err := fmt.Fscan(out, &revision, &id); err != nil || revision != want {
 				t.Fatalf("revision %q, %v, %v", revision, err, cmd.Process.Kill())
 			}
-			mustHaveRefunded(b, 1999)
+			wantRefunded(b, "", 1999)
 			b.Approve(id).Want(0)
 			b.Must(cmd.Wait())
-			mustHaveRefunded(b, 11999)
+			wantRefunded(b, "", 11999)
 		})
 	}
 }

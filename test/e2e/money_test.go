@@ -14,13 +14,6 @@ func moneyGrant(action, currency, keys string) string {
 	return fmt.Sprintf("[[grant]]\nid = \"%s-%s\"\nsubject = \"support\"\npurpose = \"remediation\"\naction = %[1]q\ncurrency = %[2]q\n%s\n", action, currency, keys)
 }
 
-func mustHaveRefunded(b *testbed.Bed, minor int64) {
-	b.T.Helper()
-	if got := b.Stripe.Refunded(""); got != minor {
-		b.T.Fatalf("Stripe has refunded %d, want %d", got, minor)
-	}
-}
-
 func TestMoneyReachesStripeInTheUnitsOfEachCurrencyClass(t *testing.T) {
 	t.Parallel()
 	classes := []struct {
@@ -100,10 +93,10 @@ func TestChargeAndItsPaymentIntentAreTheSameMoney(t *testing.T) {
 	held := b.Refund("pi_1", "30").Want(5)
 	b.Refund("ch_1", "30").Want(5, held.ID)
 	b.Refund("pi_2", "10").Want(4, "no_grant")
-	mustHaveRefunded(b, 1000)
+	wantRefunded(b, "", 1000)
 	b.Approve(held.ID).Want(0)
 	b.Refund("ch_1", "30").Want(0, held.ID)
-	mustHaveRefunded(b, 4000)
+	wantRefunded(b, "", 4000)
 }
 
 func TestApprovalIsStaleOnceOthersChangeTheFacts(t *testing.T) {
@@ -130,5 +123,5 @@ func TestApprovalIsStaleOnceOthersChangeTheFacts(t *testing.T) {
 	held = b.Refund("ch_1", "100").Want(5)
 	b.Refund("ch_1", "5").Want(0)
 	b.Approve(held.ID).Want(0) // Our own refund changes no fact.
-	mustHaveRefunded(b, 10501)
+	wantRefunded(b, "", 10501)
 }

@@ -38,7 +38,7 @@ func TestCodeComesByVoiceWhenThePolicyOrOperatorSaysSo(t *testing.T) {
 		t.Fatalf("channels: %s", got)
 	}
 	enterCode(b, "second", id, b.CodeFor(id, "second")).Want(0)
-	mustHaveRefunded(b, 10000)
+	wantRefunded(b, "", 10000)
 }
 
 func TestPSD2CodeIsBoundToAmountAndPayee(t *testing.T) {
@@ -54,9 +54,9 @@ func TestPSD2CodeIsBoundToAmountAndPayee(t *testing.T) {
 	}
 	b.Run(testbed.Operator, "approve", "send", second).Want(0)
 	enterCode(b, "oncall", second, old).Want(4, "wrong_code")
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 	b.Approve(second).Want(0)
-	mustHaveRefunded(b, 20000)
+	wantRefunded(b, "", 20000)
 }
 
 func TestPendingsPerSubjectAreCapped(t *testing.T) {
@@ -68,7 +68,7 @@ func TestPendingsPerSubjectAreCapped(t *testing.T) {
 	b.Refund("ch_1", "1").Want(0)
 	b.Approve(first).Want(0)
 	b.Refund("ch_1", "33").Want(5)
-	mustHaveRefunded(b, 3200)
+	wantRefunded(b, "", 3200)
 }
 
 func TestTextsPerHourAreCappedAcrossARestart(t *testing.T) {
@@ -102,7 +102,7 @@ func TestUndeliverableExpiredAndDeniedAreToldApart(t *testing.T) {
 	applyAsAdmin(b).Want(0)
 	id = b.Refund("ch_1", "33", "--wait", "1m").Want(4, `"reason":"expired"`).ID
 	enterCode(b, "oncall", id, b.Twilio.Code(testbed.Phone)).Want(4, "expired")
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 }
 
 func TestLockOutFailsClosedAndSaysWhenToTryAgain(t *testing.T) {
@@ -116,12 +116,12 @@ func TestLockOutFailsClosedAndSaysWhenToTryAgain(t *testing.T) {
 	enterCode(b, "oncall", id, "0000").Want(4, "0 tries left", "can be sent after")
 	enterCode(b, "oncall", id, code).Want(4, "locked_out", "retry_at")
 	b.Run(testbed.Operator, "approve", "send", id, "--json").Want(4, "locked_out", "can be sent after")
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 	if b.Twilio.Checks() != 5 {
 		t.Fatalf("%d checks reached Twilio", b.Twilio.Checks())
 	}
 	enterCode(b, "second", id, b.CodeFor(id, "second")).Want(0)
-	mustHaveRefunded(b, 10000)
+	wantRefunded(b, "", 10000)
 }
 
 func TestLostRepliesFromTwilioApproveNothing(t *testing.T) {
@@ -132,7 +132,7 @@ func TestLostRepliesFromTwilioApproveNothing(t *testing.T) {
 	b.Twilio.Arm(simulator.Fault{Kind: simulator.DropReply, Path: "/VerificationCheck"})
 	enterCode(b, "oncall", id, code).Want(4, "provider_lost", "new code now")
 	enterCode(b, "oncall", id, code).Want(4, "no_code")
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 	b.Run(testbed.Operator, "approve", "send", id).Want(0)
 	b.Approve(id).Want(0)
 
@@ -140,7 +140,7 @@ func TestLostRepliesFromTwilioApproveNothing(t *testing.T) {
 	id = b.Refund("ch_2", "100").Want(5).ID
 	awaitCodeRecord(b, id, "provider_lost")
 	enterCode(b, "oncall", id, b.Twilio.Code(testbed.Phone)).Want(4)
-	mustHaveRefunded(b, 10000)
+	wantRefunded(b, "", 10000)
 }
 
 func TestSharedAccountNeedsAPhoneThatShowsTheRequest(t *testing.T) {
@@ -164,5 +164,5 @@ func TestSharedAccountNeedsAPhoneThatShowsTheRequest(t *testing.T) {
 	if codes := b.Twilio.Codes(testbed.Phone); len(codes) != 1 {
 		t.Fatal("a code went out without its description")
 	}
-	mustHaveRefunded(b, 10000)
+	wantRefunded(b, "", 10000)
 }

@@ -29,7 +29,7 @@ func TestExplainAgreesWithTheBrokerAndDoesNothing(t *testing.T) {
 			t.Fatalf("%s: the broker says %s", c.amount, r.Reason)
 		}
 	}
-	mustHaveRefunded(b, 2500)
+	wantRefunded(b, "", 2500)
 }
 
 func TestCheckAgainstLogListsOnlyWhatWouldDiffer(t *testing.T) {

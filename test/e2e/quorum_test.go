@@ -29,9 +29,9 @@ func TestQuorumNeedsDistinctApproversWithDistinctPhones(t *testing.T) {
 	enterCode(b, "alias", id, first).Want(4, "already_approved")
 	b.Run(testbed.Operator, "approve", "send", id, "--to", "alias", "--json").Want(4, "already_approved")
 	b.Run(testbed.Operator, "approve", second, "--approved-by", "second", "--id", id, "--json").Want(4, "not_an_approver")
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 	enterCode(b, "second", id, second).Want(0)
-	mustHaveRefunded(b, 10000)
+	wantRefunded(b, "", 10000)
 	if votes := b.Records(audit.Approve); len(votes) != 2 || votes[0].By != "oncall" || votes[1].By != "second" {
 		t.Fatalf("votes: %+v", votes)
 	}
@@ -49,7 +49,7 @@ func TestOneDenialEndsAQuorum(t *testing.T) {
 	enterCode(b, "second", id, code).Want(4)
 	b.Request("status", id).Want(4, "denied_by_approver")
 	b.Eventually("the code is canceled", func() bool { return len(b.Twilio.Pending(testbed.Phone2)) == 0 })
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 }
 
 func TestQuorumAppliesOnlyAboveItsAmount(t *testing.T) {
@@ -58,7 +58,7 @@ func TestQuorumAppliesOnlyAboveItsAmount(t *testing.T) {
 	b.Approve(b.Refund("ch_1", "100.00").Want(5).ID).Want(0)
 	id := b.Refund("ch_1", "100.01").Want(5).ID
 	b.Approve(id).Want(5)
-	mustHaveRefunded(b, 10000)
+	wantRefunded(b, "", 10000)
 	enterCode(b, "second", id, b.CodeFor(id, "second")).Want(0)
-	mustHaveRefunded(b, 20001)
+	wantRefunded(b, "", 20001)
 }

@@ -31,7 +31,7 @@ func TestMismatchOnReadBackEngagesThatSubjectsSwitch(t *testing.T) {
 			held.Release()
 			(<-answer).Want(1, `"effect":"mismatch"`)
 			b.Refund("ch_2", "1").Want(3)
-			refundAsOther(b, "2").Want(0)
+			refundAs(b, testbed.Agent2, "ch_1", "2").Want(0)
 			if kills := b.Records(audit.Kill); len(kills) != 1 || kills[0].Subject != "support" || len(b.Stripe.Refunds()) != 2 {
 				t.Fatalf("kills %+v, refunds %+v", kills, b.Stripe.Refunds())
 			}
@@ -88,5 +88,5 @@ func TestReconcileListsOutsideRefundsApartFromMismatches(t *testing.T) {
 	b.Run(testbed.Admin, "broker", "reconcile").Want(1, ": mismatch", gone.ID+": missing")
 	reportedEffects(b).Want(1, "outside Countersign: 1", "mismatches: 2")
 	b.Refund("ch_1", "2").Want(3)
-	mustHaveRefunded(b, 2000+1100+700+100)
+	wantRefunded(b, "", 2000+1100+700+100)
 }

@@ -51,10 +51,10 @@ func TestRecipesRefundOnceAndWaitForAPerson(t *testing.T) {
 			run("ch_2", "300")().Want(c.exit, c.refused)
 			held := run("ch_3", "100")
 			id := nextHeld(b)
-			mustHaveRefunded(b, 1250)
+			wantRefunded(b, "", 1250)
 			b.Approve(id).Want(0)
 			held().Want(0, c.done)
-			mustHaveRefunded(b, 11250)
+			wantRefunded(b, "", 11250)
 		})
 	}
 }
@@ -79,8 +79,8 @@ func TestContainerNeedsOnlyTheAgentsFolderAcrossARestart(t *testing.T) {
 	id := nextHeld(b)
 	b.CodeFor(id, "oncall")
 	crashAndRestart(b)
-	mustHaveRefunded(b, 0)
+	wantRefunded(b, "", 0)
 	b.Approve(id).Want(0)
 	held().Want(0, "confirmed")
-	mustHaveRefunded(b, 10000)
+	wantRefunded(b, "", 10000)
 }

@@ -49,9 +49,9 @@ func TestReusableApprovalCoversOnlyItsScope(t *testing.T) {
 	}
 	b.Refund("ch_1", "50.01").Want(5)
 	b.Refund("ch_2", "50").Want(5)
-	refundAsOther(b, "50").Want(5)
+	refundAs(b, testbed.Agent2, "ch_1", "50").Want(5)
 	b.Request("stripe.transfer", "--destination", "acct_1", "--amount", "50", "--currency", "USD").Want(5)
-	mustHaveRefunded(b, 5000)
+	wantRefunded(b, "", 5000)
 
 	crashAndRestart(b)
 	b.Refund("ch_1", "1").Want(0) // It needs no approval, so it spends no use.
@@ -62,7 +62,7 @@ func TestReusableApprovalCoversOnlyItsScope(t *testing.T) {
 	for range 6 {
 		<-answers
 	}
-	mustHaveRefunded(b, 15100)
+	wantRefunded(b, "", 15100)
 	spent := 0
 	for _, r := range b.Records(audit.Claim) {
 		if r.Approval == id {
@@ -97,7 +97,7 @@ func TestReusableApprovalEnds(t *testing.T) {
 			b.Refund("ch_1", "40").Want(0)
 			end(b, id)
 			b.Refund("ch_1", "41").Want(5)
-			mustHaveRefunded(b, 9000)
+			wantRefunded(b, "", 9000)
 			if len(scopesInForce(b)) != 0 || len(b.Records(audit.Revoke)) != 1 {
 				t.Fatalf("listed %+v, logged %+v", scopesInForce(b), b.Records(audit.Revoke))
 			}
@@ -114,7 +114,7 @@ func TestReusableApprovalLiftsNoBudgetAndRunsOut(t *testing.T) {
 	approveForReuse(b, "b", "5", "1h")
 	b.Refund("ch_1", "40.01").Want(4, "over_budget")
 	b.Refund("ch_1", "40").Want(0)
-	mustHaveRefunded(b, 14000)
+	wantRefunded(b, "", 14000)
 }
 
 func TestReuseIsRefusedBeyondWhatTheGrantAllows(t *testing.T) {
@@ -128,7 +128,7 @@ func TestReuseIsRefusedBeyondWhatTheGrantAllows(t *testing.T) {
 	refused(b.Refund("ch_1", "50").ID, "6", "1h")
 	refused(b.Refund("ch_1", "50").ID, "5", "2h1s")
 	refused(b.Refund("ch_1", "101").ID, "2", "1h")
-	refused(refundAsOther(b, "50").ID, "2", "1h")
+	refused(refundAs(b, testbed.Agent2, "ch_1", "50").ID, "2", "1h")
 
 	// A phone that cannot be told the terms gets no such code, and can still approve once.
 	id := b.Refund("ch_1", "50").Want(5).ID
@@ -140,5 +140,5 @@ func TestReuseIsRefusedBeyondWhatTheGrantAllows(t *testing.T) {
 	b.Run(testbed.Operator, "approve", "send", id).Want(0)
 	b.Approve(id).Want(0)
 	b.Refund("ch_1", "49").Want(5)
-	mustHaveRefunded(b, 5000)
+	wantRefunded(b, "", 5000)
 }

@@ -86,7 +86,7 @@ func TestTerminalShowsTheRealEffectAndAsksFirst(t *testing.T) {
 	if screen := a.answer("done", ""); <-a.exit != 0 || strings.Contains(screen, code) {
 		t.Fatalf("it failed or echoed the code: %q", screen)
 	}
-	mustHaveRefunded(b, 12000)
+	wantRefunded(b, "", 12000)
 }
 
 func TestWatchTakesCodesAsRequestsComeAcrossARestart(t *testing.T) {
@@ -102,7 +102,7 @@ func TestWatchTakesCodesAsRequestsComeAcrossARestart(t *testing.T) {
 		b.Request("wait", id).Want(0)
 		crashAndRestart(b)
 	}
-	mustHaveRefunded(b, 20000)
+	wantRefunded(b, "", 20000)
 }
 
 func TestWaitSurvivesARestartAndReturnsTheOutcome(t *testing.T) {
@@ -122,5 +122,5 @@ func TestWaitSurvivesARestartAndReturnsTheOutcome(t *testing.T) {
 	}
 	enterCode(b, "oncall", id, code).Want(0)
 	(<-waited).Want(0, `"effect":"confirmed"`)
-	mustHaveRefunded(b, 10000)
+	wantRefunded(b, "", 10000)
 }

@@ -15,8 +15,8 @@ import (
 	"strings"
 
 	"countersign/internal/effect"
-	"countersign/internal/effect/web/origin"
 	"countersign/internal/operator"
+	"countersign/internal/origin"
 	"countersign/internal/provenance"
 	"countersign/pkg/client"
 )

@@ -13,8 +13,9 @@ import (
 	"strings"
 	"syscall"
 
+	"countersign/internal/disk"
 	"countersign/internal/effect"
-	"countersign/internal/effect/process/interpreter"
+	"countersign/internal/interpreter"
 	"countersign/internal/sandbox"
 )
 
@@ -59,7 +60,7 @@ func (l *launch) read(f *os.File, name string, keep bool) (content, error) {
 		if err != nil {
 			return c, err
 		}
-		if !inAny(name, system) {
+		if !disk.Within(name, system...) {
 			c.inside = fmt.Sprintf("/sealed/%d/%s", len(l.spec.Files), filepath.Base(name))
 		}
 		c.digest = hex.EncodeToString(sealed.SHA256[:])

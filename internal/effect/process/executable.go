@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"countersign/internal/account"
+	"countersign/internal/disk"
 	"countersign/internal/effect"
 	"countersign/pkg/policy"
 )
@@ -147,10 +148,10 @@ func (l *launch) sealInstalled(path string) (content, error) {
 	}
 	defer f.Close()
 	at, err := location(f)
-	if info, _ := f.Stat(); err != nil || info == nil || !runnable(info) || inAny(at, l.spec.Hide) {
+	if info, _ := f.Stat(); err != nil || info == nil || !runnable(info) || disk.Within(at, l.spec.Hide...) {
 		return content{}, errNotFound
 	}
-	if l.changeable(path) || l.workspace != nil && inAny(at, []string{l.workspace.path}) || !l.config.SingleAccount && canChange(account.Self(), path) {
+	if l.changeable(path) || l.workspace != nil && disk.Within(at, l.workspace.path) || !l.config.SingleAccount && canChange(account.Self(), path) {
 		return content{}, effect.Refuse("unsafe_executable", "your account or the broker's could change what %s leads to; ask an administrator to give it, and the folders above it, to root", path)
 	}
 	return l.seal(f, at)
@@ -183,7 +184,7 @@ func (l *launch) interpreters(script content, depth int) error {
 		paths = []string{words[0], lookUp(rest[0])}
 	}
 	for _, path := range paths {
-		if path != filepath.Clean(path) || !inAny(path, system) || !inAny(resolved(path), system) {
+		if path != filepath.Clean(path) || !disk.Within(path, system...) || !disk.Within(resolved(path), system...) {
 			return refuse("must name an interpreter under /usr or /bin")
 		}
 		if l.plan.Facts["interpreter "+resolved(path)] != "" {

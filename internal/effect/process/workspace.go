@@ -5,13 +5,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"countersign/internal/account"
-	"countersign/internal/config"
+	"countersign/internal/disk"
 	"countersign/internal/effect"
 	"countersign/internal/effect/files"
 	"countersign/internal/sandbox"
@@ -53,7 +52,7 @@ func (l *launch) enter() error {
 		return err
 	}
 	for _, path := range l.spec.Hide {
-		if config.Within(path, w.path) {
+		if disk.Within(path, w.path) {
 			w.hidden = append(w.hidden, path)
 		}
 	}
@@ -106,7 +105,7 @@ func (w *workspace) open(word string, kind fs.FileMode) (*os.File, string, error
 		return nil, "", err
 	}
 	at, err := location(f)
-	if err != nil || !config.Within(at, w.path) || inAny(at, w.hidden) {
+	if err != nil || !disk.Within(at, w.path) || disk.Within(at, w.hidden...) {
 		_ = f.Close()
 		return nil, "", fs.ErrNotExist
 	}
@@ -142,10 +141,6 @@ func resolved(path string) string {
 		return target
 	}
 	return path
-}
-
-func inAny(path string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return config.Within(path, dir) })
 }
 
 // changeable reports whether the caller's account could change what path leads to.

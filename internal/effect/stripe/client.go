@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"regexp"
 	"strings"
 
@@ -23,6 +21,7 @@ import (
 	"github.com/stripe/stripe-go/v76/transfer"
 
 	"countersign/internal/effect"
+	"countersign/internal/origin"
 )
 
 // Settings says which Stripe account to use.
@@ -56,7 +55,7 @@ func New(s Settings) (*Client, error) {
 		if mode == "live" {
 			return nil, errors.New("a live Stripe key is never sent to a simulator: remove base_url, or use a test key")
 		}
-		if !loopback(s.BaseURL) {
+		if origin.Simulator(s.BaseURL) == nil {
 			return nil, errors.New("the Stripe base_url must be a loopback address and port, such as http://127.0.0.1:7002")
 		}
 		mode, base = "simulated", strings.TrimSuffix(s.BaseURL, "/")
@@ -79,16 +78,6 @@ func New(s Settings) (*Client, error) {
 		refunds:   refund.Client{B: b, Key: s.Key},
 		transfers: transfer.Client{B: b, Key: s.Key},
 	}, nil
-}
-
-// loopback takes no host name, not even localhost, since a name can be made to resolve elsewhere.
-func loopback(base string) bool {
-	u, err := url.Parse(base)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || strings.TrimSuffix(base, "/") != u.Scheme+"://"+u.Host {
-		return false
-	}
-	addr, err := netip.ParseAddr(u.Hostname())
-	return err == nil && addr.IsLoopback()
 }
 
 // Refund returns the effect of stripe.refund. It is also an effect.Lister.

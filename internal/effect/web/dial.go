@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"countersign/internal/effect"
-	"countersign/internal/effect/web/origin"
+	"countersign/internal/origin"
 )
 
 // dialFor bounds the try at each address but the last, so that one that is silent does not hide the rest.

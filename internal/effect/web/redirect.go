@@ -9,7 +9,7 @@ import (
 	"net/url"
 
 	"countersign/internal/effect"
-	"countersign/internal/effect/web/origin"
+	"countersign/internal/origin"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )

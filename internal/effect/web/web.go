@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"countersign/internal/effect"
-	"countersign/internal/effect/web/origin"
 	"countersign/internal/operator"
+	"countersign/internal/origin"
 	"countersign/internal/provenance"
 	"countersign/internal/secret"
 	"countersign/pkg/policy"

@@ -1,4 +1,5 @@
-package broker
+// Package reconcile compares the ledger with what the providers list. It starts no effect.
+package reconcile
 
 import (
 	"cmp"
@@ -9,11 +10,13 @@ import (
 	"strconv"
 	"time"
 
+	"countersign/internal/broker"
 	"countersign/internal/effect"
 	"countersign/internal/ledger"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // Finding is a difference between the ledger and a provider.
@@ -33,8 +36,8 @@ type Finding struct {
 // Outside is the one Kind that is no fault of the broker's.
 const Outside = "outside"
 
-// Reconciled is the result of Reconcile.
-type Reconciled struct {
+// Result is what Run found.
+type Result struct {
 	Since    time.Time `json:"since"`
 	Compared int       `json:"compared"`
 	Findings []Finding `json:"findings"`
@@ -44,25 +47,25 @@ type Reconciled struct {
 // clockSlack allows for a provider's clock that differs from ours.
 const clockSlack = 10 * time.Minute
 
-// Reconcile compares the ledger with the providers, both ways, and logs what it finds.
-func (b *Broker) Reconcile(ctx context.Context, within time.Duration, uid uint32) (Reconciled, error) {
-	out := Reconciled{Since: time.Now().Add(-within).UTC().Truncate(time.Second), Findings: []Finding{}}
+// Run compares the ledger with the providers, both ways, and logs what it finds.
+func Run(ctx context.Context, l *ledger.Ledger, effects map[string]effect.Effect, p *policy.Policy, within time.Duration, uid uint32) (Result, error) {
+	out := Result{Since: time.Now().Add(-within).UTC().Truncate(time.Second), Findings: []Finding{}}
 	// Only what was done before the provider is listed has to be in its list.
 	unseen := map[string]*ledger.Request{}
-	err := b.ledger.History(out.Since, func(r *ledger.Request) {
-		if _, lists := b.effects[r.Action].(effect.Lister); lists && r.Status == ledger.Done && r.Effect != client.Reversed {
+	err := l.History(out.Since, func(r *ledger.Request) {
+		if _, lists := effects[r.Action].(effect.Lister); lists && r.Status == ledger.Done && r.Effect != client.Reversed {
 			r.Body, unseen[r.ID] = nil, r
 		}
 	})
 	seen := map[string]bool{}
 	var undone []string // requests whose payment has failed or been taken back since it was last read
-	for _, name := range slices.Sorted(maps.Keys(b.effects)) {
-		lister, lists := b.effects[name].(effect.Lister)
-		if !lists || err != nil || !b.everGranted(name, unseen) {
+	for _, name := range slices.Sorted(maps.Keys(effects)) {
+		lister, lists := effects[name].(effect.Lister)
+		if !lists || err != nil || !everGranted(p, name, unseen) {
 			continue
 		}
-		err = lister.List(ctx, b.ledger.ID, out.Since.Add(-clockSlack), func(e effect.Entry) error {
-			return b.ledger.Read(func(tx *ledger.Tx) error {
+		err = lister.List(ctx, l.ID, out.Since.Add(-clockSlack), func(e effect.Entry) error {
+			return l.Read(func(tx *ledger.Tx) error {
 				r := tx.Request(e.Request)
 				if f := compare(name, e, r, seen); f.Kind != "" && (f.Kind != Outside || !e.Created.Before(out.Since)) {
 					out.Findings = append(out.Findings, f)
@@ -83,13 +86,13 @@ func (b *Broker) Reconcile(ctx context.Context, within time.Duration, uid uint32
 		r := unseen[id]
 		out.Findings = append(out.Findings, Finding{Kind: "missing", Action: r.Action, Request: id, Subject: r.Subject, Ref: r.Ref, Amount: r.Amount})
 	}
-	err = b.ledger.Write(func(tx *ledger.Tx) error {
+	err = l.Write(func(tx *ledger.Tx) error {
 		for _, f := range out.Findings {
 			f.record(tx)
 		}
 		for _, id := range undone {
 			if r := tx.Brief(id); r != nil && r.Effect != client.Mismatch {
-				settle(tx, id, ledger.Done, result{status: ledger.Done, Observation: effect.Observation{Effect: client.Reversed, Detail: "reconciling found it undone"}})
+				broker.Revise(tx, id, effect.Observation{Effect: client.Reversed, Detail: "reconciling found it undone"})
 			}
 		}
 		tx.Append(audit.Record{Type: audit.Reconcile, UID: &uid, Detail: map[string]string{"since": out.Since.Format(time.RFC3339), "compared": strconv.Itoa(out.Compared)}})
@@ -102,8 +105,8 @@ func (b *Broker) Reconcile(ctx context.Context, within time.Duration, uid uint32
 }
 
 // everGranted spares a restricted key the lists that it has no right or reason to read.
-func (b *Broker) everGranted(name string, done map[string]*ledger.Request) bool {
-	for _, g := range b.active.Load().Grants {
+func everGranted(p *policy.Policy, name string, done map[string]*ledger.Request) bool {
+	for _, g := range p.Grants {
 		if g.Action == name {
 			return true
 		}
@@ -146,7 +149,7 @@ func (f Finding) record(tx *ledger.Tx) {
 	case "mismatch", "duplicate":
 		// Once for each request: an administrator who has looked and resumed is not stopped again by the same one.
 		if r := tx.Request(f.Request); r != nil && r.Status == ledger.Done && r.Effect != client.Mismatch {
-			settle(tx, r.ID, ledger.Done, result{status: ledger.Done, Observation: effect.Observation{Effect: client.Mismatch, Detail: "reconciling found a " + f.Kind}})
+			broker.Revise(tx, r.ID, effect.Observation{Effect: client.Mismatch, Detail: "reconciling found a " + f.Kind})
 		}
 	}
 }

@@ -118,3 +118,16 @@ func Range(text string) (netip.Prefix, error) {
 	}
 	return netip.ParsePrefix(text)
 }
+
+// Simulator parses a base_url, or returns nil unless that is a bare loopback address. It takes no name, not even
+// localhost, since a name can be made to resolve elsewhere.
+func Simulator(base string) *url.URL {
+	u, err := url.Parse(base)
+	if err != nil || defaultPort[u.Scheme] == 0 || strings.TrimSuffix(base, "/") != u.Scheme+"://"+u.Host {
+		return nil
+	}
+	if addr, err := netip.ParseAddr(u.Hostname()); err != nil || !addr.IsLoopback() {
+		return nil
+	}
+	return u
+}

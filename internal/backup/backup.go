@@ -1,4 +1,5 @@
-package ledger
+// Package backup copies a SQLite ledger, and puts a copy back in a state that is safe to start from.
+package backup
 
 import (
 	"bytes"
@@ -8,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -16,79 +16,60 @@ import (
 	"syscall"
 	"time"
 
-	"countersign/internal/operator"
-	"countersign/pkg/audit"
+	"countersign/internal/disk"
+	"countersign/internal/ledger"
 )
 
 var errFleetBackup = errors.New("this ledger is in PostgreSQL: back it up and restore it with PostgreSQL's own tools, then run 'countersign-broker restore --in-place'")
 
-// Own takes the lock that only one broker on a state directory can hold, until the file is closed.
-func Own(stateDir string) (*os.File, error) {
-	f, err := os.OpenFile(filepath.Join(stateDir, "broker.lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		return nil, errors.Join(fmt.Errorf("another broker is running on %s; stop it first", stateDir), f.Close())
-	}
-	return f, nil
-}
-
 // lockCopies takes the lock that is shared by all who have a working copy of the ledger in a state directory.
 func lockCopies(stateDir string, how int) (*os.File, error) {
-	f, err := os.OpenFile(filepath.Join(stateDir, "copies.lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), how); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
+	return disk.Lock(filepath.Join(stateDir, "copies.lock"), how)
 }
 
-// removeAbandonedCopies removes what an interrupted backup or restore left, which retention would never reach.
-func (l *Ledger) removeAbandonedCopies() error {
-	lock, err := lockCopies(l.options.StateDir, syscall.LOCK_EX|syscall.LOCK_NB)
+// Sweep removes what an interrupted backup or restore left, which retention would never reach.
+func Sweep(stateDir string) error {
+	lock, err := lockCopies(stateDir, syscall.LOCK_EX|syscall.LOCK_NB)
 	if errors.Is(err, syscall.EWOULDBLOCK) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	defer lock.Close()
-	entries, err := os.ReadDir(l.options.StateDir)
+	entries, err := os.ReadDir(stateDir)
 	for _, e := range entries {
 		if strings.HasPrefix(e.Name(), ".backup-") || strings.HasPrefix(e.Name(), ".restore-") {
-			err = errors.Join(err, os.RemoveAll(l.path(e.Name())))
+			err = errors.Join(err, os.RemoveAll(filepath.Join(stateDir, e.Name())))
 		}
 	}
 	return err
 }
 
-// Backup writes a consistent copy of the ledger, with the signing key in it, while the broker runs on.
+// Write writes a consistent copy of the ledger, with the signing key in it, while the broker runs on.
 // The copy is a SQLite file and then its SHA-256, since SQLite's own check does not notice a changed value.
-func (l *Ledger) Backup(w io.Writer) error {
+func Write(w io.Writer, l *ledger.Ledger, stateDir string) error {
 	if l.Fleet() {
 		return errFleetBackup
 	}
-	lock, err := lockCopies(l.options.StateDir, syscall.LOCK_SH)
+	lock, err := lockCopies(stateDir, syscall.LOCK_SH)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	f, err := os.CreateTemp(l.options.StateDir, ".backup-*")
+	f, err := os.CreateTemp(stateDir, ".backup-*")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(f.Name())
 	defer f.Close()
-	key, err := os.ReadFile(l.path(keyFile))
+	key, err := os.ReadFile(filepath.Join(stateDir, ledger.KeyFile))
 	if err != nil {
 		return err
 	}
-	if _, err := l.db.Exec(`VACUUM INTO $1`, f.Name()); err != nil {
+	if err := l.CopyTo(f.Name()); err != nil {
 		return err
 	}
-	db, err := sql.Open("sqlite", DSN(f.Name(), "rw"))
+	db, err := sql.Open("sqlite", ledger.DSN(f.Name(), "rw"))
 	if err != nil {
 		return err
 	}
@@ -106,11 +87,11 @@ func (l *Ledger) Backup(w io.Writer) error {
 // Restore replaces the ledger with a backup, which comes up with the switch
 // engaged, nothing pending, and every budget spent. It returns the backup's last
 // record, and the folder to which it moved any ledger that was there.
-func Restore(o Options, backup io.Reader, by string, uid uint32) (through int64, kept string, err error) {
+func Restore(o ledger.Options, from io.Reader, by string, uid uint32) (through int64, kept string, err error) {
 	if o.Database != nil {
 		return 0, "", errFleetBackup
 	}
-	lock, err := Own(o.StateDir)
+	lock, err := ledger.Own(o.StateDir)
 	if err != nil {
 		return 0, "", err
 	}
@@ -123,14 +104,14 @@ func Restore(o Options, backup io.Reader, by string, uid uint32) (through int64,
 	}
 	defer os.RemoveAll(staged.StateDir)
 	staged.PublicDir = staged.StateDir
-	if err := unpack(backup, staged.StateDir); err != nil {
+	if err := unpack(from, staged.StateDir); err != nil {
 		return 0, "", fmt.Errorf("this is not a whole Countersign backup (%w); nothing was changed", err)
 	}
-	l, err := Open(staged)
+	l, err := ledger.Open(staged)
 	if err != nil {
 		return 0, "", err
 	}
-	err = l.Write(func(tx *Tx) error {
+	err = l.Write(func(tx *ledger.Tx) error {
 		through = tx.Forked(by, uid)
 		return nil
 	})
@@ -138,36 +119,16 @@ func Restore(o Options, backup io.Reader, by string, uid uint32) (through int64,
 		return 0, "", err
 	}
 	// For a moment there is no ledger. After a crash there, a broker would make an empty one, with full budgets.
-	err = whileLatched(o.StateDir, restored(by), func() (err error) {
+	err = ledger.WhileLatched(o.StateDir, ledger.Restored(by), func() (err error) {
 		kept, err = moveAside(o.StateDir)
-		for _, name := range []string{keyFile, "ledger.db"} {
+		for _, name := range []string{ledger.KeyFile, "ledger.db"} {
 			if err == nil {
-				err = rename(filepath.Join(staged.StateDir, name), filepath.Join(o.StateDir, name))
+				err = disk.Rename(filepath.Join(staged.StateDir, name), filepath.Join(o.StateDir, name))
 			}
 		}
 		return err
 	})
 	return through, kept, err
-}
-
-// Forked makes a ledger safe that has lost its latest writes, and returns its last record.
-func (tx *Tx) Forked(by string, uid uint32) (through int64) {
-	through, tx.frozen = tx.Seq, tx.Now.Add(Day).UnixMilli()
-	tx.Append(audit.Record{Type: audit.Restore, By: by, UID: &uid, Through: through})
-	for _, run := range Runs.All(tx) { // It may have been revoked since.
-		tx.EndRun(run, audit.Record{Reason: "restored"})
-	}
-	tx.Kill(restored(by), &uid)
-	// After the backup these may have been reported as failed, and then made anew.
-	for _, r := range tx.Open() {
-		r.Resends = math.MaxInt32
-		tx.Postpone(r, r.Due)
-	}
-	return through
-}
-
-func restored(by string) operator.Switch {
-	return operator.Switch{Subject: Everyone, By: by, Reason: "restored from a backup", Since: time.Now().UTC(), Latched: true}
 }
 
 // cutChecksum checks the SHA-256 that ends a file of this size, and removes it.
@@ -183,19 +144,19 @@ func cutChecksum(f *os.File, size int64) error {
 	return f.Truncate(size)
 }
 
-func unpack(backup io.Reader, dir string) error {
+func unpack(from io.Reader, dir string) error {
 	f, err := os.OpenFile(filepath.Join(dir, "ledger.db"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	size, err := io.Copy(f, backup)
+	size, err := io.Copy(f, from)
 	if err == nil {
 		err = cutChecksum(f, size)
 	}
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	db, err := sql.Open("sqlite", DSN(f.Name(), "rw", "secure_delete(ON)"))
+	db, err := sql.Open("sqlite", ledger.DSN(f.Name(), "rw", "secure_delete(ON)"))
 	if err != nil {
 		return err
 	}
@@ -208,11 +169,11 @@ func unpack(backup io.Reader, dir string) error {
 		return errors.New(verdict)
 	}
 	_, err = db.Exec(`DROP TABLE backup`)
-	return errors.Join(err, WriteFile(filepath.Join(dir, keyFile), []byte(key), 0o600))
+	return errors.Join(err, disk.WriteFile(filepath.Join(dir, ledger.KeyFile), []byte(key), 0o600))
 }
 
 func moveAside(stateDir string) (kept string, err error) {
-	for _, name := range []string{"ledger.db", "ledger.db-wal", "ledger.db-shm", keyFile} {
+	for _, name := range []string{"ledger.db", "ledger.db-wal", "ledger.db-shm", ledger.KeyFile} {
 		if _, err := os.Stat(filepath.Join(stateDir, name)); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -221,7 +182,7 @@ func moveAside(stateDir string) (kept string, err error) {
 				return "", err
 			}
 		}
-		if err := rename(filepath.Join(stateDir, name), filepath.Join(kept, name)); err != nil {
+		if err := disk.Rename(filepath.Join(stateDir, name), filepath.Join(kept, name)); err != nil {
 			return kept, err
 		}
 	}
