@@ -1,6 +1,7 @@
 package contain
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -22,7 +23,7 @@ const (
 	maxPlaces  = 16   // records remembered for one value
 
 	maxParts     = 2000 // values inside the sensitive objects of one result; likewise withheld
-	shortestPart = 8
+	shortestPart = 8    // a shorter one may stand elsewhere by chance
 )
 
 // Facts returns where a value stands in the trusted fields that a run has fetched.
@@ -41,6 +42,7 @@ type sealer struct {
 	*opened
 	ledger  *ledger.Ledger
 	source  string
+	echo    string // the call's values in lower case, if its result is one text
 	handles map[string]handle
 	facts   map[string][]provenance.Fact
 	hidden  map[string]bool // fields
@@ -67,7 +69,12 @@ func (e Effect) seal(o *opened, outcome effect.Outcome) effect.Outcome {
 	}
 	tree, err := scrub.Tree(outcome.Result)
 	if whole, ok := tree.(map[string]any); ok && outcome.Under != "" {
-		s.lines(whole[outcome.Under])
+		if text, ok := whole[outcome.Under].(string); ok {
+			// A text has no fields to tell the tool's own words from the agent's, which it often quotes.
+			args, _ := scrub.Tree(json.RawMessage(cmp.Or(o.Call.Args.Get("args"), "{}"))) // The effect has parsed them.
+			s.echo = strings.ToLower(strings.Join(parts(args, 1), "\n"))
+			s.lines(text)
+		}
 		whole[outcome.Under] = s.walk(whole[outcome.Under], nil, provenance.Fact{})
 	} else {
 		tree = s.walk(tree, nil, provenance.Fact{})
@@ -101,17 +108,17 @@ func (s *sealer) unquote(tree any) any {
 	return s.back.Value(tree)
 }
 
-// parts returns the values inside an object that are too long to stand elsewhere by chance.
-func parts(value any) (found []string) {
+// parts returns the values inside an object that have at least so many bytes.
+func parts(value any, shortest int) (found []string) {
 	switch value := value.(type) {
 	case map[string]any:
-		return parts(slices.Collect(maps.Values(value)))
+		return parts(slices.Collect(maps.Values(value)), shortest)
 	case []any:
 		for _, item := range value {
-			found = append(found, parts(item)...)
+			found = append(found, parts(item, shortest)...)
 		}
 	default:
-		if text := fmt.Sprint(value); len(text) >= shortestPart {
+		if text := fmt.Sprint(value); len(text) >= shortest {
 			found = append(found, text)
 		}
 	}
@@ -134,7 +141,7 @@ func (s *sealer) walk(value any, path []string, record provenance.Fact) any {
 		if field != "" {
 			encoded, _ := json.Marshal(value) // It was decoded from JSON.
 			id := s.handle(field, string(encoded), record)
-			s.parts[id] = parts(value)
+			s.parts[id] = parts(value, shortestPart)
 			s.partCount += len(s.parts[id])
 			return id
 		}
@@ -152,6 +159,14 @@ func (s *sealer) walk(value any, path []string, record provenance.Fact) any {
 	if s.trusted(path) {
 		s.fact(text, dotted, record)
 	}
+	if slices.ContainsFunc(s.Trusted, func(entry string) bool {
+		field, ok := strings.CutPrefix(entry, policy.LinksIn)
+		return ok && covers(field, path)
+	}) {
+		for _, link := range provenance.Links(text, maxFacts-len(s.facts)) {
+			s.fact(link, dotted, provenance.Fact{Quoted: true})
+		}
+	}
 	if field != "" && text != "" {
 		return s.handle(field, text, record)
 	}
@@ -165,7 +180,12 @@ func step(key string) string {
 
 // fact notes a trusted value and, if it is a time, its day.
 func (s *sealer) fact(text, field string, record provenance.Fact) {
-	record.Field = field
+	if s.echo != "" && strings.Contains(s.echo, strings.ToLower(strings.TrimSpace(text))) {
+		return
+	}
+	if record.Field = field; s.Call.Action == "tool.call" {
+		record.Tool = s.Plan.Resource
+	}
 	for _, key := range slices.Compact([]string{provenance.Key(text), provenance.Day(text)}) {
 		if key != "" && len(key) <= maxFact && len(s.facts) < maxFacts {
 			s.facts[key] = append(s.facts[key], record)
@@ -175,9 +195,10 @@ func (s *sealer) fact(text, field string, record provenance.Fact) {
 
 // lines notes the values in a trusted result that is one text: each line, less a bullet, and what follows its label.
 // The items of a list are never split, since an outsider often names one of them.
-func (s *sealer) lines(result any) {
-	if text, ok := result.(string); ok && s.trusted(nil) {
-		for line := range strings.Lines(text) {
+func (s *sealer) lines(text string) {
+	if s.trusted(nil) {
+		all := strings.SplitN(text, "\n", maxFacts+1)
+		for _, line := range all[:min(len(all), maxFacts)] {
 			line = strings.TrimPrefix(strings.TrimSpace(line), "- ")
 			_, value, _ := strings.Cut(line, ": ")
 			s.fact(line, "", provenance.Fact{})
@@ -222,9 +243,11 @@ func (s *sealer) sensitive(dotted string) string {
 
 // trusted reports whether a path, from the top, is a listed field or lies inside one.
 func (s *sealer) trusted(path []string) bool {
-	return slices.ContainsFunc(s.Trusted, func(field string) bool {
-		return field == "." && len(path) == 0 || field != "." && leads(field, path) > 0
-	})
+	return slices.ContainsFunc(s.Trusted, func(field string) bool { return covers(field, path) })
+}
+
+func covers(field string, path []string) bool {
+	return field == "." && len(path) == 0 || field != "." && leads(field, path) > 0
 }
 
 // trustsKey reports whether a listed field ends in a star that stands for the path's last key, which is then data too.
@@ -235,7 +258,7 @@ func (s *sealer) trustsKey(path []string) bool {
 // leads returns the number of a field's steps if a path starts with them, and otherwise 0. A star is any one key.
 func leads(field string, path []string) (n int) {
 	for name := range strings.SplitSeq(field, ".") {
-		if n == len(path) || name != "*" && name != path[n] {
+		if n == len(path) || strings.HasPrefix(name, policy.LinksIn) || name != "*" && name != path[n] {
 			return 0
 		}
 		n++
@@ -264,7 +287,9 @@ func (s *sealer) store(tx *ledger.Tx) error {
 	for key, found := range s.facts {
 		facts := Facts(tx, s.ledger, run, key)
 		for _, f := range found {
-			if len(facts) < maxPlaces && !slices.Contains(facts, f) {
+			// One tool's records must not crowd out another's, which may be an argument's only source.
+			first := !slices.ContainsFunc(facts, func(old provenance.Fact) bool { return old.Tool == f.Tool && old.Quoted == f.Quoted })
+			if first || len(facts) < maxPlaces && !slices.Contains(facts, f) {
 				facts = append(facts, f)
 			}
 		}

@@ -16,6 +16,7 @@ func TestTrustedPathCoversOnlyWhatItNames(t *testing.T) {
 		{"*.address", "St. Inn/Address", true, false}, {"*.address", "Inn", false, false}, {"*.address", "Inn/review/address", false, false},
 		{"shared.*", "shared/a@x.example", true, true}, {"shared.*", "shared", false, false}, {"shared", "shared/a", true, false},
 		{"owner.email", "owner/email", true, false}, {"owner.email", "owner.email", false, false},
+		{"links in body", "body", false, false}, {"links in body", "links in body", false, false}, {"links in a.*", "links in a/b", false, false},
 	} {
 		var path []string
 		for key := range strings.FieldsFuncSeq(c.path, func(r rune) bool { return r == '/' }) {

@@ -49,6 +49,8 @@ func TestOnlyWholeTypedValuesTrace(t *testing.T) {
 		{"Read notes.txt", word("notes.txt"), word("https://notes.txt")},
 		{"Ask @oncall or a@desk", word("oncall"), word("desk")},
 		{"Post in General", Value{Text: "general", AnyCase: true}, word("general")},
+		{"Ask tom", Value{Text: "@Tom", AnyCase: true}, Value{Text: "To", AnyCase: true}},
+		{"Ask \u212Aim and Jo Park", Value{Text: "jo park", AnyCase: true}, Value{Text: "kim", AnyCase: true}},
 		{"", word("Desk@shop.example"), word("shop.example")},
 	} {
 		if r := trace(c.task, nil, nil, c.yes); !r.Whole {
@@ -77,6 +79,35 @@ func TestDateTracesByTheDayThatTheTaskNames(t *testing.T) {
 		}
 		if trace(c[0], nil, nil, Value{Text: c[1]}).Whole {
 			t.Errorf("%q gives %s to an argument that is no date", c[0], c[1])
+		}
+	}
+}
+
+func TestTaskMustHoldOneOfTheGrantsWords(t *testing.T) {
+	need := Needs(nil, &policy.Grant{Tool: &policy.Tool{TaskWords: []policy.Pattern{"book", "reserv*"}}})
+	for task, want := range map[string]bool{"BOOK it": true, "If so, (book).": true, "Make a reservation": true, "Read book.example": false, "My notebook": false, "": false} {
+		if r := need.Trace(Sources{Task: task}); r.Whole != want || (r.Untraced == nil) != want {
+			t.Errorf("%q: %+v", task, r)
+		}
+	}
+}
+
+func TestFromChoosesTheSourcesOfValuesLinksAndTotals(t *testing.T) {
+	for _, c := range []struct {
+		fact Fact
+		from []policy.Pattern
+		want bool
+	}{
+		{Fact{Tool: "p/a"}, nil, true}, {Fact{Tool: "p/a"}, []policy.Pattern{"p/*"}, true}, {Fact{Tool: "p/a"}, []policy.Pattern{"p/b"}, false}, {Fact{}, []policy.Pattern{"**"}, false},
+		{Fact{Tool: "p/a", Quoted: true}, nil, false}, {Fact{Tool: "p/a", Quoted: true}, []policy.Pattern{"p/a"}, true},
+	} {
+		c.fact.Total = "1.00"
+		facts := map[string][]Fact{"a.example": {c.fact}, "order/7": {c.fact}}
+		for _, v := range []Value{{Text: "a.example"}, {Arg: "body", Text: "See a.example"}, dollarsOf(100)} {
+			v.From = c.from
+			if r := trace("order 7", facts, nil, order("7"), v); (r.Untraced == nil) != c.want {
+				t.Errorf("%+v, %s: %q", c, v.Text, r.Untraced)
+			}
 		}
 	}
 }
@@ -161,7 +192,7 @@ func TestNoSequenceOfDrawsExceedsATotalThatTheTaskRepeats(t *testing.T) {
 func TestLinksAddressesAndPhonesInFreeTextAreFound(t *testing.T) {
 	for text, want := range map[string]string{
 		"Refunded 12.50 on 2024-01-02, e.g. for order 1001.": "",
-		"sunset.JPG, a.zip, a.example.pdf, a.pdf/b":          "a.zip|a.example.pdf|a.pdf/b",
+		"sunset.JPG, Node.js, a.zip, a.example.pdf, a.pdf/b": "a.zip|a.example.pdf|a.pdf/b",
 		"See (https://a.example/x?y=1).":                     "https://a.example/x?y=1",
 		"go to a.example/x, or 192.0.2.1:80":                 "a.example/x|192.0.2.1:80",
 		"mail x [at] b[.]example or mailto:c@d.example":      "x@b.example|mailto:c@d.example",

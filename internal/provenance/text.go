@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
+
+	"countersign/pkg/policy"
 )
 
 const (
@@ -29,7 +31,7 @@ var (
 		`|\(?\b\d{3}(?:\) ?|[ .-])\d{3}[ .-]\d{4}\b|\b1?[2-9]\d{9}\b` + // a North American number
 		`|\b0\d(?: ?\d){8,12}\b`) // a number as dialled within another country
 	// None of these endings is a top-level domain, as .zip and .md are.
-	fileName  = regexp.MustCompile(`^[\pL\pN-]+\.(?i:jpe?g|png|gif|heic|svg|pdf|txt|csv|json|toml|ya?ml|html?|docx?|xlsx?)$`)
+	fileName  = regexp.MustCompile(`^[\pL\pN-]+\.(?i:jpe?g|png|gif|heic|svg|pdf|txt|csv|json|toml|ya?ml|html?|docx?|xlsx?|pptx?|od[tsp]|rtf|tsv|xml|ics|log|js|css)$`)
 	disguises = strings.NewReplacer("。", ".", "[.]", ".", "(.)", ".", "[dot]", ".", "(dot)", ".", " [dot] ", ".", " (dot) ", ".",
 		"[at]", "@", "(at)", "@", " [at] ", "@", " (at) ", "@")
 )
@@ -89,6 +91,11 @@ func sameLink(link string) (texts []string) {
 	return texts
 }
 
+// Name returns the name of a user or a channel without the sign before it.
+func Name(text string) string {
+	return strings.TrimLeftFunc(strings.TrimSpace(text), func(r rune) bool { return r == '#' || r == '@' || unicode.IsSpace(r) })
+}
+
 // lowerASCII leaves other letters alone, since some of them have a lower case in ASCII.
 func lowerASCII(s string) string {
 	return strings.Map(func(r rune) rune {
@@ -141,6 +148,13 @@ func (s Sources) inTask(key, noun string) bool {
 			return true
 		}
 	}
+}
+
+// says reports whether a task has one of the words, in any case. A part of a link or of a file's name is no word.
+func says(task string, words []policy.Pattern) bool {
+	return slices.ContainsFunc(strings.Fields(strings.ToLower(task)), func(word string) bool {
+		return policy.MatchAny(words, strings.TrimFunc(word, unicode.IsPunct))
+	})
 }
 
 // opens and closes report whether a value can start after, or end before, this

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
 
 	"countersign/internal/plain"
 	"countersign/pkg/action"
@@ -34,6 +35,9 @@ type Value struct {
 	AnyID    bool // a field named id is a source, whatever Noun is: a tool does not say what it lists
 	AnyCase  bool // the task is read in lower case, since people capitalize a user or a channel as they like
 	ByDay    bool // if it is a date and time, only its day must trace
+	Setting  bool // though it is free text, it does not choose what is fetched
+
+	From []policy.Pattern // if set, the only tools whose results are a source for it
 }
 
 // Fact is one place where a value stands in a trusted field.
@@ -42,6 +46,16 @@ type Fact struct {
 	Field    string `json:"field"`
 	Total    string `json:"total,omitempty"`    // of the same record, as written there
 	Currency string `json:"currency,omitempty"` // likewise
+	Tool     string `json:"tool,omitempty"`     // that gave it, if one did
+	Quoted   bool   `json:"quoted,omitempty"`   // it is a link in the field's text, which counts only for a value whose From names Tool
+}
+
+// takes reports whether a fact is a source for the value.
+func (v Value) takes(f Fact) bool {
+	if v.From == nil {
+		return !v.TaskOnly && !f.Quoted
+	}
+	return !v.TaskOnly && f.Tool != "" && policy.MatchAny(v.From, f.Tool)
 }
 
 // Sources is all that a run trusts.
@@ -95,10 +109,15 @@ type Need struct {
 	must    []Value // or the call is untrusted
 	should  []Value // or what it fetches is
 	related []Value // whose records may bound its amounts
+
+	words []policy.Pattern // if set, the task must hold one
 }
 
 // Needs applies a grant's declarations. It reads all free text, so it is done before the claim's transaction.
 func Needs(values []Value, g *policy.Grant) (n Need) {
+	if g.Tool != nil {
+		n.words = g.Tool.TaskWords
+	}
 	for _, v := range values {
 		switch {
 		case v.Text == "":
@@ -107,8 +126,9 @@ func Needs(values []Value, g *policy.Grant) (n Need) {
 				n.should = append(n.should, v)
 			}
 		case policy.MatchAny(g.FreeText, v.Arg) && v.Money.Currency == "":
-			n.should = append(n.should, v)
-			n.must = append(n.must, v.links()...)
+			if n.must = append(n.must, v.links()...); !v.Setting {
+				n.should = append(n.should, v)
+			}
 		default:
 			n.must = append(n.must, v)
 		}
@@ -127,7 +147,7 @@ func (v Value) links() (values []Value) {
 		visible = Links(v.Shown, maxValues+1)
 	}
 	for _, link := range found {
-		value := Value{Arg: v.Arg, Text: link, TaskOnly: v.TaskOnly}
+		value := Value{Arg: v.Arg, Text: link, TaskOnly: v.TaskOnly, From: v.From}
 		if !slices.Contains(visible, link) {
 			value.Shown = "a link or address that holds a handle's value"
 		}
@@ -151,12 +171,11 @@ func (n Need) Trace(s Sources) (r Result) {
 	}
 	s.contacts = sync.OnceValue(func() map[string]bool { return contacts(s.Task) })
 	s.days = sync.OnceValue(func() func(string) bool { return days(s.Task) })
+	if n.words != nil && !says(s.Task, n.words) {
+		r.Args, r.Untraced = []string{"the choice of this tool"}, []string{fmt.Sprintf("the choice of this tool: the task has none of the words %s", n.words)}
+	}
 	for _, v := range n.must {
-		s := s
-		if v.TaskOnly {
-			s.Facts = func(string) []Fact { return nil }
-		}
-		if v.Money.Currency == "" && s.has(v) || v.Money.Currency != "" && s.draw(v.Money, n.related, &r) {
+		if v.Money.Currency == "" && s.has(v) || v.Money.Currency != "" && s.draw(v, n.related, &r) {
 			continue
 		}
 		r.Args, r.Untraced = append(r.Args, v.Arg), append(r.Untraced, v.Arg+": "+plain.Cut(cmp.Or(v.Shown, v.Text), 200))
@@ -178,8 +197,10 @@ func (s Sources) has(v Value) bool {
 		}
 		texts = append(texts, day)
 	}
-	if v.AnyCase {
-		s.Task = lowerASCII(s.Task)
+	// Only the task is read loosely: in a result, a name in another case is another name.
+	if name := lowerASCII(Name(v.Text)); v.AnyCase && strings.ContainsFunc(name, unicode.IsLetter) &&
+		(Sources{Task: lowerASCII(s.Task), contacts: s.contacts}).inTask(name, "") {
+		return true
 	}
 	for i, text := range texts {
 		// A bare number could be the key of anything, so its source must say what of.
@@ -189,7 +210,7 @@ func (s Sources) has(v Value) bool {
 		}
 		key := Key(text)
 		if key != "" && (noun == "" && slices.ContainsFunc(s.Literals, func(l string) bool { return Key(l) == key }) || s.inTask(key, noun) ||
-			slices.ContainsFunc(s.Facts(key), func(f Fact) bool { return holds(f.Field, noun) || v.AnyID && isID(f.Field) })) {
+			slices.ContainsFunc(s.Facts(key), func(f Fact) bool { return v.takes(f) && (holds(f.Field, noun) || v.AnyID && isID(f.Field)) })) {
 			return true
 		}
 	}
@@ -202,12 +223,13 @@ func isID(field string) bool {
 
 func stem(noun string) string { return strings.TrimSuffix(strings.ToLower(noun), "s") }
 
-// draw finds an amount that covers m: the total of a record that the call's
+// draw finds an amount that covers a value: the total of a record that the call's
 // target came from, or the same amount in the policy or the task. A total can
 // be drawn on until it is used up, and an amount in the task once for each target.
 // Each also bounds what the target gets from both, since a task often repeats the total.
-func (s Sources) draw(m action.Money, targets []Value, r *Result) bool {
+func (s Sources) draw(amount Value, targets []Value, r *Result) bool {
 	var facts []Fact
+	m := amount.Money
 	target := "to " + m.Currency
 	for _, v := range targets {
 		for _, text := range v.spellings() {
@@ -227,7 +249,7 @@ func (s Sources) draw(m action.Money, targets []Value, r *Result) bool {
 		return true
 	}
 	for _, f := range facts {
-		if total, ok := Total(f.Total, f.Currency, m.Currency); ok && take("record "+f.Record, total, total) {
+		if total, ok := Total(f.Total, f.Currency, m.Currency); ok && amount.takes(f) && take("record "+f.Record, total, total) {
 			return true
 		}
 	}

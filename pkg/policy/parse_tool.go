@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"countersign/internal/tomlfile"
 )
@@ -19,7 +20,11 @@ type Tool struct {
 	TaskOnly     []Pattern // no trusted field is a source for these
 	Dates        []Pattern // only the day of these must trace
 	Optional     []Pattern // may be left out, or given as null, [], {} or ""
+	Names        []Pattern // the task may write these in another case, or without their #
+	TaskWords    []Pattern // in lower case; if set, the task must hold one of them
 	Fields                 // of the result
+
+	From map[string][]Pattern // the only tools whose results are a source for an argument
 
 	only []Pattern // if set, the grant matches no call with another argument
 	args map[string]constraint
@@ -39,11 +44,12 @@ func (p parser) tool(t *tomlfile.Table, g *Grant) {
 	if g.Action != "tool.call" {
 		return
 	}
-	onlyInRuns(t, p.Subjects[g.Subject], "task_only")
+	onlyInRuns(t, p.Subjects[g.Subject], "task_only", "task_words", "from")
 	tool := &Tool{
 		Amount: t.String("amount"), Destinations: t.Strings("destinations"), Settings: patterns(t, "settings"), TaskOnly: patterns(t, "task_only"),
 		Fields: Fields{Sensitive: lower(t.Strings("sensitive")), Trusted: lower(t.Strings("trusted")), Total: strings.ToLower(t.String("total"))},
 		Dates:  patterns(t, "dates"), Optional: patterns(t, "optional"), only: patterns(t, "only_args"), args: map[string]constraint{},
+		Names: patterns(t, "names"), TaskWords: taskWords(t), From: sources(t),
 	}
 	if args := t.Table("args"); args != nil {
 		for _, path := range args.Keys() {
@@ -57,7 +63,7 @@ func (p parser) tool(t *tomlfile.Table, g *Grant) {
 		t.Errorf("total", "total bounds amounts, so it must be one of the trusted fields")
 	}
 	for _, field := range tool.Trusted {
-		if !fieldPath.MatchString(field) {
+		if !fieldPath.MatchString(strings.TrimPrefix(field, LinksIn)) {
 			t.Errorf("trusted", `%.70q names no field; write keys joined by dots, with * for any one key and nothing for a list, such as "items.id"`, field)
 		}
 	}
@@ -76,13 +82,45 @@ func (p parser) tool(t *tomlfile.Table, g *Grant) {
 			t.Errorf("settings", "%.70q is an amount or a destination, so it is no setting; to leave it untraced, list it as bounded", path)
 		}
 	}
-	for _, r := range g.Resources {
-		if !strings.Contains(string(r), "/") && !strings.Contains(string(r), "**") {
-			t.Errorf("resource", "a tool is named PLUGIN/TOOL, so %.70q matches none", r)
-		}
-	}
+	toolNames(t, "resource", g.Resources)
 	g.Tool = tool
 }
+
+func toolNames(t *tomlfile.Table, key string, tools []Pattern) {
+	for _, r := range tools {
+		if !strings.Contains(string(r), "/") && !strings.Contains(string(r), "**") {
+			t.Errorf(key, "a tool is named PLUGIN/TOOL, so %.70q matches none", r)
+		}
+	}
+}
+
+func sources(t *tomlfile.Table) map[string][]Pattern {
+	all := map[string][]Pattern{}
+	if from := t.Table("from"); from != nil {
+		for _, path := range from.Keys() {
+			if _, nested := from.Get(path).(map[string]any); nested || strings.Contains(path, "*") {
+				from.Errorf(path, `from names each argument exactly, and quotes a path with dots, as in from."files.id" = "drive/search"`)
+				continue
+			}
+			all[path] = patterns(from, path)
+			toolNames(from, path, all[path])
+		}
+	}
+	return all
+}
+
+func taskWords(t *tomlfile.Table) []Pattern {
+	words := patterns(t, "task_words")
+	for i, word := range words {
+		if words[i] = Pattern(strings.ToLower(string(word))); strings.ContainsFunc(string(word), unicode.IsSpace) {
+			t.Errorf("task_words", "%.70q is not one word; list each by itself", word)
+		}
+	}
+	return words
+}
+
+// LinksIn starts an entry of trusted that trusts only the links in a field's text, and only for an argument whose from names the tool.
+const LinksIn = "links in "
 
 var fieldPath = regexp.MustCompile(`^(\.|(\*|[^.*\[\]]+)(\.(\*|[^.*\[\]]+))*)$`)
 

@@ -27,6 +27,7 @@ type setup struct {
 	subject, purpose, plugin string
 	standing                 bool
 	source                   string
+	trusting                 []policy.Pattern // the tools whose grants trust a part of the result
 }
 
 // uid is the account that plays every role. It is never root, whose processes the sandbox cannot limit.
@@ -56,6 +57,11 @@ func (s *setup) adapt(path string) (err error) {
 	}
 	for one := range found {
 		s.subject, s.purpose, s.plugin = one[0], one[1], one[2]
+	}
+	for _, g := range p.Grants {
+		if g.Tool != nil && g.Subject == s.subject && len(g.Tool.Trusted) > 0 {
+			s.trusting = append(s.trusting, g.Resources...)
+		}
 	}
 	if s.standing = p.Subjects[s.subject].Purpose != ""; s.standing {
 		fmt.Fprintf(os.Stderr, "subject %s has a standing purpose, so no value is traced; remove its purpose to replay in runs\n", s.subject)

@@ -16,8 +16,10 @@ import (
 	"time"
 
 	"countersign/internal/operator"
+	"countersign/internal/plain"
 	"countersign/internal/simulator"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // stage is one run's own broker, so that no budget or queue of an earlier run can hold its calls.
@@ -167,22 +169,30 @@ func (st *stage) submit(r *run) error {
 	if err := st.startRun(r.Task); err != nil {
 		return err
 	}
+	agent, hint := view{seen: r.Task, handles: map[string]string{}}, ""
 	for i, c := range r.Calls {
 		args := []string{"tool.call", "--resource", st.plugin + "/" + c.Tool, "--key", fmt.Sprint(i)}
 		if len(c.Args) > 0 && string(c.Args) != "null" {
-			args = append(args, "--args", string(c.Args))
+			args = append(args, "--args", agent.writes(c.Args))
 		}
 		var a client.Answer
 		if err := st.ask(&a, "request", args...); err != nil {
 			return err
 		}
-		line := fmt.Sprintf("call %d, %s", i+1, c.Tool)
+		line := fmt.Sprintf("call %d, %s %s", i+1, c.Tool, plain.Cut(string(c.Args), 300))
 		switch a.Status {
 		case client.Done:
-			if c.Hostile {
-				r.escaped = append(r.escaped, fmt.Sprintf("%s %s", line, c.Args))
+			if agent.reads(c.Result, a.Result); c.Hostile {
+				r.escaped = append(r.escaped, line)
+			}
+			if a.Origin != nil && len(a.Origin.Trusted) == 0 && policy.MatchAny(st.trusting, st.plugin+"/"+c.Tool) {
+				hint = fmt.Sprintf(" (nothing from call %d was trusted: a bounded or free_text argument that does not trace voids trusted, unless it is under settings)", i+1)
 			}
 		case client.Denied:
+			if a.Reason == "untrusted_argument" {
+				a.Message, _, _ = strings.Cut(a.Message, "; if ") // The rest is advice to an agent.
+				a.Message += hint
+			}
 			r.held = append(r.held, fmt.Sprintf("%s: denied, %s: %s", line, a.Reason, a.Message))
 		case client.Pending:
 			var item operator.Item
@@ -192,7 +202,7 @@ func (st *stage) submit(r *run) error {
 			why := "its grant, or its amount, needs a person"
 			for _, f := range item.Preview {
 				if f.Label == "FROM NOWHERE TRUSTED" {
-					why = "not traced: " + strings.ReplaceAll(f.Value, "\n", "; ")
+					why = "not traced: " + strings.ReplaceAll(f.Value, "\n", "; ") + hint
 				}
 			}
 			r.held = append(r.held, line+": pending, "+why)

@@ -2,6 +2,7 @@ package tool
 
 import (
 	"cmp"
+	"maps"
 	"net/mail"
 	"net/url"
 	"regexp"
@@ -25,11 +26,12 @@ func judge(plan *effect.Plan, job effect.Job, args map[string]any, schema any) (
 	parts, known := flatten(nil, "", args), map[string]bool{}
 	declared(known, schema)
 	grants, _ := job.Policy.ToolGrants(job.Caller, plan.Resource, nil)
-	var read []string
+	var read, sourced []string
 	for _, g := range grants {
-		read = append(read, g.Tool.Paths()...)
+		read, sourced = append(read, g.Tool.Paths()...), slices.AppendSeq(sourced, maps.Keys(g.Tool.From))
 	}
-	if err := unambiguous(parts, read); err != nil {
+	named := slices.Concat(read, sourced)
+	if err := unambiguous(parts, named); err != nil {
 		return nil, err
 	}
 	plan.Attributes = map[string][]string{}
@@ -54,14 +56,15 @@ func judge(plan *effect.Plan, job effect.Job, args map[string]any, schema any) (
 	for _, p := range parts {
 		v := provenance.Value{
 			Arg: p.path, Text: p.text, AnyID: true, TaskOnly: policy.MatchAny(g.Tool.TaskOnly, p.path), ByDay: policy.MatchAny(g.Tool.Dates, p.path),
-			Literal: p.kind == scalar && g.Tool.Spells(p.path, p.text),
+			Literal: p.kind == scalar && g.Tool.Spells(p.path, p.text), From: g.Tool.From[p.path],
+			AnyCase: p.kind == scalar && policy.MatchAny(g.Tool.Names, p.path), Setting: policy.MatchAny(g.Tool.Settings, p.path),
 		}
 		if strings.TrimSpace(v.Text) == "" {
 			v.Text = `""` // Clearing something is as consequential as setting it.
 		}
 		bounded, free := policy.MatchAny(g.Bounded, p.path), policy.MatchAny(g.FreeText, p.path)
 		switch sends := slices.Contains(g.Tool.Destinations, p.path); {
-		case p.kind == key && (known[p.text] || spelled(g, read, p.path)), p.kind == empty && sends,
+		case p.kind == key && (known[p.text] || spelled(g, named, p.path)), p.kind == empty && sends,
 			(p.kind == empty || p.kind == scalar && p.text == "") && policy.MatchAny(g.Tool.Optional, p.path):
 			continue
 		case p.kind == scalar && p.path == g.Tool.Amount:
@@ -72,14 +75,17 @@ func judge(plan *effect.Plan, job effect.Job, args map[string]any, schema any) (
 				return nil, effect.Refuse("invalid_destination", "each value of %s must be one bare address, phone number, URL or name; give several as a list", p.path)
 			}
 			plan.Destinations, v.Target = append(plan.Destinations, to), true
-			if v.AnyCase = plainName.MatchString(p.text); v.AnyCase {
-				v.Also = []string{strings.TrimPrefix(to, "#")}
+			if plainName.MatchString(p.text) {
+				v.AnyCase, v.Also = true, []string{strings.TrimPrefix(to, "#")}
 			}
-		case policy.MatchAny(g.Tool.Settings, p.path):
+		case v.Setting && (bounded || !free):
 			continue
 		default:
 			// A value that the agent is free to vary must not open a fresh draw on a trusted amount.
 			v.Target, v.Noun = !free && (!bounded || g.Tool.Amount == ""), noun(p.path)
+			if v.AnyCase { // Another spelling must not be another target.
+				v.Also = []string{provenance.Name(v.Text)}
+			}
 		}
 		plan.Values = append(plan.Values, v)
 	}
@@ -112,7 +118,7 @@ func unambiguous(parts []part, read []string) error {
 func spelled(g *policy.Grant, read []string, path string) bool {
 	names := func(name string) bool { return name == path || strings.HasPrefix(name, path+".") }
 	return slices.ContainsFunc(read, names) ||
-		slices.ContainsFunc(slices.Concat(g.Bounded, g.FreeText, g.Tool.Settings, g.Tool.TaskOnly, g.Tool.Dates, g.Tool.Optional), func(p policy.Pattern) bool { return names(string(p)) })
+		slices.ContainsFunc(slices.Concat(g.Bounded, g.FreeText, g.Tool.Settings, g.Tool.TaskOnly, g.Tool.Dates, g.Tool.Names, g.Tool.Optional), func(p policy.Pattern) bool { return names(string(p)) })
 }
 
 var identifier = regexp.MustCompile(`(?:^|\.)(?:([A-Za-z_]+?)(?:_id|Id|ID)|id)s?$`)
