@@ -143,7 +143,9 @@ func healthCommand() *cobra.Command {
 			if !h.OK {
 				lines = append([]string{"not ok"}, h.Problems...)
 			}
-			lines = append(lines, fmt.Sprintf("policy version %d, %d records; %d pending, %d running, %d unknown", h.Policy, h.Records, h.Pending, h.Running, h.Unknown))
+			if h.Records > 0 { // Otherwise the ledger could not be read.
+				lines = append(lines, fmt.Sprintf("policy version %d, %d records; %d pending, %d running, %d unknown", h.Policy, h.Records, h.Pending, h.Running, h.Unknown))
+			}
 			for _, s := range h.Switches {
 				lines = append(lines, fmt.Sprintf("switch engaged for %s, by %s", s.Subject, s.By))
 			}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -92,9 +93,9 @@ func (b *Broker) tendOnce() error {
 		}
 	}
 	if latched { // Any write moves the latch into the ledger.
-		err = errors.Join(err, b.ledger.Write(func(*ledger.Tx) error { return nil }))
+		err = cmp.Or(err, b.ledger.Write(func(*ledger.Tx) error { return nil }))
 	}
-	if err = errors.Join(err, unloaded); err != nil {
+	if err = cmp.Or(err, unloaded); err != nil {
 		return err
 	}
 

@@ -65,6 +65,8 @@ func (l *Ledger) loadIdentity() error {
 		if err = l.newKey(randomHex(4)); err == nil {
 			id, err = l.identity()
 		}
+	} else if errors.Is(err, fs.ErrNotExist) && l.Fleet() {
+		err = errors.New("this host has not joined the fleet; start its broker first, or use another host")
 	}
 	l.Broker = id.broker
 	return err

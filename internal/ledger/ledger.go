@@ -67,7 +67,11 @@ func Open(o Options) (_ *Ledger, err error) {
 	defer func() {
 		if err != nil {
 			l.Close()
-			if err = fmt.Errorf("%s: %w", o.StateDir, err); diskFault(err) {
+			where := o.StateDir
+			if o.Database != nil {
+				where += " and its database"
+			}
+			if err = fmt.Errorf("%s: %w", where, err); diskFault(err) {
 				err = fmt.Errorf("%w; the disk is full or failing, so make room and try again", err)
 			}
 		}

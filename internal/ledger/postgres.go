@@ -35,7 +35,7 @@ func openPostgres(url string) (*sql.DB, error) {
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
 		// The parser's error can quote the password.
-		return nil, errors.New("the secret that database names is not a PostgreSQL URL, such as postgres://USER:PASSWORD@HOST/NAME?sslmode=verify-full")
+		return nil, errors.New("the secret that database names is not a PostgreSQL URL, such as postgres://USER:PASSWORD@HOST/NAME?sslmode=verify-full; percent-encode any punctuation in the password")
 	}
 	if downgrades(&config.Config) {
 		return nil, errors.New("the database's URL lets TLS fall back to plain text, and whoever can alter that traffic can approve anything; add ?sslmode=verify-full")

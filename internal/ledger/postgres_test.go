@@ -69,3 +69,26 @@ func TestFleetKeepsTheDatabasesTime(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestCheckpointGivesUpOnADatabaseThatHangs(t *testing.T) {
+	o, _ := fresh(t)
+	l := open(t, o)
+	if _, _, err := l.Checkpoint(); err != nil {
+		t.Fatal(err)
+	}
+	if !l.Fleet() {
+		return
+	}
+	blocker, err := l.db.Begin()
+	if err == nil {
+		defer func() { _ = blocker.Rollback() }()
+		_, err = blocker.Exec(`SET LOCAL idle_in_transaction_session_timeout = '1min'; LOCK TABLE head`)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	l.options.Patience = time.Second
+	if _, _, err := l.Checkpoint(); err == nil {
+		t.Fatal("it waited until the lock was gone")
+	}
+}

@@ -293,6 +293,7 @@ func TestFleetRefusesACopiedKeyAndAMixWithSimulators(t *testing.T) {
 	hosts, _ := fleetOf(testbed.New(t, testbed.People), 2)
 	a, b := hosts[0], hosts[1]
 	a.Start()
+	b.Run(testbed.Admin, "broker", "export").Want(1, "has not joined the fleet")
 	key, err := os.ReadFile(filepath.Join(a.State, "signing.key"))
 	a.Must(err)
 	copied := b.Write("state/signing.key", string(key), testbed.Broker, 0o600)
@@ -331,4 +332,26 @@ func TestRunBelongsToItsLauncherByNameNotByUID(t *testing.T) {
 	b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(0)
 	b.Run(testbed.Launcher, "broker", "run", "end", token).Want(1, "no run")
 	b.Run(testbed.Stranger, "broker", "run", "end", token).Want(0)
+}
+
+func TestBrokerWronglyTakenForDeadPaysNothingTwice(t *testing.T) {
+	t.Parallel()
+	hosts, _ := startFleet(t, 2, testbed.People+testbed.Refunds)
+	a, b := hosts[0], hosts[1]
+	fault, first := refundInFlight(a, simulator.HoldBefore)
+	defer fault.Release()
+	var list client.Requests
+	b.Request("list").Want(0).Decode(&list)
+	id := list.Requests[0].ID
+	a.Must(syscall.Kill(a.PID(), syscall.SIGSTOP))
+	b.Eventually("the other broker sends it again", func() bool { return len(b.Records(audit.Resend)) > 0 })
+	fault.Release()
+	awaitOutcome(b, id, client.Done)
+	a.Must(syscall.Kill(a.PID(), syscall.SIGCONT))
+	<-first
+	a.Eventually("it works again", func() bool { return a.Request("status", id).Exit == 0 })
+	a.Stop(syscall.SIGTERM) // It first records what its own attempt came to.
+	b.Request("status", id).Want(0)
+	wantRefunded(b, "ch_1", 1000)
+	b.Export()
 }
