@@ -19,15 +19,18 @@ import (
 
 const clients = 64
 
-// selfBed makes this process the agent, with no limit on its rate, so that clients cost no process each.
-func selfBed(t testbed.T) *testbed.Bed {
-	b := testbed.New(t, strings.Replace(testbed.People, "account = 61002", "account = 0\nrequests_per_minute = 100000000", 1)+testbed.Refunds)
+// The rates of an agent that is never limited, and of one that is nearly always answered from memory.
+const unlimited, limited = "100000000", "1"
+
+// selfBed makes this process the agent, so that clients cost no process each.
+func selfBed(t testbed.T, rate string) *testbed.Bed {
+	b := testbed.New(t, strings.Replace(testbed.People, "account = 61002", "account = 0\nrequests_per_minute = "+rate, 1)+testbed.Refunds)
 	b.Edit(b.Config, "", "single_account = true\n")
 	b.Start()
 	return b
 }
 
-// flood has each client ask, on a connection of its own, for one logged denial after another. It returns how many were answered.
+// flood has each client ask, on a connection of its own, for one denial after another. It returns how many were answered.
 func flood(ctx context.Context, b *testbed.Bed) int64 {
 	message := []byte(`{"op":"submit","action":"stripe.transfer","args":{"destination":"acct_1","amount":"1.00","currency":"USD"}}` + "\n")
 	var answered atomic.Int64
@@ -39,7 +42,7 @@ func flood(ctx context.Context, b *testbed.Bed) int64 {
 			defer conn.Close()
 			for in := bufio.NewReader(conn); ctx.Err() == nil; answered.Add(1) {
 				_, _ = conn.Write(message) // The read fails too.
-				if reply, _ := in.ReadSlice('\n'); !bytes.Contains(reply, []byte(`"status":"denied"`)) || bytes.Contains(reply, []byte("repeat")) {
+				if reply, _ := in.ReadSlice('\n'); !bytes.Contains(reply, []byte(`"status":"denied"`)) {
 					return
 				}
 			}
@@ -50,7 +53,7 @@ func flood(ctx context.Context, b *testbed.Bed) int64 {
 }
 
 func measureThroughput(t testbed.T, _ int) []figure {
-	b := selfBed(t)
+	b, idle := selfBed(t, unlimited), selfBed(t, limited)
 	db, err := sql.Open("sqlite", ledger.DSN(filepath.Join(b.Dir, "floor.db"), "rwc", "journal_mode(WAL)", "synchronous(FULL)"))
 	b.Must(err)
 	defer db.Close()
@@ -62,18 +65,22 @@ func measureThroughput(t testbed.T, _ int) []figure {
 	defer insert.Close()
 
 	const rounds, each = 5, time.Second
-	var inserts, answers int64
+	var inserts, answers, unlogged int64
+	second := func(b *testbed.Bed) int64 {
+		ctx, cancel := context.WithTimeout(context.Background(), each)
+		defer cancel()
+		return flood(ctx, b)
+	}
 	var flooded time.Duration
 	for range rounds {
 		for start := time.Now(); time.Since(start) < each; inserts++ {
 			_, err = insert.Exec(strings.Repeat("x", 500))
 			b.Must(err)
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), each)
 		start := time.Now()
-		answers += flood(ctx, b)
+		answers += second(b)
 		flooded += time.Since(start)
-		cancel()
+		unlogged += second(idle)
 	}
 	if logged := int64(strings.Count(b.Run(testbed.Admin, "broker", "export").Want(0).Stdout, `"reason":"no_grant"`)); logged != answers {
 		t.Fatalf("%d answers left %d denials in the log", answers, logged)
@@ -83,11 +90,12 @@ func measureThroughput(t testbed.T, _ int) []figure {
 		{Name: "one synced insert a transaction", Value: floor, Unit: "a second"},
 		{Name: "64 clients, denied and logged", Value: rate, Unit: "a second"},
 		{Name: "64 clients / synced inserts", Value: rate / floor, Unit: "times", Least: 5},
+		{Name: "the same, with no ledger work", Value: float64(unlogged) / float64(inserts), Unit: "times"},
 	}
 }
 
 func measureKill(t testbed.T, runs int) []figure {
-	b := selfBed(t)
+	b := selfBed(t, unlimited)
 	kills := func() (times []time.Duration) {
 		for range max(runs/10, 5) {
 			start := time.Now()
