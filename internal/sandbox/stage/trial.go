@@ -56,5 +56,8 @@ func trial(outside []string) {
 	for n <= TrialProcesses && c.fork() == 0 {
 		n++
 	}
+	for range n { // At the limit, the runtime would die of the next thread that it starts.
+		_, _, _ = syscall.RawSyscall6(syscall.SYS_WAIT4, ^uintptr(0), 0, 0, 0, 0, 0)
+	}
 	held("processes", n > 0 && n < TrialProcesses)
 }
