@@ -144,13 +144,13 @@ func passing(err error) bool {
 
 func (w *watcher) show(ctx context.Context, u update) error {
 	switch {
-	case u.err != nil && !passing(u.err):
-		return u.err
-	case u.err != nil:
+	case passing(u.err):
 		w.queue = ""
 		w.aim(target{})
 		w.cmd.PrintErrf("\nWaiting for the broker: %s\n", plain.Line(u.err.Error()))
 		return nil
+	case u.err != nil:
+		return u.err
 	case cli.JSON(w.cmd):
 		return cli.Print(w.cmd, u.queue, "")
 	}

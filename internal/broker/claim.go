@@ -110,10 +110,11 @@ func (b *Broker) claimApproved(ctx context.Context, pol *active, r *ledger.Reque
 // resend claims an unknown outcome again, under the key of the first attempt. It is
 // a dispatch like any other: switch off, policy unchanged, facts as they were.
 func (b *Broker) resend(ctx context.Context, pol *active, r *ledger.Request) (sent bool, err error) {
-	plan, unresolved := b.resolve(ctx, pol, r)
+	plan, err := b.resolve(ctx, pol, r)
+	resolved := err == nil // If not, it is looked at again later.
 	var t *task
 	err = b.write(pol, func(tx *ledger.Tx) error {
-		if r = tx.Request(r.ID); r == nil || r.Status != ledger.Unknown || unresolved != nil {
+		if r = tx.Request(r.ID); r == nil || r.Status != ledger.Unknown || !resolved {
 			return nil
 		}
 		decision := pol.Decide(r.Caller, r.Action, plan.Resolved, tx.Now)

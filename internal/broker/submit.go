@@ -127,11 +127,12 @@ func (p *proposal) set(c action.Call) {
 func (b *Broker) callDigest(p *proposal, resource string) string {
 	args := maps.Clone(p.Body.Call.Args)
 	for _, arg := range p.spec.Args {
-		if arg.Kind == action.Reason {
+		switch {
+		case arg.Kind == action.Reason:
 			delete(args, arg.Name)
-		} else if arg.Kind == action.Resource && resource != "" {
+		case arg.Kind == action.Resource && resource != "":
 			args[arg.Name] = action.Values{resource}
-		} else if arg.Kind == action.JSON && args[arg.Name] != nil {
+		case arg.Kind == action.JSON && args[arg.Name] != nil:
 			tree, _ := scrub.Tree(json.RawMessage(args.Get(arg.Name)))    // Canonical has checked it.
 			args[arg.Name] = action.Values{b.ledger.Digest("json", tree)} // Whatever its spacing and order.
 		}

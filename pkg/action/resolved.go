@@ -26,9 +26,10 @@ func (c Call) Assumed() Resolved {
 	r := Resolved{Amount: c.Money()}
 	spec, _ := Lookup(c.Action)
 	for _, arg := range spec.Args {
-		if arg.Kind == Resource {
+		switch arg.Kind {
+		case Resource:
 			r.Resource = c.Args.Get(arg.Name)
-		} else if arg.Kind == Destination {
+		case Destination:
 			r.Destinations = append(r.Destinations, c.Args[arg.Name]...)
 		}
 	}
