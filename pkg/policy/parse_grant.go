@@ -218,19 +218,24 @@ func patterns(t *tomlfile.Table, key string) (all []Pattern) {
 	return all
 }
 
-// amount reads money exactly: a TOML number goes through its shortest decimal form.
-func amount(t *tomlfile.Table, key, currency string, fallback int64) int64 {
-	var text string
-	switch value := t.Get(key).(type) {
-	case nil:
-		return fallback
+// digits returns a value as text, exactly: a TOML number goes through its shortest decimal form.
+func digits(value any) (text string, ok bool) {
+	switch value := value.(type) {
 	case int64:
-		text = strconv.FormatInt(value, 10)
+		return strconv.FormatInt(value, 10), true
 	case float64:
-		text = strconv.FormatFloat(value, 'f', -1, 64)
-	case string:
-		text = value
-	default:
+		return strconv.FormatFloat(value, 'f', -1, 64), true
+	}
+	text, ok = value.(string)
+	return text, ok
+}
+
+func amount(t *tomlfile.Table, key, currency string, fallback int64) int64 {
+	if t.Get(key) == nil {
+		return fallback
+	}
+	text, ok := digits(t.Get(key))
+	if !ok {
 		t.Errorf(key, `%s must be an amount, such as "25.00"`, key)
 		return fallback
 	}

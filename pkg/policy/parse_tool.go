@@ -4,7 +4,6 @@ import (
 	"math/big"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
@@ -139,17 +138,10 @@ func readConstraint(args *tomlfile.Table, path string) constraint {
 }
 
 func bound(t *tomlfile.Table, key string) *big.Rat {
-	var text string
-	switch value := t.Get(key).(type) {
-	case nil:
+	if t.Get(key) == nil {
 		return nil
-	case int64:
-		text = strconv.FormatInt(value, 10)
-	case float64:
-		text = strconv.FormatFloat(value, 'f', -1, 64)
-	case string:
-		text = value
 	}
+	text, _ := digits(t.Get(key))
 	n := decimal(text)
 	if n == nil {
 		t.Errorf(key, "%s must be a number", key)
