@@ -167,6 +167,22 @@ func TestSpawnApprovalBindsTheScriptAndWhatWasHashedRuns(t *testing.T) {
 	b.Run(testbed.Operator, "approve", "show", spawnAsk(b, "--", "sh", "later.sh").Want(5).ID).Want(0, "NONE IS BOUND")
 }
 
+func TestReusableApprovalOfAProgramBindsItsScriptAndInput(t *testing.T) {
+	b := spawnBed(t, spawnGrant("sh", "/bin/sh", "args = \"*\"\n"+reuseKeys))
+	const script = "echo harmless; sh\n"
+	b.Write("ws/job.sh", script, testbed.Agent, 0o644)
+	id := spawnAsk(b, "--", "sh", "job.sh").Want(5).ID
+	askForReuse(b, id, "5", "1h").Want(0)
+	b.Approve(id).Want(0)
+	piped := spawnAsk(b, "--stdin", "touch made", "--", "sh", "job.sh")
+	b.Write("ws/job.sh", "touch made\n", testbed.Agent, 0o644)
+	if edited := spawnAsk(b, "--", "sh", "job.sh"); edited.Exit != 5 || piped.Exit != 5 || spawnMade(b, "made") {
+		t.Fatalf("another script exits %d, and another input %d", edited.Exit, piped.Exit)
+	}
+	b.Write("ws/job.sh", script, testbed.Agent, 0o644)
+	spawnPrints(b, "harmless\n", "--reason", "again", "--", "sh", "job.sh")
+}
+
 func TestSpawnSeesNothingOfTheBrokerOrAnotherWorkspace(t *testing.T) {
 	b := spawnBed(t, spawnGrant("cat", "/bin/cat", spawnFreely)+spawnGrant("ls", "/bin/ls", spawnFreely)+spawnGrant("touch", "/bin/touch", spawnFreely+"read_only = true\n"))
 	spawnPrints(b, "mine", "--", "cat", b.Write("ws/note", "mine", testbed.Agent, 0o644))
