@@ -10,6 +10,7 @@ import (
 	"countersign/internal/ledger"
 	"countersign/internal/operator"
 	"countersign/internal/wire"
+	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )
@@ -84,6 +85,8 @@ func checkRun(p *active, s *policy.Subject, run operator.Run) (problem string) {
 		return "--task needs the task's text, of up to 64 KiB"
 	case run.Lasts < 0 || run.Lasts > s.RunFor || run.Actions < 0 || run.Actions > s.RunActions || run.Ceiling.Minor < 0:
 		return "a run's own limits can only be below the subject's run_for and run_actions"
+	case slices.ContainsFunc(run.Only, namesNoAction):
+		return "each name in --only must match an action, such as record.read or fs.*"
 	case who == policy.Principal{}:
 		return ""
 	case !policy.ValidName(who.Provider) || who.Channel != "" && !policy.ValidName(who.Channel) || who.ID == "" || len(who.ID) > 255 ||
@@ -91,6 +94,10 @@ func checkRun(p *active, s *policy.Subject, run operator.Run) (problem string) {
 		return "whom a run is for takes a provider and a stable id, in ASCII with no spaces: a display name is not one, since its owner chooses it"
 	}
 	return ""
+}
+
+func namesNoAction(p policy.Pattern) bool {
+	return !slices.ContainsFunc(action.All(), func(spec action.Spec) bool { return p.Match(spec.Name) })
 }
 
 func (b *Broker) endRun(_ context.Context, c *call) (reply any, err error) {

@@ -225,6 +225,7 @@ func TestRunHasCeilingsOnActionsAndSpendThatOutliveARestart(t *testing.T) {
 	t.Parallel()
 	b := startHelpdesk(t, "refunds", `per_run = "50.00"`, "[subject.support]", "run_actions = 5")
 	askForHelpdeskRun(b, testbed.Launcher, "support", "remediation", "t", "--actions", "6").Want(2)
+	askForHelpdeskRun(b, testbed.Launcher, "support", "remediation", "t", "--only", "stripe.*,record.raed").Want(2, "--only")
 	run := openHelpdeskRun(b, "Refund order 1002")
 	run.read("order/1002").Want(0)
 	run.refund("ch_2", "30.00").Want(0)
