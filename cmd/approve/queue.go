@@ -2,6 +2,7 @@ package main
 
 import (
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -50,6 +51,7 @@ func showCommand(b broker) *cobra.Command {
 
 func sendCommand(b broker) *cobra.Command {
 	m := operator.Message{Op: "send"}
+	var lasts *time.Duration
 	cmd := &cobra.Command{
 		Use:   "send ID",
 		Short: "Send a new code for a request, ahead of the queue",
@@ -61,7 +63,7 @@ one: the same subject, purpose, action and destination, and no larger amount.`,
   countersign-approve send ID --uses 5 --for 1h`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			m.ID, m.Channel = args[0], strings.ToLower(m.Channel)
+			m.ID, m.Channel, m.For = args[0], strings.ToLower(m.Channel), *lasts
 			if m.Channel != "" && m.Channel != "sms" && m.Channel != "call" {
 				return cli.Usagef("--channel is sms or call")
 			}
@@ -74,7 +76,7 @@ one: the same subject, purpose, action and destination, and no larger amount.`,
 	cmd.Flags().StringVar(&m.By, "to", "", "the approver's `name` (default: this account's first who has yet to approve)")
 	cmd.Flags().StringVar(&m.Channel, "channel", "", "sms or call (default: the approver's own)")
 	cmd.Flags().IntVar(&m.Uses, "uses", 0, "ask for an approval that can be used this many times")
-	cmd.Flags().DurationVar(&m.For, "for", 0, "how long that approval lasts, such as 1h")
+	lasts = cli.Span(cmd, "for", 0, "how long that approval lasts, such as 1h")
 	return cmd
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -65,12 +66,19 @@ func fit(s string, columns int) int {
 
 func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
 
+// asker names who made a request. A change of policy has no subject.
+func asker(item operator.Item) string { return cmp.Or(item.Subject, "an administrator") }
+
 // preview shows a request whole. The summary and the terms come last, so that
 // a long value cannot scroll them away from the prompt.
 func preview(item operator.Item, width int) string {
 	p := page{width: width}
 	p.line("Request %s: %s, %s (%s)", item.ID, item.Action, item.Status, item.Reason)
-	p.field("From", item.Subject+", for "+item.Purpose)
+	from := asker(item)
+	if item.Purpose != "" {
+		from += ", for " + item.Purpose
+	}
+	p.field("From", from)
 	p.field("Made", clock(item.Created))
 	if !item.Expires.IsZero() {
 		p.field("Expires", clock(item.Expires))
@@ -120,12 +128,12 @@ func queueText(q operator.Queue, width int) string {
 		p.line("Nothing waits for approval.")
 	}
 	for _, item := range q.Pending {
-		p.line("Pending %s from %s, until %s", item.ID, item.Subject, clock(item.Expires))
+		p.line("Pending %s from %s, until %s", item.ID, asker(item), clock(item.Expires))
 		p.field("Effect", item.Summary)
 		p.approvers(item)
 	}
 	for _, item := range q.Unknown {
-		p.line("Unknown outcome %s from %s: check with the provider, then use settle", item.ID, item.Subject)
+		p.line("Unknown outcome %s from %s: check with the provider, then use settle", item.ID, asker(item))
 		p.field("Effect", item.Summary)
 	}
 	for _, s := range q.Scopes {

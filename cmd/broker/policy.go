@@ -74,7 +74,8 @@ are for what is valid but probably not meant, such as an unreachable grant.`,
 				return err
 			}
 		}
-		lines := []string{fmt.Sprintf("%s is valid: %d subjects, %d approvers, %d grants", out.File, len(p.Subjects), len(p.Approvers), len(p.Grants))}
+		lines := []string{fmt.Sprintf("%s is valid: %s, %s, %s", out.File,
+			plain.Count(len(p.Subjects), "subject"), plain.Count(len(p.Approvers), "approver"), plain.Count(len(p.Grants), "grant"))}
 		if c == nil {
 			lines = append(lines, "there is no config, so its fit to a host was not checked")
 		}

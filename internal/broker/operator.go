@@ -10,6 +10,7 @@ import (
 	"countersign/internal/approval"
 	"countersign/internal/ledger"
 	"countersign/internal/operator"
+	"countersign/internal/plain"
 	"countersign/internal/wire"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
@@ -133,7 +134,7 @@ func (b *Broker) reusable(c *call, r *ledger.Request) (ledger.Terms, error) {
 	case i < 0 || c.policy.Grants[i].ReusableUses == 0:
 		return t, wire.Refusef(reason, "this request's grant does not allow reusable approvals; it would need reusable_uses")
 	case int64(t.Uses) > c.policy.Grants[i].ReusableUses || t.For > c.policy.Grants[i].ReusableFor:
-		return t, wire.Refusef(reason, "the grant allows at most %d uses within %s", c.policy.Grants[i].ReusableUses, c.policy.Grants[i].ReusableFor)
+		return t, wire.Refusef(reason, "the grant allows at most %d uses within %s", c.policy.Grants[i].ReusableUses, plain.FormatSpan(c.policy.Grants[i].ReusableFor))
 	case r.Quorum > 1:
 		return t, wire.Refusef(reason, "a request that needs several approvers cannot be approved for reuse")
 	case !b.desk.Shows:

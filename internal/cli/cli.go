@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -67,7 +68,7 @@ func Run(root *cobra.Command, args []string) int {
 	problem, ok := errors.AsType[*wire.Error](err)
 	switch {
 	case !ran:
-		problem = wire.Errorf(wire.Invalid, "%v; see '%s --help'", err, cmd.CommandPath())
+		problem = wire.Errorf(wire.Invalid, "%s; see '%s --help'", misuse(cmd, err), cmd.CommandPath())
 	case !ok:
 		problem = wire.Errorf("error", "%v", err)
 	}
@@ -76,6 +77,18 @@ func Run(root *cobra.Command, args []string) int {
 	}
 	cmd.PrintErrf("%s: %s\n", root.Name(), plain.Block(problem.Message))
 	return int(exitFor(problem))
+}
+
+// misuse puts one of cobra's complaints on one line, and says what a wrong count of arguments should have been.
+func misuse(cmd *cobra.Command, err error) string {
+	text, suggested, found := strings.Cut(err.Error(), "\n\nDid you mean this?")
+	if found {
+		return text + " (did you mean " + strings.Join(strings.Fields(suggested), " or ") + "?)"
+	}
+	if strings.HasPrefix(text, "accepts ") {
+		return "wrong number of arguments for '" + cmd.Use + "'"
+	}
+	return text
 }
 
 // watch notes when a command's own code starts, and makes a mistyped

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -39,5 +40,30 @@ func TestErrorsAreEscapedAndAlsoGivenAsJSON(t *testing.T) {
 			!strings.Contains(diagnostics.String(), "program: ") || strings.Contains(diagnostics.String(), "\x1b") {
 			t.Errorf("%s: exit %d, stdout %q, stderr %q", args, got, &out, &diagnostics)
 		}
+	}
+}
+
+func TestMisuseIsExplainedOnOneLine(t *testing.T) {
+	for args, want := range map[string]string{
+		"shwo":    `program: unknown command "shwo" for "program" (did you mean show?); see 'program --help'` + "\n",
+		"show":    "program: wrong number of arguments for 'show ID'; see 'program show --help'\n",
+		"show r1": "",
+	} {
+		root := &cobra.Command{Use: "program"}
+		root.AddCommand(&cobra.Command{Use: "show ID", Args: cobra.ExactArgs(1), RunE: func(*cobra.Command, []string) error { return nil }})
+		var diagnostics strings.Builder
+		root.SetErr(&diagnostics)
+		if Run(root, strings.Fields(args)); diagnostics.String() != want {
+			t.Errorf("%s: got %q, want %q", args, &diagnostics, want)
+		}
+	}
+}
+
+func TestASpanWithNoDefaultShowsNone(t *testing.T) {
+	cmd := &cobra.Command{}
+	Span(cmd, "for", 0, "how long")
+	Span(cmd, "since", 48*time.Hour, "how far back")
+	if help := cmd.Flags().FlagUsages(); strings.Count(help, "default") != 1 || !strings.Contains(help, "(default 2d)") {
+		t.Error(help)
 	}
 }

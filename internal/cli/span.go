@@ -10,8 +10,14 @@ import (
 
 type span time.Duration
 
-func (s *span) Type() string   { return "DURATION" }
-func (s *span) String() string { return plain.FormatSpan(time.Duration(*s)) }
+func (s *span) Type() string { return "DURATION" }
+
+func (s *span) String() string {
+	if *s == 0 {
+		return "" // so that help shows no default
+	}
+	return plain.FormatSpan(time.Duration(*s))
+}
 
 func (s *span) Set(text string) error {
 	d, err := plain.ParseSpan(text)

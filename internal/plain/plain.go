@@ -57,3 +57,11 @@ func JSON(text []byte) (out []byte) {
 	}
 	return out
 }
+
+// Count returns a number with its noun, such as "1 grant" or "2 grants".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

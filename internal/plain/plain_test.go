@@ -75,3 +75,11 @@ func TestCutNeverSplitsACharacter(t *testing.T) {
 		}
 	})
 }
+
+func TestCountAgreesWithItsNumber(t *testing.T) {
+	for n, want := range []string{"0 grants", "1 grant", "2 grants"} {
+		if got := Count(n, "grant"); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

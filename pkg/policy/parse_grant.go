@@ -69,6 +69,9 @@ func specOf(t *tomlfile.Table) action.Spec {
 		}
 		names = append(names, spec.Name)
 	}
+	if i := slices.IndexFunc(names, func(full string) bool { return strings.HasSuffix(full, "."+name) }); i >= 0 {
+		names = names[i : i+1] // "refund" is fewer edits from "fs.read" than from what was meant
+	}
 	if name != "" {
 		t.Errorf("action", "there is no action %.70q; the nearest is %q", name, tomlfile.Nearest(name, names))
 	}

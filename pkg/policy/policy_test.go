@@ -109,6 +109,7 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		{good + grant("a"), "p.toml:15: another grant"},
 		{with("'support'", "'*'"), `p.toml:8: there is no subject "*"`},
 		{with("'help'", "'*'"), "no wildcards"},
+		{with("stripe.refund", "refund"), `p.toml:10: there is no action "refund"; the nearest is "stripe.refund"`},
 		{with("stripe.refund", "stripe.refunds"), `p.toml:10: there is no action "stripe.refunds"; the nearest is "stripe.refund"`},
 		{with("stripe.refund", "policy.modify"), "there is no action"},
 		{with("currency = 'USD'", ""), "p.toml:6: currency is missing"},

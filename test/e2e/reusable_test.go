@@ -125,7 +125,9 @@ func TestReuseIsRefusedBeyondWhatTheGrantAllows(t *testing.T) {
 		askForReuse(b, id, uses, span).Want(4, "not_reusable")
 		b.Run(testbed.Operator, "approve", "deny", id, "--denied-by", "oncall").Want(0)
 	}
-	refused(b.Refund("ch_1", "50").ID, "6", "1h")
+	tooMany := b.Refund("ch_1", "50").ID
+	askForReuse(b, tooMany, "6", "1h").Want(4, "uses within 2h\"")
+	refused(tooMany, "6", "1h")
 	refused(b.Refund("ch_1", "50").ID, "5", "2h1s")
 	refused(b.Refund("ch_1", "101").ID, "2", "1h")
 	refused(refundAs(b, testbed.Agent2, "ch_1", "50").ID, "2", "1h")

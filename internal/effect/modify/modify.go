@@ -11,6 +11,7 @@ import (
 	"countersign/internal/effect"
 	"countersign/internal/ledger"
 	"countersign/internal/operator"
+	"countersign/internal/plain"
 	"countersign/internal/wire"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -41,7 +42,7 @@ func (e Effect) Resolve(_ context.Context, job effect.Job) (effect.Plan, error) 
 	}
 	by := job.Call.Args.Get("by")
 	plan := effect.Plan{
-		Summary: fmt.Sprintf("change the policy, for %s, in %d ways that may widen it: %s", by, len(wider), strings.Join(wider, "; ")),
+		Summary: fmt.Sprintf("change the policy, for %s, in %s that may widen it: %s", by, plain.Count(len(wider), "way"), strings.Join(wider, "; ")),
 		Preview: []operator.Field{{Label: "applied by", Value: by}, {Label: "may widen", Value: strings.Join(wider, "\n")}},
 	}
 	if len(narrower) > 0 {
