@@ -9,11 +9,9 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// The URLs are only parsed.
+// Opening dials nothing, so the URLs are only parsed.
 func TestTLSToAnotherHostCannotFallBack(t *testing.T) {
 	for url, want := range map[string]bool{
 		"postgres://u@db.invalid/x":                     true,
@@ -25,8 +23,11 @@ func TestTLSToAnotherHostCannotFallBack(t *testing.T) {
 		"postgres://u@localhost/x":                      false,
 		"postgres:///x?host=/var/run/postgresql":        false,
 	} {
-		config, err := pgconn.ParseConfig(url)
-		if err != nil || downgrades(config) != want {
+		db, err := openPostgres(url)
+		if err == nil {
+			must(t, db.Close())
+		}
+		if (err != nil) != want || want && !strings.Contains(err.Error(), "fall back") {
 			t.Errorf("%s: want %v (%v)", url, want, err)
 		}
 	}

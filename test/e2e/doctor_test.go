@@ -189,3 +189,10 @@ func TestInitMakesSecretFilesThatOnlyTheirOwnerCanRead(t *testing.T) {
 		t.Errorf("a secret was overwritten with %q", data)
 	}
 }
+
+func TestDoctorFailsWhereNoProgramWouldStart(t *testing.T) {
+	b := spawnBed(t, spawnGrant("ls", "/bin/ls", spawnFreely))
+	examine(b)
+	restartAsRoot(b)
+	examine(b, "sandbox")
+}

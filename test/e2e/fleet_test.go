@@ -41,6 +41,12 @@ func startFleet(t *testing.T, n int, policy string) ([]*testbed.Bed, *testbed.Po
 	return hosts, server
 }
 
+// wantRefusedStart bounds the wait, since a broker that is wrongly let in would serve for ever.
+func wantRefusedStart(b *testbed.Bed, why string) {
+	b.T.Helper()
+	b.Run(testbed.Broker, "/usr/bin/timeout", "30", filepath.Join(testbed.Bin, "broker"), "--config", b.Config, "serve").Want(1, why)
+}
+
 func TestThreeBrokersShareOneBudget(t *testing.T) {
 	t.Parallel()
 	hosts, _ := startFleet(t, 3, testbed.People+testbed.Refunds+`per_day = "10.00"`)
@@ -245,7 +251,7 @@ func TestMigrateKeepsTheLogTheBudgetAndWhatIsPending(t *testing.T) {
 	hosts, _ := fleetOf(b, 2)
 	b.Run(testbed.Admin, "broker", "migrate").Want(1, "another broker is running")
 	b.Stop(syscall.SIGTERM)
-	b.Run(testbed.Broker, "broker", "serve").Want(1, "countersign-broker migrate")
+	wantRefusedStart(b, "countersign-broker migrate")
 	b.Run(testbed.Admin, "broker", "migrate").Want(0, "moved")
 	if after := b.Run(testbed.Admin, "broker", "export").Want(0).Stdout; after != before {
 		t.Fatalf("the export changed:\n%s\n%s", before, after)
@@ -265,7 +271,7 @@ func TestMigrateKeepsTheLogTheBudgetAndWhatIsPending(t *testing.T) {
 	// Without its database the host must not start afresh, with full budgets.
 	b.Stop(syscall.SIGTERM)
 	b.Edit(b.Config, "database =", "# database =")
-	b.Run(testbed.Broker, "broker", "serve").Want(1, "but no ledger")
+	wantRefusedStart(b, "but no ledger")
 }
 
 func TestFailoverThatLosesAClaimEngagesTheSwitch(t *testing.T) {
@@ -297,9 +303,9 @@ func TestFleetRefusesACopiedKeyAndAMixWithSimulators(t *testing.T) {
 	key, err := os.ReadFile(filepath.Join(a.State, "signing.key"))
 	a.Must(err)
 	copied := b.Write("state/signing.key", string(key), testbed.Broker, 0o600)
-	b.Run(testbed.Broker, "broker", "serve").Want(1, "a broker elsewhere has this signing.key")
+	wantRefusedStart(b, "a broker elsewhere has this signing.key")
 	b.Must(os.Chmod(b.State, 0o755))
-	b.Run(testbed.Broker, "broker", "serve").Want(1, "chmod 700")
+	wantRefusedStart(b, "chmod 700")
 	b.Must(os.Remove(copied))
 	b.Start()
 	b.Stop(syscall.SIGKILL)
@@ -309,7 +315,7 @@ func TestFleetRefusesACopiedKeyAndAMixWithSimulators(t *testing.T) {
 	b.Must(err)
 	bare, _, _ := strings.Cut(string(config), "[twilio]")
 	b.Write("etc/broker.toml", bare, testbed.Broker, 0o600)
-	b.Run(testbed.Broker, "broker", "serve").Want(1, "give simulators a database of their own")
+	wantRefusedStart(b, "give simulators a database of their own")
 	b.Write("etc/broker.toml", string(config), testbed.Broker, 0o600)
 	b.Start()
 }
