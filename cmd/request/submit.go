@@ -23,6 +23,7 @@ func actionCommand(c *client.Client, spec action.Spec) *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	read := cli.ArgFlags(flags, spec)
+	// guard "door: request has no approver flag"
 	var keys, waits cli.Values
 	flags.Var(&keys, "key", "the same key always returns the same request; a new one makes a deliberate repeat")
 	flags.Var(&waits, "wait", "wait up to this `duration`, such as 5m, for an approval and the outcome")

@@ -14,6 +14,7 @@ func overstated(r *audit.Record) bool {
 
 // corrected returns a record as it should be counted and summarized.
 func corrected(r audit.Record) audit.Record {
+	// guard "report: only a read-back counts as confirmed"
 	if overstated(&r) {
 		r.Effect = string(client.Unconfirmed)
 	}

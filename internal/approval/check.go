@@ -62,6 +62,7 @@ func (p *phone) vote(tx *ledger.Tx, r *ledger.Request, a *policy.Approver, c cod
 	if c.Terms.Uses > 0 {
 		record.Expires = tx.Now.Add(c.Terms.For)
 	}
+	// guard "approval: a quorum takes every vote"
 	if len(r.Votes) < r.Quorum {
 		tx.Move(r, ledger.Pending, record)
 		return
@@ -76,6 +77,7 @@ func (p *phone) afterChecking(now time.Time, verdict error) *wire.Error {
 	left := Tries - p.Code.Checks
 	var e *wire.Error
 	switch {
+	// guard "approval: a wrong code is no vote"
 	case verdict == nil:
 		p.Code = nil
 		return nil

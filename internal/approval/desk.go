@@ -79,6 +79,7 @@ func loadPhone(tx *ledger.Tx, number string) *phone {
 func (p *phone) live(tx *ledger.Tx, r *ledger.Request) bool {
 	c := p.Code
 	return c != nil && !c.Dead && tx.Now.Before(c.Until) && c.Checks < Tries &&
+		// guard "approval: a code is for one request"
 		r != nil && r.ID == c.Request && r.Status == ledger.Pending && tx.Void(r) == ""
 }
 

@@ -76,6 +76,7 @@ func (d *Desk) send(ctx context.Context, pol *policy.Policy, o Order) error {
 	if err == nil && essential {
 		// The request may have ended during the wait for the text to arrive.
 		ended := d.update(number, func(tx *ledger.Tx, _ *phone) error { return approvable(tx, tx.Request(c.Request), number) })
+		// guard "approval: no code for a request that ended during the wait"
 		if ended != nil {
 			return ended
 		}

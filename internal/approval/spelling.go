@@ -27,6 +27,7 @@ func (d *Desk) claimSpelling(pol *policy.Policy, number, spelt string) error {
 		}
 		return nil
 	})
+	// guard "approval: two spellings are one phone"
 	if err == nil && taken {
 		return errTwoSpellings
 	}

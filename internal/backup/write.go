@@ -113,6 +113,7 @@ func claim(conn *sql.Conn, f *os.File) error {
 	if err := conn.QueryRowContext(ctx, `PRAGMA page_count`).Scan(&pages); err != nil {
 		return err
 	}
+	// guard "backup: no other database is written to"
 	if pages != 0 {
 		return errReplaced
 	}
@@ -124,6 +125,7 @@ func claim(conn *sql.Conn, f *os.File) error {
 	if err != nil {
 		return err
 	}
+	// guard "backup: the key goes only to the file that was made"
 	if info.Size() == 0 {
 		return errReplaced
 	}

@@ -15,6 +15,7 @@ import (
 // own returns one of the caller's requests. Another subject's looks like none at all.
 func (c *call) own(tx *ledger.Tx) (*ledger.Request, error) {
 	r := tx.Brief(c.agent.ID)
+	// guard "door: a request is its subject's"
 	if r == nil || r.Subject != c.who.Subject {
 		return nil, notFound(c.agent.ID)
 	}

@@ -40,6 +40,7 @@ func (b *Broker) spentAllowance(s *policy.Subject, share ledger.Share, spec acti
 	switch {
 	case b.overBytes(s, share):
 		return tooMuchStored
+	// guard "shares: max_unknown"
 	case share.Unknown >= s.MaxUnknown && !spec.Read: // A lost read fails, so it adds none.
 		return tooManyUnknown
 	}
@@ -48,6 +49,8 @@ func (b *Broker) spentAllowance(s *policy.Subject, share ledger.Share, spec acti
 
 // overBytes reports whether a subject has stored all that it may.
 func (b *Broker) overBytes(s *policy.Subject, share ledger.Share) bool {
+	// guard "shares: max_stored"
+	// guard "shares: bytes_per_day"
 	return s != nil && (share.Stored >= s.MaxStored || share.Written >= s.BytesPerDay || b.ledger.Crowds(share))
 }
 
@@ -149,6 +152,7 @@ func (a *allowances) spendOperations(p *active, socket string, uid uint32, n flo
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	b := fill(a.operations, p.share(socket, uid), rate)
+	// guard "shares: operations_per_minute"
 	if b.tokens >= n {
 		b.tokens -= n
 		return nil
@@ -204,6 +208,7 @@ func (a *allowances) hasWork(s *policy.Subject) bool {
 
 // chargeWork counts the time spent on a call that was then not claimed.
 func (a *allowances) chargeWork(s *policy.Subject, work time.Duration) {
+	// guard "shares: work_per_minute"
 	if s == nil || work <= freeWork {
 		return
 	}

@@ -40,6 +40,7 @@ func (b *Broker) Apply(ctx context.Context, next *policy.Policy, v ledger.Versio
 			a.How = "unchanged"
 		case p.Admin == nil:
 			v.How = "applied"
+		// guard "door: a wider policy needs an admin"
 		case !slices.ContainsFunc(a.Changes, func(c policy.Change) bool { return !c.Narrows }):
 			v.How = "narrowed"
 		case force:

@@ -101,6 +101,7 @@ func noteDecision(r *ledger.Request, d policy.Decision) {
 func (b *Broker) decideApproved(tx *ledger.Tx, t *task, r *ledger.Request, f facts) {
 	d := f.judged.Verdict(gate.StateOf(tx, r.Caller))
 	switch {
+	// guard "door: the claim checks the fingerprint"
 	case r.Fingerprint != f.binding.Fingerprint(r, r.Terms):
 		tx.Deny(r, ledger.Stale)
 	case d.Verdict == policy.Deny:
@@ -115,6 +116,7 @@ func (b *Broker) decideApproved(tx *ledger.Tx, t *task, r *ledger.Request, f fac
 // reached the verdict, it reserves the money and records the intent to act. The caller then calls start.
 func (b *Broker) claim(tx *ledger.Tx, t *task, r *ledger.Request, f facts, d policy.Decision, record audit.Record) {
 	r.Claimed = tx.Now
+	// guard "door: the claim reserves the money"
 	tx.Reserve(r, record.Approval == "")
 	record.Type = audit.Claim
 	b.markRunning(tx, t, r, f, d, record)

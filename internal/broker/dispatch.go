@@ -92,6 +92,7 @@ func (b *Broker) storeResult(pol *active, subject string, res *result) {
 func (b *Broker) perform(ctx context.Context, job effect.Job) result {
 	// Kill waits for no transaction, so it can come between a claim's check and its commit.
 	killed, err := b.ledger.Killed(job.Caller.Subject)
+	// guard "door: a claim that kill overtook is not sent"
 	if killed || err != nil || ctx.Err() != nil {
 		if job.Resend {
 			return result{status: ledger.Unknown, reason: wire.Killed}

@@ -56,6 +56,7 @@ func (b *Broker) GuardKillSocket() {
 	p := b.active.Load()
 	var uids []uint32
 	for _, a := range p.Approvers {
+		// guard "kill: no agent can reach its socket"
 		if p.SubjectOf(a.UID) == nil {
 			uids = append(uids, a.UID)
 		}

@@ -42,6 +42,7 @@ func (b *Broker) approverFor(c *call, name string) (*policy.Approver, *ledger.Re
 	a := c.policy.Approvers[name]
 	var refusal *wire.Error
 	switch {
+	// guard "approval: an approver is one account"
 	case a == nil || a.UID != c.uid:
 		refusal = wire.Refusef("not_an_approver", "%.64q is not an approver of this account, which is %s", name, strings.Join(c.policy.approversAt(c.uid), " and "))
 	case r == nil:

@@ -138,6 +138,7 @@ func (b *Broker) handle(ctx context.Context, c *call, line []byte) (reply any, e
 	}
 	err = b.withPolicy(func(p *active) (err error) {
 		c.policy = p
+		// guard "door: an operation needs its role"
 		if p.roles(c.uid)&op.roles == 0 {
 			return b.refuse(c, name)
 		}

@@ -221,6 +221,7 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 	}
 
 	// A refusal is stored too. So past its allowance of bytes, a subject has one recorded a minute, whatever it asks.
+	// guard "shares: refusals count against the bytes"
 	overBytes := b.overBytes(pol.Subjects[r.Subject], tx.Share(r.Subject))
 	if overBytes && !overRate {
 		p.overrule(tooMuchStored)

@@ -124,6 +124,7 @@ func runSpent(tx *ledger.Tx, id string) (reason string) {
 	switch run := ledger.Runs.Get(tx, id); {
 	case run == nil || !tx.Now.Before(run.Expires):
 		return "invalid_run"
+	// guard "runs: actions run out"
 	case run.ActionsLeft <= 0:
 		return "run_exhausted"
 	}

@@ -136,6 +136,7 @@ func (c *Config) guarded() []string {
 		paths = append(paths, c.SMTP.CAFile)
 	}
 	if c.Checkpoints != nil {
+		// guard "config: the folder of checkpoints is guarded"
 		paths = append(paths, c.Checkpoints.Folder, c.Checkpoints.CAFile)
 	}
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
@@ -180,6 +181,7 @@ func keepsOut(uid, broker uint32, guarded, private []account.Route) error {
 		}
 	}
 	for _, route := range private {
+		// guard "secrets: one that a subject can read is refused"
 		if can, _ := route.ReadableBy(access); can {
 			return fmt.Errorf("could read %s; give it to the broker's account, and run chmod go-rwx on it", route.Path)
 		}

@@ -67,6 +67,7 @@ func (c *Config) checkWorkspaces(p *policy.Policy, found *problems) {
 			text := fmt.Sprintf("workspace %s overlaps workspace %s; give each a folder of its own, or let both subjects name one workspace", name, other)
 			found.add(text, "workspace", name, "root")
 		}
+		// guard "workspaces: roots may not overlap"
 		roots.add(root, name)
 	}
 }

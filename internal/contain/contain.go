@@ -29,6 +29,7 @@ type handle struct {
 
 // shelf is where a caller's handles are kept: with its run, or for the subject.
 func shelf(c policy.Caller, shared bool) ledger.Shelf[handle] {
+	// guard "handles: a handle is its run's"
 	if shared || c.Run == "" {
 		return ledger.Shelf[handle]("subject " + c.Subject)
 	}
@@ -103,6 +104,7 @@ func (e Effect) open(job effect.Job) (*opened, error) {
 			o.preview.Add(h.Value, "[the real "+h.Field+"]")
 		}
 	}
+	// guard "handles: a value goes only where it is released"
 	o.fields = slices.Compact(slices.Sorted(slices.Values(o.fields)))
 	if o.Call, err = o.Call.Canonical(); err != nil {
 		return o, effect.Refuse("invalid_handle", "a handle's value does not fit the argument that it is in")

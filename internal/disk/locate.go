@@ -37,6 +37,7 @@ func Locate(path string) (string, error) {
 			return written, err
 		case info.Mode()&fs.ModeSymlink == 0:
 			return written, fmt.Errorf("%s is not a folder", next)
+		// guard "workspaces: only root's links are followed"
 		case !onlyRootChanges(at):
 			return written, fmt.Errorf("%s is a link that an account other than root could change", next)
 		case links == maxLinks:

@@ -36,6 +36,7 @@ func (g *Gate) Resolve(ctx context.Context, e effect.Effect, job effect.Job) (ef
 		return named, err
 	}
 	if d.Verdict == policy.Deny {
+		// guard "door: nothing is inspected before it is admitted"
 		return named, &effect.Denial{Resolved: named.Resolved, Decision: d}
 	}
 	if !named.Provisional {

@@ -36,6 +36,7 @@ func StateOf(tx *ledger.Tx, who policy.Caller) State {
 
 // Reserved returns the state for a request whose money is counted already, and so is not measured against the budgets again.
 func (s State) Reserved() State {
+	// guard "door: a resend checks the switch"
 	s.Spent = nil
 	if run := s.Run; run != nil {
 		s.Run = func(name string, _ action.Money) string { return run(name, action.Money{}) }
@@ -79,10 +80,12 @@ func (c Case) Verdict(s State) policy.Decision {
 		d.Verdict, d.Reason = policy.Deny, reason
 		return d
 	}
+	// guard "gate: the switch denies"
 	if s.Killed {
 		return deny(wire.Killed)
 	}
 	for _, g := range c.grants {
+		// guard "gate: a grant can expire after matching"
 		if g.Expired(s.Now) {
 			return deny(policy.GrantExpired)
 		}
@@ -102,6 +105,7 @@ func (c Case) Verdict(s State) policy.Decision {
 		}
 	}
 	if s.Untraced {
+		// guard "provenance: an untraced value is refused"
 		return d.Distrust()
 	}
 	return d

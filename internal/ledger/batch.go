@@ -57,6 +57,7 @@ func (tx *Tx) attempt(write func(*Tx) error) (refusal error) {
 	}
 	*tx = before
 	if saved {
+		// guard "ledger: a bad write is undone alone"
 		tx.exec(`ROLLBACK TO SAVEPOINT job`)
 	}
 	if tx.err != nil && cause != nil {

@@ -202,6 +202,7 @@ func (b *Body) shorten() {
 	kept, room := action.Args{}, maxKept
 	if b.Plan != nil {
 		b.Plan = &effect.Plan{Resolved: b.Plan.Resolved}
+		// guard "shares: a refusal stores little"
 		if resolvedSize(b.Plan.Resolved) > room || encodedSize(b.Plan.Resolved) > room {
 			b.Plan.Resolved, b.Trimmed = action.Resolved{Amount: b.Plan.Amount}, true
 		}

@@ -21,6 +21,7 @@ func (c *clock) now(wall, floor time.Time) time.Time {
 		floor = wall
 	}
 	now := c.anchor.Add(time.Since(c.taken))
+	// guard "ledger: time never goes back"
 	if c.taken.IsZero() || floor.After(now) {
 		c.anchor, c.taken, now = floor, time.Now(), floor
 	}

@@ -21,6 +21,7 @@ func openPostgres(url string, o Options) (*sql.DB, error) {
 		// The parser's error can quote the password.
 		return nil, errors.New("the secret that database names is not a PostgreSQL URL, such as postgres://USER:PASSWORD@HOST/NAME?sslmode=verify-full; percent-encode any punctuation in the password")
 	}
+	// guard "fleet: TLS does not fall back"
 	if downgrades(&config.Config) {
 		return nil, errors.New("the database's URL lets TLS fall back to plain text, and whoever can alter that traffic can approve anything; add ?sslmode=verify-full")
 	}
@@ -35,8 +36,10 @@ func openPostgres(url string, o Options) (*sql.DB, error) {
 		switch {
 		case err != nil:
 			return err
+		// guard "fleet: a replica is refused"
 		case replica:
 			return errors.New("the server is a replica, and the ledger needs a durable primary; point database at the primary")
+		// guard "fleet: fsync off needs a setting"
 		case !synced && !o.AllowFsyncOff:
 			return errors.New("the server has fsync off, and the ledger needs a durable primary; turn fsync on, " +
 				"or if its provider makes commits durable by other means, set database_allow_fsync_off = true in the config")

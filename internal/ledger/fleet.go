@@ -39,10 +39,12 @@ func (l *Ledger) Join() error {
 	place := l.Digest("place", host, boot, l.options.StateDir)
 	return l.Write(func(tx *Tx) error {
 		// Two brokers with one id would each take the other's requests, and its turn at a phone, for their own.
+		// guard "fleet: a copied key is refused"
 		if last := beats.Get(tx, l.Broker); last != nil && last.Place != place && tx.Now.Sub(last.At) <= deadAfter {
 			return fmt.Errorf("a broker elsewhere has this %s; give each host an empty state_dir of its own or, if that one has just stopped, try again in %s", KeyFile, deadAfter)
 		}
 		// Whoever can reach a simulator can read its codes, and a code on one host approves for all.
+		// guard "fleet: simulators do not mix"
 		if simulated := traits.Get(tx, "simulated"); simulated != nil && *simulated != l.options.Simulated {
 			return errors.New("brokers with a base_url and brokers without one cannot share a ledger; give simulators a database of their own")
 		}
@@ -97,6 +99,7 @@ func (tx *Tx) noticeLoss() {
 	l.mu.Lock()
 	tx.Revision = max(tx.Revision, l.revision) // Or Changed would be silent until it had caught up.
 	l.mu.Unlock()
+	// guard "fleet: lost commits engage the switch"
 	if lost := w.seq > tx.Seq || w.seq > 0 && tx.recordHash(w.seq) != w.tip; lost && tx.err == nil {
 		slog.Error("the database has lost commits, so the switch is engaged; go on as after a restore", "saw", w.seq, "found", tx.Seq)
 		tx.Forked("broker", uint32(os.Geteuid()))

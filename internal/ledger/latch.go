@@ -42,6 +42,7 @@ func (l *Ledger) latch(e latchEntry) error {
 
 // fleetLatch returns what the fleet's latch holds.
 func (tx *Tx) fleetLatch() []latchEntry {
+	// guard "fleet: kill needs no write lock"
 	if tx.Latched == 0 {
 		return nil
 	}
@@ -82,6 +83,7 @@ func (tx *Tx) adopt(e latchEntry) {
 		return
 	}
 	damaged := tx.attempt(func(tx *Tx) error { tx.Kill(e.Switch, e.UID); return nil })
+	// guard "switch: a damaged record keeps no kill out"
 	if damaged == nil {
 		return
 	}
@@ -118,6 +120,7 @@ func parseLatch(f *os.File) (entries []latchEntry, intact bool) {
 		return nil, true
 	}
 	if json.Unmarshal(content, &entries) != nil {
+		// guard "ledger: a damaged latch stops everyone"
 		return []latchEntry{damagedLatch}, false
 	}
 	return entries, true

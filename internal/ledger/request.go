@@ -126,6 +126,7 @@ const (
 // MayResend reports whether a request whose outcome is unknown could safely be sent again.
 func (tx *Tx) MayResend(r *Request) bool {
 	spec, _ := action.Lookup(r.Action)
+	// guard "ledger: a deferred payment is not sent again"
 	return spec.Idempotent && !r.Deferred && r.Resends < MaxResends && tx.Now.Sub(r.Claimed) <= resendWithin
 }
 
@@ -176,6 +177,7 @@ func (tx *Tx) Move(r *Request, to Status, record audit.Record) {
 			tx.release(r)
 		}
 	case to == Unknown:
+		// guard "ledger: an unknown outcome keeps its budget"
 		tx.countUntilSettled(r)
 	case from == Unknown: // It is being sent again, or its money may have moved only now.
 		tx.renew(r)
@@ -194,6 +196,7 @@ func (tx *Tx) log(r *Request, record audit.Record, first bool) {
 			tx.ledger.Quote(r)
 		}
 		if r.Status.refused() {
+			// guard "shares: a refusal's quotes are bounded together"
 			tx.ledger.quoteLess(r)
 		}
 		if len(r.quoted) > 0 {

@@ -83,6 +83,7 @@ func (tx *Tx) RunOf(token, subject string) *Run {
 	id, _, _ := strings.Cut(token, ".")
 	run := Runs.Get(tx, id)
 	if run == nil || subtle.ConstantTimeCompare([]byte(run.Token), []byte(tx.ledger.Digest("token", token))) != 1 ||
+		// guard "runs: a token is its subject's"
 		run.Subject != subject || !tx.Now.Before(run.Expires) {
 		return nil
 	}

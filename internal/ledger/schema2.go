@@ -9,6 +9,7 @@ import (
 // arguments out of their rows, and withholds each stored result that is too deep to be read.
 // The bodies of finished requests otherwise stay where they are, until retention erases them.
 func (tx *Tx) convertToSchema2() {
+	// guard "upgrade: a result too deep to read is withheld"
 	tx.eachSeq(`octet_length(body) > `+strconv.Itoa(2*unreadableDepth), tx.withholdUnreadableResult)
 	tx.eachSeq(`(due IS NOT NULL OR `+isOpen+`)`, func(seq int64) {
 		for _, r := range tx.requests(selectWhole+`WHERE seq = $1`, seq) {

@@ -136,6 +136,7 @@ func (l *Ledger) crowds(bytes int64) bool {
 		return false
 	}
 	free, known := l.FreeSpace()
+	// guard "shares: half of the disk"
 	return known && bytes > free
 }
 

@@ -60,6 +60,7 @@ func Stops(engaged []operator.Switch, subject string) bool {
 func (tx *Tx) Kill(s operator.Switch, uid *uint32) operator.Switch {
 	s, isNew := tx.engage(s, uid)
 	if isNew {
+		// guard "ledger: kill voids what waits"
 		tx.void(s.Subject, wire.Killed)
 	}
 	return s
@@ -88,6 +89,7 @@ func (tx *Tx) Resume(subject, by string, uid *uint32) bool {
 }
 
 func (tx *Tx) switchesChanged() {
+	// guard "ledger: a batch sees its own kill"
 	tx.engaged = nil
 	tx.Publish()
 }

@@ -47,6 +47,7 @@ func (l *Ledger) upgrade() error {
 	if version == 0 {
 		return l.migrate()
 	}
+	// guard "upgrade: not under a broker of this host"
 	if !l.options.Create { // A broker owns the state directory already.
 		owned, err := Own(l.options.StateDir)
 		if err != nil {
@@ -55,8 +56,10 @@ func (l *Ledger) upgrade() error {
 		defer owned.Close()
 	}
 	if l.Fleet() {
+		// guard "upgrade: not under a broker of another host"
 		err = l.checkNoOtherBroker()
 	} else {
+		// guard "upgrade: a SQLite ledger is copied first"
 		err = l.copyFile(&oldCopy{Schema: version})
 	}
 	if err == nil {
@@ -159,6 +162,7 @@ func (l *Ledger) migrate() error {
 	}
 	kept := &oldCopy{Schema: version}
 	var steps []string
+	// guard "upgrade: PostgreSQL's tables are copied first"
 	if l.Fleet() && version > 0 {
 		kept.Tables, steps = copyTables(version)
 	}
@@ -170,6 +174,7 @@ func (l *Ledger) migrate() error {
 	if version == 0 {
 		err = l.insertHead(sqlTx)
 	} else {
+		// guard "upgrade: one transaction"
 		err = l.convert(sqlTx, kept)
 	}
 	if err != nil {

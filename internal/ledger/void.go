@@ -48,6 +48,7 @@ func (tx *Tx) Void(r *Request) (reason string) {
 
 func (tx *Tx) voidReason(subject, run string, seq int64) string {
 	for _, v := range tx.voidings() {
+		// guard "ledger: what is void is not approved or claimed"
 		if v.covers(subject, run, seq) {
 			return v.Reason
 		}

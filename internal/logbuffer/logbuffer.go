@@ -43,6 +43,7 @@ func (b *Buffer) Write(line []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// After one drop all lines are dropped until there is room, so that one notice marks the gap.
+	// guard "log: the buffer is bounded"
 	if b.dropped > 0 || b.size+len(line) > capacity {
 		b.dropped++
 	} else {

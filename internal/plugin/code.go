@@ -118,6 +118,7 @@ func (t *tree) file(name, copied string) (string, error) {
 		defer out.Close()
 		to = io.MultiWriter(sum, out)
 	}
+	// guard "plugins: copying stops with its context"
 	_, err = io.CopyBuffer(to, io.LimitReader(disk.Cancelable(t.ctx, f), info.Size()), t.buffer)
 	return fmt.Sprintf("file %o %x", mode, sum.Sum(nil)), err
 }

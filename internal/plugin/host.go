@@ -215,6 +215,7 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 	// A process that is already running would go on in a folder that is no longer the workspace.
 	var workspace *os.File
 	if pin.Workspace != "none" {
+		// guard "plugins: a swapped root is not mounted"
 		workspace, err = files.OpenRoot(job.Root)
 		if err != nil {
 			return hide, err
@@ -269,6 +270,7 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 	if err == nil {
 		tools, err = s.process.tools()
 	}
+	// guard "plugins: changed tools disable one"
 	if err == nil && !maps.EqualFunc(tools, pin.Tools, slices.Equal) {
 		err = h.drifted(s, pin, "tools_changed")
 	}

@@ -63,6 +63,7 @@ func (e Install) Inspect(ctx context.Context, job effect.Job, named effect.Plan)
 	}
 	terms := Terms{Setup: setup}
 	switch {
+	// guard "plugins: explain starts no trial"
 	case job.ID == "":
 		return plan, nil
 	case job.Plan.Facts["pin"] != "":

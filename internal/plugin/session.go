@@ -83,6 +83,7 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 		case string(m.ID) != strconv.Itoa(s.last):
 		case m.Error != nil:
 			return nil, m.Error
+		// guard "plugins: a deep answer is not decoded"
 		case tooDeep:
 			return nil, ErrTooDeep
 		default:

@@ -74,6 +74,7 @@ func (h *Host) try(ctx context.Context, job effect.Job, grant *policy.Grant, ter
 	}
 	if err != nil {
 		slog.Warn("a plugin did not list its tools", "request", job.ID, "error", forLog(inFull(err)), "stderr", forLog(string(p.stderr)))
+		// guard "plugins: a trial's words stay from the agent"
 		return errNoTools
 	}
 	return nil

@@ -24,6 +24,7 @@ func (t *trialTurns) take(ctx context.Context, subject string) (release func(), 
 		t.all, t.subjects = make(chan struct{}, maxTrials), map[string]chan struct{}{}
 	}
 	if t.subjects[subject] == nil {
+		// guard "plugins: a subject has one trial at a time"
 		t.subjects[subject] = make(chan struct{}, 1)
 	}
 	own := t.subjects[subject]

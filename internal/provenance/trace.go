@@ -238,6 +238,7 @@ func (s Sources) draw(amount Value, targets []Value, r *Result) bool {
 		target += " " + strings.ToLower(Key(v.spellings()[len(v.Also)])) // Another spelling is not another target.
 	}
 	take := func(source string, bound, targetBound int64) bool {
+		// guard "provenance: a total is used up"
 		if m.Minor > bound-s.Drawn[source]-r.Draws[source] || m.Minor > targetBound-s.Drawn[target]-r.Draws[target] {
 			return false
 		}

@@ -38,6 +38,7 @@ func (g *logger) flush() error {
 		err := g.ledger.Write(func(tx *ledger.Tx) error {
 			start := tx.Seq
 			// A write can append several records, as when it engages a switch.
+			// guard "reconcile: a transaction is small"
 			for written = 0; written < len(g.queue) && tx.Seq-start < batch; written++ {
 				g.queue[written](tx)
 			}
@@ -94,6 +95,7 @@ func reverse(tx *ledger.Tx, id string) {
 // record logs a finding unless an earlier run has, and acts on it either way: its request may not have been done then.
 func (f Finding) record(tx *ledger.Tx) {
 	id := strings.Join([]string{f.Kind, f.Request, f.Ref}, " ")
+	// guard "reconcile: a finding is logged once"
 	if logged.Get(tx, id) == nil {
 		tx.Append(audit.Record{
 			Type: audit.Finding, Reason: f.Kind, Action: f.Action, Request: f.Request, Subject: f.Subject, Ref: f.Ref,

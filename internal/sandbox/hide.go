@@ -8,6 +8,7 @@ import "countersign/internal/disk"
 // is not followed and its root is left out, or one agent could hide any folder from all the others.
 func RealPaths(hidden []string, roots map[string]bool) (paths []string) {
 	for _, path := range hidden {
+		// guard "sandbox: a swapped root is not followed"
 		if !roots[path] {
 			paths = append(paths, disk.Resolve(path))
 			continue

@@ -133,6 +133,7 @@ func (l *layout) bind(b Bind) error {
 	} else {
 		l.add(option+"-fd", l.pass(b.Source), b.Path)
 	}
+	// guard "sandbox: hidden paths are covered"
 	return l.cover(source, b.Path)
 }
 
@@ -174,6 +175,7 @@ func reachable(path string) (fs.FileInfo, error) {
 		return nil, nil
 	case err != nil:
 		return nil, err
+	// guard "sandbox: a hidden path swapped for a link gets no cover"
 	case disk.Resolve(path) != path:
 		return nil, nil
 	case info.Mode()&fs.ModeSymlink != 0: // It leads nowhere.

@@ -31,6 +31,7 @@ const (
 	newNamespace = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
 		unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
 	// Such a file in a workspace would give the caller's account to whoever runs it outside.
+	// guard "sandbox: no setuid file"
 	setID = unix.S_ISUID | unix.S_ISGID
 
 	equal, anyBit, atLeast = unix.BPF_JEQ, unix.BPF_JSET, unix.BPF_JGE

@@ -108,6 +108,7 @@ func (r Resolver) Read(ref Ref) (value string, err error) {
 		return ref.Read()
 	}
 	err = r.in(ref, func(s store, name string) (err error) {
+		// guard "secrets: a provider's key is reserved"
 		if r.Reserves(ref) {
 			return errors.New("the broker's config uses it, so no policy may; store another under a new name")
 		}

@@ -32,6 +32,7 @@ func (c *Client) Describe(ctx context.Context, phone, text string, essential boo
 	if !c.CanSend() {
 		return nil
 	}
+	// guard "approval: no code without its essential text"
 	err := c.describe(ctx, phone, text, essential && !c.settings.PSD2)
 	if err != nil && c.settings.PSD2 {
 		// The code's own message shows the terms, and the code is bound to them.
@@ -85,6 +86,7 @@ func (c *Client) awaitDelivery(ctx context.Context, m Message) error {
 		return fmt.Errorf("the text that describes the request could not be read back: %w", err)
 	}
 	// Not an error to retry by itself: each try would cost the approver a text, and a carrier that sends no reports never will.
+	// guard "approval: a text with no report has not arrived"
 	return fmt.Errorf("%w: %w", approval.ErrUndeliverable, errNoReport)
 }
 

@@ -79,6 +79,7 @@ func (c *Client) start(ctx context.Context, ch approval.Challenge) (approval.Sta
 	if !isSID("VE", value(v.Sid)) || value(v.ServiceSid) != c.settings.VerifyService || value(v.To) == "" || value(v.Status) != "pending" {
 		return approval.Started{}, errStrangeReply
 	}
+	// guard "approval: a code went to the approver's phone"
 	if !Alike(*v.To, ch.Phone) {
 		return approval.Started{}, errOtherPhone
 	}
@@ -108,6 +109,7 @@ func (c *Client) Check(ctx context.Context, sid string, ch approval.Challenge, c
 		return failure(err)
 	}
 	samePhone := value(v.To) == ch.Phone || value(v.To) == cmp.Or(ch.Spelt, ch.Phone)
+	// guard "approval: Twilio's yes is for this verification"
 	if value(v.Sid) != sid || value(v.ServiceSid) != c.settings.VerifyService || !samePhone {
 		return errStrangeReply
 	}

@@ -44,6 +44,7 @@ func openNote(what, signed string, count int, keys note.Verifiers) ([]string, *F
 		return nil, badNote(what)
 	}
 	lines := strings.Split(strings.TrimSuffix(n.Text, "\n"), "\n")
+	// guard "log: a known key's second signature is checked"
 	if len(lines) != count || !allSignaturesRead(signed, n) {
 		return nil, badNote(what)
 	}

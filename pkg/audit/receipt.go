@@ -104,6 +104,7 @@ func parseReceipt(data []byte) (r Receipt, _ *Fault) {
 	case r.Version > Version:
 		return r, &Fault{Reason: "newer_version", Message: fmt.Sprintf(
 			"it claims format version %d, and this program reads version %d; check it with a newer countersign-verify", r.Version, Version)}
+	// guard "verifier: a receipt holds nothing unsigned"
 	case err != nil || r.Version != Version || !r.isAllOf(data):
 		return r, &Fault{Reason: "malformed", Message: "the file is not one receipt as 'countersign-request receipt' prints it, with no field added or repeated"}
 	}
@@ -136,6 +137,7 @@ func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
 		return p, fault
 	}
 	// Witnesses sign checkpoints only, so a second signature here is text that nobody vouches for.
+	// guard "receipts: a statement has one signature"
 	if strings.Count(r.Statement, "\n") != len(statement)+2 {
 		return p, badNote("statement")
 	}
@@ -150,6 +152,7 @@ func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
 	for i, included := range r.Records {
 		seq, _ := strconv.ParseInt(seqs[i], 10, 64) // No proof fits record 0.
 		var record Record
+		// guard "verifier: a receipt's records are in the log"
 		if !included.provenAt(seq, p.Tree) {
 			return p, &Fault{Seq: seq, Reason: "not_included", Message: "its proof does not lead to the checkpoint: the record or the proof was edited or moved"}
 		}

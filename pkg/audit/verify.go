@@ -148,6 +148,7 @@ func (v *verifier) add(b []byte) *Fault {
 		return badRecord(seq, "out_of_order", "record %d is in its place: an earlier record was repeated", h.seq)
 	case seq == 1 && len(h.prev) > 0:
 		return badRecord(seq, "chain_broken", "it names a predecessor, which a first record does not have")
+	// guard "verifier: a record names its predecessor"
 	case seq > 1 && !spells(h.prev, v.last):
 		return badRecord(seq-1, "chain_broken", "it is not the predecessor that record %d names: one of the two was rewritten, with a new hash", seq)
 	case l.rule == nil && h.rule != nil:
@@ -205,6 +206,7 @@ func (v *verifier) finish(b []byte, rest *bufio.Reader, keys note.Verifiers) (Su
 		fault = badRecord(n+1, "cut", "it is not before the checkpoint, which covers %d records: the last %d were removed or moved", c.N, c.N-n)
 	case c.N < n:
 		fault = badRecord(c.N+1, "appended", "the checkpoint covers only %d records: this one and any after it were added", c.N)
+	// guard "verifier: the records match the checkpoint"
 	case c.Hash != v.tree.root():
 		fault = &Fault{Line: n + 1, Reason: "rewritten", Message: "the records agree with each other but not with the signed checkpoint: " +
 			"they were rewritten from some point on. Only the checkpoint shows this, so it cannot name the first; compare with an earlier export"}

@@ -98,6 +98,7 @@ func (c *Client) Wait(ctx context.Context, id string) (Answer, error) {
 			pause = firstPause
 		}
 		select {
+		// guard "client: wait backs off under a rate limit"
 		case <-time.After(max(pause, retryIn(err))):
 		case <-ctx.Done():
 			if last.Status == "" {

@@ -133,6 +133,7 @@ func (p *Policy) Foresee(c Caller, name string, r action.Resolved, now time.Time
 // decideBy judges a call under one grant. excluded reports whether a limit rules out the call's resource.
 func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name string, r action.Resolved, now time.Time) Decision {
 	d := Decision{Verdict: Allow, Reason: Allowed, Grant: g, Approvers: g.Approvers, Quorum: 1, Options: g.Options, Left: Unlimited}
+	// guard "policy: a grant expires"
 	if g.Expired(now) {
 		return d.deny(GrantExpired)
 	}
@@ -154,6 +155,7 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 			d.perRun(l.Scope, c.Run, l.PerRun)
 		}
 	}
+	// guard "policy: max_amount"
 	if r.Amount.Minor > maxAmount {
 		return d.deny(OverMaxAmount)
 	}
@@ -163,6 +165,7 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 		}
 	}
 	for _, to := range r.Destinations {
+		// guard "policy: each destination needs an egress"
 		if !p.allows(to, "") {
 			return d.deny(DestinationDenied)
 		}
@@ -179,6 +182,7 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 	if cautioned && len(g.Approvers) == 0 {
 		return d.deny(NoApprover)
 	}
+	// guard "policy: approve_above"
 	if r.Amount.Minor > g.ApproveAbove || cautioned {
 		d = d.hold()
 	} else {

@@ -112,6 +112,7 @@ func (r *remainder) canSpare(s *section) bool {
 	case "subject":
 		// An approver on an agent's account gets a code only along with the request's description.
 		subject := r.old.Subjects[s.name]
+		// guard "narrowing: a subject with an approver's account"
 		return !r.approverAccounts[subject.Account] && !r.approverUIDs[subject.UID]
 	}
 	return s.kind == "launcher"
@@ -130,9 +131,11 @@ func (r *remainder) canSpareGrant(position int) bool {
 	arguments := g.Tool.namedArguments()
 	for _, key := range overlapping(g) {
 		others, found := r.tools[key]
+		// guard "narrowing: a later tool grant in any currency counts"
 		if found && others.last > position {
 			return false
 		}
+		// guard "narrowing: a removed grant's arguments count"
 		if found && arguments != "" && (others.mixed || others.arguments != arguments) {
 			return false
 		}
@@ -171,5 +174,6 @@ func (t *Tool) namedArguments() string {
 func withholdsHandles(to Pattern) bool {
 	text := string(to)
 	couldMatch := !strings.Contains(text, "@") && (strings.Contains(text, "/") || strings.Contains(text, "**"))
+	// guard "narrowing: an egress that withholds handles"
 	return couldMatch && !origin.Sound(text)
 }

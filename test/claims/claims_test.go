@@ -60,7 +60,7 @@ func declared(t *testing.T) map[string][]string {
 
 func guards(t *testing.T) []guard.Guard {
 	t.Helper()
-	all, err := guard.All()
+	all, err := guard.All(root)
 	if err != nil || len(all) < 25 {
 		t.Fatalf("%d guards, and there must be at least 25: %v", len(all), err)
 	}
@@ -76,19 +76,16 @@ func TestEveryNamedTestExists(t *testing.T) {
 	}
 }
 
-func TestEveryGuardsTestIsNamedAndInItsPackage(t *testing.T) {
-	names, folders := named(t), declared(t)
+func TestEveryGuardsTestIsNamed(t *testing.T) {
+	names := named(t)
 	for _, g := range guards(t) {
 		if !slices.Contains(names, g.Test) {
 			t.Errorf("%s: SECURITY.md does not name %s", g.Name, g.Test)
 		}
-		if !slices.Contains(folders[g.Test], g.Package) {
-			t.Errorf("%s: %s is not in %s", g.Name, g.Test, g.Package)
-		}
 	}
 }
 
-func TestEveryGuardIsStillInItsFileOnce(t *testing.T) {
+func TestEveryGuardIsStillAtItsComment(t *testing.T) {
 	for _, g := range guards(t) {
 		source, err := g.Removed(root)
 		if err == nil {

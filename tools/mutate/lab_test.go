@@ -10,7 +10,7 @@ import (
 )
 
 func TestOnlyAFailureThatTheMutantCausesIsAKill(t *testing.T) {
-	const source = "package door\n\nfunc Shut(n int) bool { return n > 9 || n < 0 }\n"
+	const source = "package door\n\nfunc Shut(n int) bool {\n// guard \"size\"\nif n > 9 || n < 0 {\nreturn true\n}\nreturn false\n}\n"
 	root := t.TempDir()
 	for name, text := range map[string]string{"go.mod": "module door\ngo 1.24\n", "door.go": source, "door_test.go": `package door
 import "testing"
@@ -34,15 +34,16 @@ func TestCrashes(t *testing.T) { if !Shut(10) { panic("crash") } }
 		says             string
 	}{
 		{"n > 9", "", "TestHigh", killed, "10 got in"},
+		{"", "", "TestHigh", killed, "10 got in"},
 		{"n < 0", "", "TestHigh", survived, "passes without"},
 		{"n > 9", "missing", "TestHigh", broken, "does not build"},
-		{"n > 8", "", "TestHigh", broken, "0 times"},
+		{"n > 8", "", "TestHigh", broken, "not within 8 lines"},
 		{"n > 9", "", "TestCrashes", broken, "neither passed nor failed"},
 		{"n > 9", "", "TestRed", broken, "guard in place"},
 		{"n > 9", "", "TestSkips", broken, "guard in place"},
 		{"n > 9", "", "TestAbsent", broken, "guard in place"},
 	} {
-		if got, why := l.try(guard.Guard{File: "door.go", Text: c.text, With: c.with, Test: c.test}); got != c.want || !strings.Contains(why, c.says) {
+		if got, why := l.try(guard.Guard{Name: "size", File: "door.go", Text: c.text, With: c.with, Test: c.test}); got != c.want || !strings.Contains(why, c.says) {
 			t.Errorf("%+v: got %s: %s", c, got, why)
 		}
 	}

@@ -24,8 +24,8 @@ func main() {
 }
 
 // selected returns the guards whose name matches the pattern, or all without one.
-func selected(args []string) ([]guard.Guard, error) {
-	guards, err := guard.All()
+func selected(root string, args []string) ([]guard.Guard, error) {
+	guards, err := guard.All(root)
 	switch {
 	case err != nil || len(args) == 0:
 		return guards, err
@@ -43,7 +43,11 @@ func selected(args []string) ([]guard.Guard, error) {
 }
 
 func run(args []string, list bool) error {
-	guards, err := selected(args)
+	root, err := testbed.Root()
+	if err != nil {
+		return err
+	}
+	guards, err := selected(root, args)
 	if err != nil {
 		return err
 	}
@@ -52,10 +56,6 @@ func run(args []string, list bool) error {
 			fmt.Printf("%-48s %s\n", g.Name, g.Test)
 		}
 		return nil
-	}
-	root, err := testbed.Root()
-	if err != nil {
-		return err
 	}
 	l, err := newLab(root)
 	if err != nil {

@@ -75,6 +75,7 @@ func observe(ctx context.Context, job effect.Job) (seen effect.Observation, err 
 	case err == nil && now.state == job.Plan.Facts["new"]:
 		seen.Effect, seen.Result = client.Confirmed, resultOf(job)
 		return seen, nil
+	// guard "files: a change that may have been undone is not failed"
 	case err == nil && now.state == job.Plan.Facts["old"] && at.untouchedSince(job.Claimed):
 		return seen, effect.Refuse("interrupted", "the broker stopped, and the path is as it was; ask again")
 	}

@@ -42,6 +42,7 @@ func (n *node) close() {
 }
 
 func openAt(dir int, name string, flags int, mode uint32) (*node, error) {
+	// guard "files: no link is followed after the decision"
 	fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, mode)
 	if errors.Is(err, unix.EINTR) {
 		return openAt(dir, name, flags, mode)

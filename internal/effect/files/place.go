@@ -75,6 +75,7 @@ func below(root, p string) (string, error) {
 		p = path.Clean(rest)
 	}
 	switch names := split(p); {
+	// guard "files: a path stays below the root"
 	case names[0] == "..":
 		return "", errOutside
 	case len(names) > maxDepth:

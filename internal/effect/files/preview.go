@@ -52,6 +52,7 @@ func difference(old, next []byte) operator.Field {
 		}
 		field.Label, before, after = "Diff, quoted", quoted(before), quoted(after)
 	}
+	// guard "files: the largest diff is bounded"
 	if strings.Count(before, "\n")+strings.Count(after, "\n") > maxCompared {
 		field.Value = oneHunk(before, after)
 		return field

@@ -118,6 +118,7 @@ func (Use) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
 	if job.Options.Flags["ask"] {
 		decision, message = "ask", "the host must ask its user first; the broker ran nothing, and does not see the answer"
 	}
+	// guard "hook: no decision is confirmed"
 	seen := &effect.Observation{Effect: client.Unconfirmed, Message: message}
 	return effect.Outcome{Result: map[string]any{"decision": decision}, Seen: seen}, nil
 }

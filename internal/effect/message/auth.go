@@ -23,6 +23,7 @@ type loginAuth struct {
 }
 
 func (*loginAuth) Start(server *smtp.ServerInfo) (mechanism string, initial []byte, err error) {
+	// guard "message: AUTH LOGIN needs TLS"
 	if !server.TLS {
 		return "", nil, errors.New("the connection is not encrypted")
 	}

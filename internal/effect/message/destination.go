@@ -115,6 +115,7 @@ func reaches(destination, phone string) bool {
 	}
 	tail := phone[len("+999"):]
 	local, _, isEmail := strings.Cut(destination, "@")
+	// guard "message: no spelling reaches an approver"
 	if twilio.Alike(local, phone) {
 		return true
 	}

@@ -104,6 +104,7 @@ func stateOf(m twilio.Message, to, created string, approvers []string) string {
 	case m.To == to:
 	case created == "" && alike:
 		// Twilio respelt it after its create reply, or the Ref was stored before differences were.
+	// guard "message: a read-back agrees with the create reply"
 	case created != difference(to, m.To):
 		return misdirected
 	case !alike && reachesAny(m.To, approvers):

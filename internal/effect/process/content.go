@@ -56,6 +56,7 @@ func (l *launch) read(f *os.File, name string, keep bool) (content, error) {
 	if info.Size() > room {
 		return c, errTooLarge
 	}
+	// guard "programs: hashing stops with its context"
 	source := io.TeeReader(io.LimitReader(disk.Cancelable(l.ctx, f), room+1), &c)
 	if keep {
 		sealed, err := sandbox.Seal(source)

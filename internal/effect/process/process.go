@@ -98,6 +98,7 @@ func (l *launch) prepare(probe func() sandbox.Report) error {
 	}
 	l.spec.Hide = sandbox.RealPaths(l.job.Hidden, l.job.Roots)
 	l.findWorkspace()
+	// guard "programs: the real name is admitted first"
 	if err := l.admit(); err != nil {
 		return err
 	}
@@ -207,6 +208,7 @@ func (l *launch) describe() {
 	}
 	// A reusable approval covers calls with equal attributes. This one has no
 	// values for a pattern to judge; its name keeps a changed script or input out.
+	// guard "programs: a reusable approval binds the script"
 	l.plan.Attributes[action.Digest(nil, "process", l.plan.Facts, args["env"], args["stdin"])] = nil
 }
 

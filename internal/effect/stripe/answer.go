@@ -39,14 +39,17 @@ func createError(err error, job effect.Job) error {
 	final := !job.Resend || replayed
 
 	switch {
+	// guard "stripe: a held call is not a refusal"
 	case e.Code == approvalRequired:
 		return &effect.Deferred{
 			Reason: "provider_approval",
 			Message: "Stripe is holding this for a reviewer of its own, and will carry it out by itself if they approve within 14 days; " +
 				"do not submit it again, and ask for its status later",
 		}
+	// guard "stripe: an unknown 403 is not a refusal"
 	case status == http.StatusForbidden && e.Code != actionBlocked && !slices.Contains(keyRefused, e.Code):
 		return unclear(e)
+	// guard "stripe: a resend may be behind its own held attempt"
 	case job.Resend && anotherIsHeld(e, job): // The refund that is held may be this request's first attempt.
 		return unclear(e)
 	case e.Type == sdk.ErrorTypeAPI:

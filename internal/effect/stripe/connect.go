@@ -22,6 +22,7 @@ func showPayer(plan *effect.Plan, ch *sdk.Charge) {
 	seller := sellerOf(ch)
 	switch {
 	case seller != "":
+		// guard "stripe: a refund that the platform pays needs a person"
 		plan.Cautions = []string{platformPays}
 		plan.Summary += ", paid by the platform and not by " + seller
 		show("Who pays", "the platform, from its own balance; nothing is taken back from "+seller)

@@ -63,6 +63,7 @@ func (m mover) Perform(ctx context.Context, job effect.Job) (effect.Outcome, err
 		return effect.Outcome{}, errors.New("stripe: too late to send again, as the idempotency key may have expired: check the Stripe Dashboard")
 	}
 	object, err := m.create(sdk.Params{Context: ctx, IdempotencyKey: sdk.String(key(job))}, job)
+	// guard "stripe: an open PaymentIntent has not failed"
 	if intent := openIntent(err, job); intent != nil {
 		object, err = intent, nil
 	}
@@ -144,6 +145,7 @@ func (m mover) find(ctx context.Context, job effect.Job) ([]payment, error) {
 		var found []payment
 		q := query{since: job.Claimed.Add(-clockSlack), target: job.Plan.Resource, group: key(job)}
 		err := walk(ctx, m.kind, q, func(p payment) error {
+			// guard "stripe: only a tagged payment settles a request"
 			if id := p.request(job.Ledger); id != "" && id == job.ID {
 				found = append(found, p)
 			}

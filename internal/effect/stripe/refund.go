@@ -48,6 +48,7 @@ func (k refundKind) Inspect(ctx context.Context, job effect.Job, plan effect.Pla
 			return plan, err
 		}
 		plan.Resource, plan.Provisional = id, false
+		// guard "stripe: a PaymentIntent's charge is admitted before it is read"
 		if _, err := job.Gate.Admit(plan.Resolved); err != nil {
 			return plan, err
 		}

@@ -66,6 +66,7 @@ func (e Effect) connect(ctx context.Context, r request, named []netip.Prefix) (n
 	for _, addr := range found {
 		addr = addr.Unmap()
 		exposed := r.secret != "" && r.Scheme != "https" && !addr.IsLoopback()
+		// guard "network: a private address must be named"
 		if !exposed && (public(addr) || within(named, addr)) {
 			allowed = append(allowed, addr)
 		}

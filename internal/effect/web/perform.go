@@ -47,6 +47,7 @@ func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 		result, then = follow(ctx, job, r, &f, result, next)
 		message += "; " + then
 	}
+	// guard "network: no reply is confirmed"
 	return effect.Outcome{Result: result, Seen: &effect.Observation{Effect: client.Unconfirmed, Message: message}}, nil
 }
 
@@ -126,6 +127,7 @@ func failure(err error, r request, connected bool, f *filter) error {
 	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
 		return refusal
 	}
+	// guard "network: a lost GET fails"
 	if connected && r.fetches() {
 		return noReply(r)
 	}

@@ -68,6 +68,7 @@ func hop(args action.Args, r request, f *filter, status int, location string) (a
 			return nil, errors.New("only GET and HEAD are followed to another origin")
 		}
 		delete(next, "header")
+		// guard "network: a redirect drops the secret"
 		delete(next, "secret")
 	}
 	return next, nil

@@ -33,6 +33,7 @@ type filter struct {
 	handles bool // the request carried a handle's value, which package contain scrubs later
 }
 
+// guard "secrets: a reply is scrubbed"
 func (f *filter) hide(value string) { f.Add(value, "[secret]") }
 
 // read returns at most limit bytes of the body, counted after decompression.

@@ -117,6 +117,7 @@ func bound(job effect.Job, r request) (*policy.Secret, error) {
 // Observe is called only for a request whose reply was lost. It has nobody to ask: HTTP cannot say whether a request arrived.
 func (Effect) Observe(_ context.Context, job effect.Job) (effect.Observation, error) {
 	r, err := parse(job.Call.Args)
+	// guard "network: a lost POST does not fail"
 	if err == nil && r.fetches() {
 		return effect.Observation{}, noReply(r)
 	}
