@@ -15,8 +15,8 @@ import (
 	"golang.org/x/term"
 
 	"countersign/internal/cli"
-	"countersign/internal/operator"
-	"countersign/internal/wire"
+	"countersign/internal/request/operator"
+	"countersign/internal/request/wire"
 	"countersign/pkg/client"
 )
 

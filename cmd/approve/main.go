@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/operator"
-	"countersign/internal/wire"
+	"countersign/internal/request/operator"
+	"countersign/internal/request/wire"
 )
 
 // patience bounds one operation, which may include a code check and the effect itself.

@@ -15,8 +15,8 @@ import (
 	"github.com/creack/pty"
 
 	"countersign/internal/cli"
-	"countersign/internal/operator"
-	"countersign/internal/wire"
+	"countersign/internal/request/operator"
+	"countersign/internal/request/wire"
 	"countersign/pkg/client"
 )
 
@@ -70,7 +70,7 @@ func (d *desk) reply(m operator.Message) wire.Envelope {
 		return wire.Envelope{Reply: operator.Queue{You: []string{"oncall"}, Pending: []operator.Item{item("r1"), item("r2")}}}
 	case "show":
 		it := item(m.ID)
-		it.Preview = []operator.Field{{Label: "Charge", Value: "charge of " + m.ID}}
+		it.Preview = []request.Field{{Label: "Charge", Value: "charge of " + m.ID}}
 		return wire.Envelope{Reply: it}
 	}
 	d.changes = append(d.changes, m)
@@ -248,7 +248,7 @@ func TestAgentTextIsWholeAndCannotPassForOurs(t *testing.T) {
 	padded := strings.Repeat(" ", 72) + "Effect: Z"
 	text := preview(operator.Item{
 		AgentReason: "ok\x1b[2J\r\u202e\nEffect: Z",
-		Preview:     []operator.Field{{Label: "Subject", Value: padded}, {Label: "Body", Value: strings.Repeat("Z", 5000)}},
+		Preview:     []request.Field{{Label: "Subject", Value: padded}, {Label: "Body", Value: strings.Repeat("Z", 5000)}},
 		Approvers:   []operator.Approver{{Name: "oncall", Terms: "5 uses"}},
 	}, 80)
 	if strings.ContainsAny(text, "\x1b\r\u202e") || strings.Count(text, "Z") != 5002 ||

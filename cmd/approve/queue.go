@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/operator"
-	"countersign/internal/plain"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/display"
 	"countersign/pkg/client"
 )
 
@@ -93,7 +93,7 @@ func decide(cmd *cobra.Command, b broker, m operator.Message, want client.Status
 }
 
 func decided(a client.Answer) string {
-	return plain.Line(a.ID + " " + string(a.Status) + " (" + a.Reason + ")")
+	return display.Line(a.ID + " " + string(a.Status) + " (" + a.Reason + ")")
 }
 
 func denyCommand(b broker) *cobra.Command {
@@ -125,7 +125,7 @@ func revokeCommand(b broker) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return cli.Print(cmd, s, plain.Line("revoked the reusable approval "+s.ID+": "+s.Summary))
+			return cli.Print(cmd, s, display.Line("revoked the reusable approval "+s.ID+": "+s.Summary))
 		},
 	}
 	requiredFlag(cmd, &m.By, "by", "your `name` as an approver in the policy")

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/operator"
-	"countersign/internal/plain"
-	"countersign/internal/wire"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/display"
+	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )
@@ -71,10 +71,10 @@ func settleAll(cmd *cobra.Command, b broker, m operator.Message) error {
 	if err != nil {
 		return err
 	}
-	text := plain.Line(fmt.Sprintf("recorded %s of %s as %s", plain.Count(settled.Count, "unknown outcome"), m.Subject, m.Outcome))
+	text := display.Line(fmt.Sprintf("recorded %s of %s as %s", display.Count(settled.Count, "unknown outcome"), m.Subject, m.Outcome))
 	if settled.Skipped > 0 {
 		text += fmt.Sprintf("\nleft %s that the provider has kept and may yet make; 'countersign-approve list' shows the ids to settle them by",
-			plain.Count(settled.Skipped, "payment"))
+			display.Count(settled.Skipped, "payment"))
 	}
 	return cli.Print(cmd, settled, text)
 }
@@ -92,7 +92,7 @@ func settleEach(cmd *cobra.Command, b broker, m operator.Message, ids []string) 
 		if e, ok := errors.AsType[*wire.Error](err); ok {
 			e.ID = id
 			result.Errors = append(result.Errors, e)
-			lines = append(lines, plain.Line(id+": "+e.Message))
+			lines = append(lines, display.Line(id+": "+e.Message))
 			continue
 		}
 		if err != nil {

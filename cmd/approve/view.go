@@ -7,8 +7,8 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"countersign/internal/operator"
-	"countersign/internal/plain"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/display"
 )
 
 // marker starts each row of a value that does not fit beside its label.
@@ -23,12 +23,12 @@ type page struct {
 func (p *page) String() string { return strings.Join(p.rows, "\n") }
 
 func (p *page) line(format string, args ...any) {
-	p.rows = append(p.rows, plain.Line(fmt.Sprintf(format, args...)))
+	p.rows = append(p.rows, display.Line(fmt.Sprintf(format, args...)))
 }
 
 // field shows a value beside its label if it fits there, and otherwise behind the marker.
 func (p *page) field(label, value string) {
-	row := plain.Line("  " + label + ": " + value)
+	row := display.Line("  " + label + ": " + value)
 	if !strings.Contains(value, "\n") && fit(row, p.width) == len(row) {
 		p.rows = append(p.rows, row)
 		return
@@ -41,7 +41,7 @@ func (p *page) field(label, value string) {
 func (p *page) quote(label, value string) {
 	p.line("  %s:", label)
 	for text := range strings.SplitSeq(value, "\n") {
-		text = plain.Line(text)
+		text = display.Line(text)
 		for first := true; first || text != ""; first = false {
 			n := fit(text, p.width-len(marker))
 			p.rows = append(p.rows, marker+text[:n])

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/operator"
-	"countersign/internal/plain"
-	"countersign/internal/wire"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/display"
+	"countersign/internal/request/wire"
 )
 
 // redial is the pause before asking again a broker that is away or had no news.
@@ -159,7 +159,7 @@ func (w *watcher) show(ctx context.Context, u update) error {
 	case passing(u.err):
 		w.queue = ""
 		w.aim(target{})
-		w.cmd.PrintErrf("\nWaiting for the broker: %s\n", plain.Line(u.err.Error()))
+		w.cmd.PrintErrf("\nWaiting for the broker: %s\n", display.Line(u.err.Error()))
 		return nil
 	case u.err != nil:
 		return u.err
@@ -177,7 +177,7 @@ func (w *watcher) show(ctx context.Context, u update) error {
 		item, err := call[operator.Item](ctx, w.broker, operator.Message{Op: "show", ID: id})
 		if err != nil {
 			w.queue = ""
-			text += "\nCannot show the request whose code is out: " + plain.Line(err.Error())
+			text += "\nCannot show the request whose code is out: " + display.Line(err.Error())
 		} else {
 			text += "\n\n" + preview(item, width(w.screen))
 			next.id, next.terms = codeOut(operator.Queue{Pending: []operator.Item{item}}, w.by)
@@ -196,7 +196,7 @@ func (w *watcher) aim(next target) {
 
 func (w *watcher) prompt() {
 	if w.keys != nil && w.shown.id != "" {
-		w.cmd.Printf("\nTo approve %s, type its code (hidden) and Enter: ", plain.Line(w.shown.id))
+		w.cmd.Printf("\nTo approve %s, type its code (hidden) and Enter: ", display.Line(w.shown.id))
 	}
 }
 
@@ -231,7 +231,7 @@ func (w *watcher) enter() {
 		err = answer(w.cmd, w.broker, operator.Message{Op: "approve", ID: w.shown.id, By: w.by, Code: code})
 	}
 	if _, printed := errors.AsType[cli.Exit](err); err != nil && !printed {
-		w.cmd.Println(plain.Line(err.Error()))
+		w.cmd.Println(display.Line(err.Error()))
 		w.prompt()
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/ledger"
+	"countersign/internal/host/config"
+	"countersign/internal/monitor/ledger"
 )
 
 func checkpointCommand() *cobra.Command {

@@ -14,12 +14,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/disk"
-	"countersign/internal/effect/files"
-	"countersign/internal/effect/process"
-	"countersign/internal/operator"
-	"countersign/internal/sandbox"
-	"countersign/internal/wire"
+	"countersign/internal/host/disk"
+	"countersign/internal/worker/workspace/files"
+	"countersign/internal/worker/workspace/process"
+	"countersign/internal/request/operator"
+	"countersign/internal/worker/sandbox"
+	"countersign/internal/request/wire"
 )
 
 // Where a confined agent finds what it is given.

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/doctor"
-	"countersign/internal/plain"
+	"countersign/internal/host/doctor"
+	"countersign/internal/text/display"
 )
 
 func doctorCommand() *cobra.Command {
@@ -29,9 +29,9 @@ the first start. Exits 1 if a check fails; a warning alone exits 0.`,
 				if f.Status == doctor.Fail {
 					status = "FAIL"
 				}
-				lines = append(lines, fmt.Sprintf("%-4s  %-11s  %s", status, f.Check, plain.Line(f.Message)))
+				lines = append(lines, fmt.Sprintf("%-4s  %-11s  %s", status, f.Check, display.Line(f.Message)))
 				if f.Fix != "" {
-					lines = append(lines, fmt.Sprintf("%19sfix: %s", "", plain.Line(f.Fix)))
+					lines = append(lines, fmt.Sprintf("%19sfix: %s", "", display.Line(f.Fix)))
 				}
 			}
 			if !r.OK {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/account"
+	"countersign/internal/host/account"
 	"countersign/internal/cli"
-	"countersign/internal/operator"
-	"countersign/internal/wire"
+	"countersign/internal/request/operator"
+	"countersign/internal/request/wire"
 )
 
 func runExecCommand() *cobra.Command {

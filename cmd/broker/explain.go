@@ -13,13 +13,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"countersign/internal/broker"
+	"countersign/internal/monitor"
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/daemon"
-	"countersign/internal/effect"
-	"countersign/internal/gate"
-	"countersign/internal/ledger"
+	"countersign/internal/host/config"
+	"countersign/internal/host/daemon"
+	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/gate"
+	"countersign/internal/monitor/ledger"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -131,7 +131,7 @@ func policyToExplain(c *config.Config, file string) (p *policy.Policy, l *ledger
 	case err == nil && p == nil:
 		err = l.Read(func(tx *ledger.Tx) (err error) {
 			if v := tx.Active(); v != nil {
-				p, err = broker.ParseActive(v)
+				p, err = monitor.ParseActive(v)
 				return err
 			}
 			return ledger.ErrNone
@@ -211,12 +211,12 @@ func effectToExplain(c *config.Config, l *ledger.Ledger, g *gate.Gate) (effect.E
 // assumed takes a call's arguments at their word. It can only be resolved.
 type assumed struct{ effect.Effect }
 
-func (assumed) Inspect(_ context.Context, _ effect.Job, named effect.Plan) (effect.Plan, error) {
+func (assumed) Inspect(_ context.Context, _ effect.Job, named request.Plan) (request.Plan, error) {
 	return named, nil
 }
 
-func (assumed) Name(job effect.Job) (effect.Plan, error) {
-	return effect.Plan{Resolved: job.Call.Assumed()}, nil
+func (assumed) Name(job effect.Job) (request.Plan, error) {
+	return request.Plan{Resolved: job.Call.Assumed()}, nil
 }
 
 func explained(d policy.Decision, r action.Resolved, killed bool) explanation {

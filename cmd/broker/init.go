@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/account"
+	"countersign/internal/host/account"
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/secret"
+	"countersign/internal/host/config"
+	"countersign/internal/host/secret"
 )
 
 var (

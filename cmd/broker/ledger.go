@@ -6,11 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/backup"
+	"countersign/internal/host/backup"
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/daemon"
-	"countersign/internal/ledger"
+	"countersign/internal/host/config"
+	"countersign/internal/host/daemon"
+	"countersign/internal/monitor/ledger"
 )
 
 func exportCommand() *cobra.Command {

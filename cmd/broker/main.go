@@ -14,15 +14,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/account"
+	"countersign/internal/host/account"
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/daemon"
-	"countersign/internal/health"
-	"countersign/internal/ledger"
-	"countersign/internal/logbuffer"
-	"countersign/internal/operator"
-	"countersign/internal/wire"
+	"countersign/internal/host/config"
+	"countersign/internal/host/daemon"
+	"countersign/internal/host/health"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/logbuffer"
+	"countersign/internal/request/operator"
+	"countersign/internal/request/wire"
 )
 
 func main() { os.Exit(cli.Run(newRoot(), os.Args[1:])) }

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/account"
+	"countersign/internal/host/account"
 	"countersign/internal/cli"
-	"countersign/internal/ledger"
+	"countersign/internal/monitor/ledger"
 )
 
 func migrateCommand() *cobra.Command {

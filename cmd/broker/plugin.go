@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/ledger"
-	"countersign/internal/plugin"
+	"countersign/internal/host/config"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/effects/plugin"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )

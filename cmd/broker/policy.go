@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/account"
+	"countersign/internal/host/account"
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/daemon"
-	"countersign/internal/ledger"
-	"countersign/internal/plain"
+	"countersign/internal/host/config"
+	"countersign/internal/host/daemon"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/text/display"
 	"countersign/pkg/policy"
 )
 
@@ -75,7 +75,7 @@ are for what is valid but probably not meant, such as an unreachable grant.`,
 			}
 		}
 		lines := []string{fmt.Sprintf("%s is valid: %s, %s, %s", out.File,
-			plain.Count(len(p.Subjects), "subject"), plain.Count(len(p.Approvers), "approver"), plain.Count(len(p.Grants), "grant"))}
+			display.Count(len(p.Subjects), "subject"), display.Count(len(p.Approvers), "approver"), display.Count(len(p.Grants), "grant"))}
 		if c == nil {
 			lines = append(lines, "there is no config, so its fit to a host was not checked")
 		}
@@ -141,7 +141,7 @@ once. Any other change becomes a request that needs their code, and exits 5.`,
 		}
 		var lines []string
 		for _, change := range applied.Changes {
-			lines = append(lines, map[bool]string{true: "narrows:   ", false: "may widen: "}[change.Narrows]+plain.Line(change.Text))
+			lines = append(lines, map[bool]string{true: "narrows:   ", false: "may widen: "}[change.Narrows]+display.Line(change.Text))
 		}
 		for _, warning := range p.Warnings(time.Now()) {
 			lines = append(lines, "warning: "+warning)

@@ -7,13 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/broker"
+	"countersign/internal/monitor"
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/daemon"
-	"countersign/internal/ledger"
-	"countersign/internal/plain"
-	"countersign/internal/reconcile"
+	"countersign/internal/host/config"
+	"countersign/internal/host/daemon"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/text/display"
+	"countersign/internal/monitor/reconcile"
 )
 
 func reconcileCommand() *cobra.Command {
@@ -36,7 +36,7 @@ as a count. After a restore, comparing at least a day ends the freeze on budgets
 		if err != nil {
 			return err
 		}
-		b := broker.New(c, l, effects, nil)
+		b := monitor.New(c, l, effects, nil)
 		if err := b.Refresh(); err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ const maxOutsideLines = 20
 func reconcileText(out reconcile.Result) string {
 	var outside, wrong []string
 	for _, f := range out.Findings {
-		line := "  " + plain.Line(strings.Join(strings.Fields(f.Action+" "+f.Amount.String()+" "+f.Ref+" "+f.Request), " "))
+		line := "  " + display.Line(strings.Join(strings.Fields(f.Action+" "+f.Amount.String()+" "+f.Ref+" "+f.Request), " "))
 		if f.Kind == reconcile.Outside {
 			outside = append(outside, line)
 		} else {
@@ -80,7 +80,7 @@ func reconcileText(out reconcile.Result) string {
 	if len(out.Lookalikes) > 0 {
 		lines = append(lines, fmt.Sprintf("carry no tag, but resemble a request whose outcome is unknown: %d", len(out.Lookalikes)))
 		for _, l := range out.Lookalikes {
-			lines = append(lines, plain.Line(fmt.Sprintf("  %s %s %s may be request %s", l.Action, l.Amount, l.Ref, l.Request)))
+			lines = append(lines, display.Line(fmt.Sprintf("  %s %s %s may be request %s", l.Action, l.Amount, l.Ref, l.Request)))
 		}
 		lines = append(lines, "check each in Stripe's Dashboard, then record it with 'countersign-approve settle'")
 	}

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"countersign/internal/config"
-	"countersign/internal/gate"
-	"countersign/internal/ledger"
-	"countersign/internal/plain"
+	"countersign/internal/host/config"
+	"countersign/internal/monitor/gate"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/text/display"
 	"countersign/pkg/policy"
 )
 
@@ -55,10 +55,10 @@ func replay(c *config.Config, p *policy.Policy, since time.Duration) (*replaying
 	r := &replaying{Different: []difference{}, policy: p, spent: map[budget]policy.Spent{}}
 	from := time.Now().Add(-since)
 	// The day before counts towards the first budgets.
-	return r, l.History(from.Add(-ledger.Day), func(past *ledger.Request) { r.decide(past, !past.Created.Before(from)) })
+	return r, l.History(from.Add(-ledger.Day), func(past *request.Request) { r.decide(past, !past.Created.Before(from)) })
 }
 
-func (r *replaying) decide(past *ledger.Request, report bool) {
+func (r *replaying) decide(past *request.Request, report bool) {
 	if past.Verdict == "" || past.Subject == "" {
 		return
 	}
@@ -89,7 +89,7 @@ func (r *replaying) decide(past *ledger.Request, report bool) {
 	} else {
 		s.at = past.Claimed // Money counts from its claim, so what waited beside it did not see it.
 	}
-	if s.Total > 0 && past.Status != ledger.Failed && (d.Verdict == policy.Allow || d.Verdict == policy.NeedApproval && !past.Claimed.IsZero()) {
+	if s.Total > 0 && past.Status != request.Failed && (d.Verdict == policy.Allow || d.Verdict == policy.NeedApproval && !past.Claimed.IsZero()) {
 		i, _ := slices.BinarySearchFunc(r.later, s.at, func(other spending, at time.Time) int { return other.at.Compare(at) })
 		r.later = slices.Insert(r.later, i, s)
 	}
@@ -134,7 +134,7 @@ func (r *replaying) add(s spending, sign int64) {
 func (r *replaying) lines() []string {
 	lines := []string{fmt.Sprintf("it would decide %d of %d past requests differently", len(r.Different), r.Requests)}
 	for _, d := range r.Different {
-		lines = append(lines, fmt.Sprintf("  %s  %s  %s: %s; was %s, now %s (%s)", d.ID, d.Created.Format("2006-01-02 15:04"), d.Subject, plain.Line(d.Summary), d.Was, d.Now, d.Reason))
+		lines = append(lines, fmt.Sprintf("  %s  %s  %s: %s; was %s, now %s (%s)", d.ID, d.Created.Format("2006-01-02 15:04"), d.Subject, display.Line(d.Summary), d.Was, d.Now, d.Reason))
 	}
 	if r.Erased > 0 {
 		lines = append(lines, fmt.Sprintf("%d more were left out, since their arguments are erased or their facts were too large to keep", r.Erased))

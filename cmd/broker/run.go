@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/operator"
+	"countersign/internal/request/operator"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )

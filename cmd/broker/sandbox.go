@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/account"
+	"countersign/internal/host/account"
 	"countersign/internal/cli"
-	"countersign/internal/sandbox"
+	"countersign/internal/worker/sandbox"
 )
 
 func sandboxCommand() *cobra.Command {

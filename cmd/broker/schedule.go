@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/effect/schedule"
-	"countersign/internal/ledger"
+	"countersign/internal/host/config"
+	"countersign/internal/host/effects/schedule"
+	"countersign/internal/monitor/ledger"
 )
 
 func scheduleCommand() *cobra.Command {

@@ -12,13 +12,13 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"countersign/internal/account"
+	"countersign/internal/host/account"
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/daemon"
-	"countersign/internal/ledger"
-	"countersign/internal/scrub"
-	"countersign/internal/secret"
+	"countersign/internal/host/config"
+	"countersign/internal/host/daemon"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/text/redact"
+	"countersign/internal/host/secret"
 	"countersign/pkg/audit"
 )
 
@@ -120,8 +120,8 @@ func setSecret(cmd *cobra.Command, args []string) error {
 	}
 	clean := secret.Clean(string(value))
 	switch {
-	case len(clean) < scrub.Shortest:
-		return fmt.Errorf("the value is empty, or has under %d bytes and could not be scrubbed; it was not stored", scrub.Shortest)
+	case len(clean) < redact.Shortest:
+		return fmt.Errorf("the value is empty, or has under %d bytes and could not be scrubbed; it was not stored", redact.Shortest)
 	case strings.Contains(clean, "\x00"):
 		return errors.New("the value holds a NUL byte, as a file saved in UTF-16 does, and was not stored; save it as UTF-8")
 	}

@@ -7,10 +7,10 @@ import (
 	"maps"
 	"slices"
 
-	"countersign/internal/account"
-	"countersign/internal/config"
-	"countersign/internal/effect/record"
-	"countersign/internal/records"
+	"countersign/internal/host/account"
+	"countersign/internal/host/config"
+	"countersign/internal/host/effects/record"
+	"countersign/internal/worker/workspace/records"
 	"countersign/pkg/policy"
 )
 

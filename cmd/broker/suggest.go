@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/broker"
+	"countersign/internal/monitor"
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/ledger"
-	"countersign/internal/plain"
-	"countersign/internal/plugin"
+	"countersign/internal/host/config"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/text/display"
+	"countersign/internal/host/effects/plugin"
 	"countersign/pkg/policy"
 )
 
@@ -40,7 +40,7 @@ What the plugin says of itself appears only in comments.`,
 		if pin == nil {
 			return noPlugin(args[0])
 		}
-		p, err := broker.ParseActive(active)
+		p, err := monitor.ParseActive(active)
 		if err != nil {
 			return err
 		}
@@ -90,7 +90,7 @@ func draft(pin *plugin.Pin, s *policy.Subject, purpose string, approvers []strin
 		}
 		_ = json.Unmarshal(pin.Tools[name], &tool) // A part of another shape is left out.
 		args := slices.Sorted(maps.Keys(tool.InputSchema.Properties))
-		fmt.Fprintf(&b, "\n# The plugin says, unchecked: %s\n", plain.Line(plain.Cut(tool.Description, 400)+" "+plain.Cut(string(tool.Annotations), 200)))
+		fmt.Fprintf(&b, "\n# The plugin says, unchecked: %s\n", display.Line(display.Cut(tool.Description, 400)+" "+display.Cut(string(tool.Annotations), 200)))
 		fmt.Fprintf(&b, "# Arguments: %s\n", quoteAll(args))
 		grant("tool.call", pin.Name+"/"+name)
 		if s.Purpose == "" {

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/config"
-	"countersign/internal/ledger"
-	"countersign/internal/operator"
-	"countersign/internal/plain"
+	"countersign/internal/host/config"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/display"
 )
 
 func main() { os.Exit(cli.Run(newRoot(), os.Args[1:])) }
@@ -80,7 +80,7 @@ func stopped(e ledger.Engaged) string {
 		lines = append(lines, "It stops every host, and enters the log at the next write.")
 	}
 	if e.Obstacle != nil {
-		lines = append(lines, "What stood in the way: "+plain.Line(e.Obstacle.Error()))
+		lines = append(lines, "What stood in the way: "+display.Line(e.Obstacle.Error()))
 	}
 	if e.Latched && e.Obstacle != nil && e.Subject != ledger.Everyone {
 		lines = append(lines, "The subject's name may not have been checked against the policy, so check its spelling.")
@@ -129,7 +129,7 @@ func describe(s operator.Switch) string {
 	if s.Latched {
 		text += " (latched on this host)"
 	}
-	return plain.Line(text)
+	return display.Line(text)
 }
 
 func resumeCommand(path *string) *cobra.Command {

@@ -8,11 +8,11 @@ import (
 	"os"
 	"time"
 
-	"countersign/internal/account"
-	"countersign/internal/config"
-	"countersign/internal/ledger"
-	"countersign/internal/operator"
-	"countersign/internal/wire"
+	"countersign/internal/host/account"
+	"countersign/internal/host/config"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/operator"
+	"countersign/internal/request/wire"
 	"countersign/pkg/policy"
 )
 

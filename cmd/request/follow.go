@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 	"countersign/pkg/client"
 )
 
@@ -32,7 +32,7 @@ func follow(ctx context.Context, cmd *cobra.Command, c *client.Client, a client.
 	}
 	later, err := c.Wait(ctx, a.ID)
 	if err != nil && ctx.Err() == nil {
-		cmd.PrintErrf("%s: stopped waiting: %s\n", cmd.Root().Name(), plain.Line(err.Error()))
+		cmd.PrintErrf("%s: stopped waiting: %s\n", cmd.Root().Name(), display.Line(err.Error()))
 	}
 	if later.Status == "" {
 		return a
@@ -142,7 +142,7 @@ func listCommand(c *client.Client) *cobra.Command {
 			for _, a := range list.Requests {
 				line := fmt.Sprintf("%s  %s  %-15s  %-7s  %s %s",
 					a.ID, a.Created.UTC().Format(time.RFC3339), a.Action, a.Status, a.Reason, a.Effect)
-				lines = append(lines, plain.Line(strings.TrimSpace(line)))
+				lines = append(lines, display.Line(strings.TrimSpace(line)))
 			}
 			if len(lines) == 0 {
 				lines = []string{"you have made no requests"}
@@ -165,10 +165,10 @@ func grantsCommand(c *client.Client) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			lines := []string{plain.Line(fmt.Sprintf("subject %s, purpose %s", g.Subject, g.Purpose))}
+			lines := []string{display.Line(fmt.Sprintf("subject %s, purpose %s", g.Subject, g.Purpose))}
 			for _, grant := range g.Grants {
 				scope := strings.TrimSpace(strings.Join(grant.Resources, ", ") + " " + grant.Currency)
-				lines = append(lines, plain.Line(fmt.Sprintf("  %-15s  %s  (approval: %s)", grant.Action, scope, grant.Approval)))
+				lines = append(lines, display.Line(fmt.Sprintf("  %-15s  %s  (approval: %s)", grant.Action, scope, grant.Approval)))
 			}
 			if len(g.Grants) == 0 {
 				lines = append(lines, "  no grants: every request will be denied")

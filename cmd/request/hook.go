@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 	"countersign/pkg/client"
 )
 
@@ -57,7 +57,7 @@ the decision allow or ask, and in every other case exits 2, which blocks the too
 			err = hook{c, wait, hookStep}.answer(ctx, cmd.InOrStdin(), cmd.OutOrStdout())
 		}
 		if err != nil {
-			cmd.PrintErrf("Countersign blocked this: %s\n", plain.Line(err.Error()))
+			cmd.PrintErrf("Countersign blocked this: %s\n", display.Line(err.Error()))
 			return block
 		}
 		return nil

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"countersign/internal/cli"
-	"countersign/internal/wire"
+	"countersign/internal/request/wire"
 	"countersign/pkg/client"
 )
 

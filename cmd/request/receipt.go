@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 	"countersign/pkg/client"
 )
 
@@ -25,7 +25,7 @@ Anyone with broker.pub can check it. Exits 0 whatever the request's outcome was.
 			if err != nil {
 				return err
 			}
-			_, err = cmd.OutOrStdout().Write(append(plain.JSON(receipt), '\n'))
+			_, err = cmd.OutOrStdout().Write(append(display.JSON(receipt), '\n'))
 			return err
 		},
 	}

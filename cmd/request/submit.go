@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/wire"
+	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/simulator"
+	"countersign/test/simulator"
 	"countersign/pkg/action"
 )
 

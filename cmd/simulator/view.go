@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/plain"
-	"countersign/internal/simulator"
+	"countersign/internal/text/display"
+	"countersign/test/simulator"
 )
 
 // A fetcher decodes one resource of the control API.
@@ -109,7 +109,7 @@ func printTexts(cmd *cobra.Command, fetch fetcher, number string, follow bool) e
 		for _, text := range texts[min(shown, len(texts)):] {
 			// One line each, so that a body cannot pass for another text.
 			line := fmt.Sprintf("%s %s to %s from %s: %s", text.Time.Format(time.TimeOnly), text.Channel, text.To, text.From, text.Body)
-			if err := cli.Print(cmd, text, plain.Line(line)); err != nil {
+			if err := cli.Print(cmd, text, display.Line(line)); err != nil {
 				return err
 			}
 		}

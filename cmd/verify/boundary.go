@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/boundary"
+	"countersign/internal/verify/boundary"
 	"countersign/internal/cli"
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 )
 
 func boundaryCommand() *cobra.Command {
@@ -52,9 +52,9 @@ func boundaryText(r boundary.Report) string {
 		case boundary.Unchecked:
 			label, next = "could not check", "to check"
 		}
-		fmt.Fprintf(&b, "%-16s %-12s %s\n", label, result.Check, plain.Line(result.Detail))
+		fmt.Fprintf(&b, "%-16s %-12s %s\n", label, result.Check, display.Line(result.Detail))
 		if next != "" {
-			fmt.Fprintf(&b, "%30s%s: %s\n", "", next, plain.Line(result.Fix))
+			fmt.Fprintf(&b, "%30s%s: %s\n", "", next, display.Line(result.Fix))
 		}
 	}
 	return b.String() + fmt.Sprintf("uid %d: findings: %d, could not check: %d", r.UID, r.Findings, r.Unchecked)

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/conformance"
-	"countersign/internal/plain"
+	"countersign/internal/verify/conformance"
+	"countersign/internal/text/display"
 )
 
 func conformanceCommand() *cobra.Command {
@@ -68,7 +68,7 @@ func checkAssessment(cmd *cobra.Command, path string) error {
 		text = "not a valid v0.2 assessment:"
 	}
 	for _, p := range problems {
-		text += "\n  " + plain.Line(p.String())
+		text += "\n  " + display.Line(p.String())
 	}
 	result := map[string]any{"ok": len(problems) == 0, "problems": append([]conformance.Problem{}, problems...)}
 	if err := cli.Print(cmd, result, text); err != nil || len(problems) == 0 {

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
@@ -187,6 +187,6 @@ func section(b *strings.Builder, title string, items []item) {
 			parts = append(parts, "request "+it.Request)
 		}
 		parts = slices.DeleteFunc(parts, func(s string) bool { return s == "" })
-		fmt.Fprintf(b, "  record %d: %s\n", it.Seq, plain.Line(strings.Join(parts, ", ")))
+		fmt.Fprintf(b, "  record %d: %s\n", it.Seq, display.Line(strings.Join(parts, ", ")))
 	}
 }

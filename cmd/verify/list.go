@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 	"countersign/pkg/audit"
 )
 
@@ -100,7 +100,7 @@ func listRecords(cmd *cobra.Command, path string) error {
 		return err
 	}
 	if doubtful > 0 {
-		cmd.PrintErrf("The log says confirmed in %s of an action that nothing reads back: take that as unconfirmed.\n", plain.Count(doubtful, "row"))
+		cmd.PrintErrf("The log says confirmed in %s of an action that nothing reads back: take that as unconfirmed.\n", display.Count(doubtful, "row"))
 	}
 	cmd.SetOut(cmd.ErrOrStderr())
 	return cli.Print(cmd, v, fmt.Sprintf("%s\nlisted: %d", v, listed))

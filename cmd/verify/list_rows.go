@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 )
@@ -30,7 +30,7 @@ func rowWriter(out *bufio.Writer, format string) func(*audit.Record) {
 		line := func(cells []string) {
 			var b strings.Builder
 			for i, width := range tableWidths {
-				fmt.Fprintf(&b, "%-*s ", width, plain.Cut(cells[i], 100))
+				fmt.Fprintf(&b, "%-*s ", width, display.Cut(cells[i], 100))
 			}
 			_, _ = out.WriteString(strings.TrimRight(b.String(), " ") + "\n")
 		}
@@ -49,7 +49,7 @@ func rowWriter(out *bufio.Writer, format string) func(*audit.Record) {
 	case "json":
 		return func(r *audit.Record) {
 			line, _ := json.Marshal(r) // It was decoded from JSON.
-			_, _ = out.Write(append(plain.JSON(line), '\n'))
+			_, _ = out.Write(append(display.JSON(line), '\n'))
 		}
 	}
 	return nil
@@ -66,7 +66,7 @@ func rowCells(r *audit.Record) []string {
 		amount, r.Currency, r.Status, r.Reason, r.By, r.Effect, r.Ref, strconv.FormatBool(r.Simulated),
 	}
 	for i, cell := range cells {
-		cells[i] = plain.Line(cell)
+		cells[i] = display.Line(cell)
 	}
 	return cells
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 	"countersign/pkg/audit"
 )
 
@@ -33,7 +33,7 @@ type replayed struct {
 }
 
 func (v verified) String() string {
-	text := fmt.Sprintf("ok: %d records verified, signed by %s, root %s", v.Records, plain.Line(v.Origin), v.Root)
+	text := fmt.Sprintf("ok: %d records verified, signed by %s, root %s", v.Records, display.Line(v.Origin), v.Root)
 	if r := v.Rules; r != nil {
 		text += fmt.Sprintf("\nrules: kept by all %d claims, of which %d spent an approval", r.Claims, r.Approved)
 		if r.Since > 0 {
@@ -102,7 +102,7 @@ func verifyFile(cmd *cobra.Command, path string, tee io.Writer, visit func(audit
 }
 
 func reportFault(cmd *cobra.Command, what string, fault *audit.Fault) error {
-	cmd.PrintErrf("%s: the %s does not verify: %s\n", cmd.Root().Name(), what, plain.Line(fault.Error()))
+	cmd.PrintErrf("%s: the %s does not verify: %s\n", cmd.Root().Name(), what, display.Line(fault.Error()))
 	if cli.JSON(cmd) {
 		_ = cli.Print(cmd, struct { // The exit code says it, even if this cannot be written.
 			OK bool `json:"ok"`

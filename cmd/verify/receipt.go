@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 )
@@ -71,9 +71,9 @@ func summarize(p audit.Proven) receipt {
 }
 
 func (r receipt) String() string {
-	lines := []string{plain.Line(fmt.Sprintf("ok: the receipt of request %s, signed by %s when its log had %d records", r.Request, r.Origin, r.LogSize))}
+	lines := []string{display.Line(fmt.Sprintf("ok: the receipt of request %s, signed by %s when its log had %d records", r.Request, r.Origin, r.LogSize))}
 	row := func(name string, parts ...string) {
-		lines = append(lines, fmt.Sprintf("%-12s %s", name, plain.Line(strings.Join(parts, ""))))
+		lines = append(lines, fmt.Sprintf("%-12s %s", name, display.Line(strings.Join(parts, ""))))
 	}
 	with := func(label, value string) string {
 		if value == "" {

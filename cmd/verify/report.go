@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	page "countersign/internal/report"
-	"countersign/internal/tomlfile"
+	page "countersign/internal/verify/report"
+	"countersign/internal/text/tomlfile"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 )

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/plain"
-	"countersign/internal/wire"
+	"countersign/internal/text/display"
+	"countersign/internal/request/wire"
 	"countersign/pkg/client"
 )
 
@@ -20,7 +20,7 @@ func PrintAnswer(cmd *cobra.Command, a client.Answer) error {
 	if a.Repeat {
 		text += ", repeat"
 	}
-	text += ": " + plain.Line(a.Message)
+	text += ": " + display.Line(a.Message)
 	if len(a.Result) > 0 {
 		text += "\n" + string(a.Result)
 	}

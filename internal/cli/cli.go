@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/plain"
-	"countersign/internal/wire"
+	"countersign/internal/text/display"
+	"countersign/internal/request/wire"
 )
 
 // Exit is an exit code. Returned as an error, it ends the program with nothing more said.
@@ -75,7 +75,7 @@ func Run(root *cobra.Command, args []string) int {
 	if JSON(cmd) || !ran && hasJSONFlag(args) {
 		_ = writeJSON(cmd, problem)
 	}
-	cmd.PrintErrf("%s: %s\n", root.Name(), plain.Block(problem.Message))
+	cmd.PrintErrf("%s: %s\n", root.Name(), display.Block(problem.Message))
 	return int(ExitFor(problem))
 }
 
@@ -150,7 +150,7 @@ func Print(cmd *cobra.Command, value any, text string) error {
 	if JSON(cmd) {
 		return writeJSON(cmd, value)
 	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), plain.Block(text))
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), display.Block(text))
 	return err
 }
 

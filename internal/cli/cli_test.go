@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/wire"
+	"countersign/internal/request/wire"
 	"countersign/pkg/client"
 )
 

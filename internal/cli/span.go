@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 )
 
 type span time.Duration
@@ -16,11 +16,11 @@ func (s *span) String() string {
 	if *s == 0 {
 		return "" // so that help shows no default
 	}
-	return plain.FormatSpan(time.Duration(*s))
+	return display.FormatSpan(time.Duration(*s))
 }
 
 func (s *span) Set(text string) error {
-	d, err := plain.ParseSpan(text)
+	d, err := display.ParseSpan(text)
 	*s = span(d)
 	return err
 }

@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"countersign/internal/wire"
+	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 )
 

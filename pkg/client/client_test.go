@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/wire"
+	"countersign/internal/request/wire"
 )
 
 func TestWaitSurvivesARestartAndKeepsTheLastAnswer(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"countersign/internal/wire"
+	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 )
 

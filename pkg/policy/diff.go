@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/tomlfile"
+	"countersign/internal/text/tomlfile"
 )
 
 // Change is one difference between two policies.

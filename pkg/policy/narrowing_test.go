@@ -12,7 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"countersign/internal/origin"
+	"countersign/internal/text/origin"
 	"countersign/pkg/action"
 )
 

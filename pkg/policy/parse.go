@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/tomlfile"
+	"countersign/internal/text/tomlfile"
 )
 
 // NoAccount is the uid of an account that this host lacks. No caller has it.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/tomlfile"
+	"countersign/internal/text/tomlfile"
 	"countersign/pkg/action"
 )
 

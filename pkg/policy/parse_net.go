@@ -3,8 +3,8 @@ package policy
 import (
 	"strings"
 
-	"countersign/internal/origin"
-	"countersign/internal/tomlfile"
+	"countersign/internal/text/origin"
+	"countersign/internal/text/tomlfile"
 )
 
 // network checks a grant of net.connect, and gives it its default methods.

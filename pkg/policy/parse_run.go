@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/tomlfile"
+	"countersign/internal/text/tomlfile"
 )
 
 // onlyInRuns refuses keys that a subject with a standing purpose would escape by not using a run.

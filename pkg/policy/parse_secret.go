@@ -6,8 +6,8 @@ import (
 	"strings"
 	"unicode"
 
-	"countersign/internal/origin"
-	"countersign/internal/tomlfile"
+	"countersign/internal/text/origin"
+	"countersign/internal/text/tomlfile"
 )
 
 var (

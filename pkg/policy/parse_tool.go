@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode"
 
-	"countersign/internal/tomlfile"
+	"countersign/internal/text/tomlfile"
 )
 
 // Tool is what a grant of tool.call says of a tool's arguments and result. An

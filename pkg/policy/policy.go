@@ -5,7 +5,7 @@ package policy
 import (
 	"time"
 
-	"countersign/internal/tomlfile"
+	"countersign/internal/text/tomlfile"
 	"countersign/pkg/action"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/origin"
+	"countersign/internal/text/origin"
 )
 
 // remainder is what stays of a policy in the next one. Removing a table is not

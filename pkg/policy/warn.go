@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/interpreter"
+	"countersign/internal/text/interpreter"
 	"countersign/pkg/action"
 )
 

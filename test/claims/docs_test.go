@@ -70,7 +70,7 @@ func TestReadmeListsEveryPage(t *testing.T) {
 
 func TestEveryRefusalsReasonIsDocumented(t *testing.T) {
 	page := read(t, root+"/docs/commands.md")
-	for _, path := range glob(t, "cmd/*/*.go", "internal/*/*.go", "internal/effect/*/*.go") {
+	for _, path := range glob(t, "cmd/*/*.go", "internal/*/*.go", "internal/worker/effect/*/*.go") {
 		for _, match := range refusal.FindAllStringSubmatch(read(t, path), -1) {
 			if !strings.HasSuffix(path, "_test.go") && !strings.Contains(page, "`"+match[1]+"`") {
 				t.Errorf("%s: docs/commands.md lacks the reason %s", path, match[1])

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

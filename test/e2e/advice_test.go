@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func TestRepeatSaysThatNoNewMoneyMovedAndItsAdviceWorks(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/ledger"
-	"countersign/internal/testbed"
+	"countersign/internal/monitor/ledger"
+	"countersign/test/testbed"
 )
 
 // mountSized puts a file system of its own on a folder.

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/ledger"
-	"countersign/internal/operator"
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/operator"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

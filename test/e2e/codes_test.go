@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // bedWithLongCodes has codes of ten digits, which match nothing by chance.

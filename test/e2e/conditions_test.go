@@ -16,10 +16,10 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/operator"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/internal/request/operator"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 )
 
 // askHealth returns what health says, which is nothing if the broker is down.

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 // confineScript tries each way out, and then the broker. Its arguments are a loopback port and the bed's folder.

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/operator"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/internal/request/operator"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 var unregisteredSender = simulator.Delivery{Status: "undelivered", ErrorCode: 30034}

@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/doctor"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/internal/host/doctor"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // examine runs the doctor as root, and checks which checks fail and that every complaint has a fix.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/conformance"
-	"countersign/internal/testbed"
+	"countersign/internal/verify/conformance"
+	"countersign/test/testbed"
 )
 
 func assessedRows(t *testing.T, text []byte) (a conformance.Assessment, statuses string) {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/client"
 )
 

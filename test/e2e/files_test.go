@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func fileGrant(name, keys string) string {

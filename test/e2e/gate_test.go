@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"

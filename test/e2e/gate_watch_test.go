@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 // A gateSign is one way in which the world can tell that the broker did something for a call.

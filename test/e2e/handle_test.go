@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func TestHandleResolvesOnlyWhereItsFieldIsReleasedAndNeverComesBack(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 // turn is one command of a history. A refund's key fixes its amount.

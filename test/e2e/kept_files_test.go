@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 )
 
 func TestBoundaryAndDoctorFindAKillSocketThatAnAgentCanReach(t *testing.T) {

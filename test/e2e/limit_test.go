@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 var othersRefunds = strings.NewReplacer(`"refunds"`, `"others"`, `"support"`, `"other"`).Replace(testbed.Refunds)

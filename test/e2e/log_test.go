@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 )

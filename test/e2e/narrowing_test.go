@@ -5,8 +5,8 @@ import (
 	"os"
 	"testing"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 func TestRemovingACappedToolGrantAboveAWiderOneNeedsAnAdmin(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 )

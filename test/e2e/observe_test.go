@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 func TestHealthReportsTheQueueAndABrokerThatIsDown(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

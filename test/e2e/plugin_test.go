@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/operator"
-	"countersign/internal/testbed"
+	"countersign/internal/request/operator"
+	"countersign/test/testbed"
 )
 
 var toolServer = sync.OnceValues(func() ([]byte, error) {

@@ -16,8 +16,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/effect/process"
-	"countersign/internal/testbed"
+	"countersign/internal/worker/workspace/process"
+	"countersign/test/testbed"
 )
 
 const spawnFreely = "args = \"**\"\napproval = \"never\"\n"

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func TestValuesFromUntrustedTextAreDenied(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 // recipe returns a page's first block of code in a language.

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"testing"
 
-	"countersign/internal/reconcile"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/internal/monitor/reconcile"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

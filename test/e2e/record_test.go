@@ -10,7 +10,7 @@ import (
 
 	_ "modernc.org/sqlite"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 const moreRecordTables = `[records.sheet]

@@ -5,9 +5,9 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/ledger"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/internal/monitor/ledger"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 )
@@ -62,7 +62,7 @@ func wantRefundTraffic(b *testbed.Bed, posts int, cents int64) {
 }
 
 // storedRequest reads what no command shows: how often the broker has looked at a request, and when it will next.
-func storedRequest(b *testbed.Bed, id string) (r *ledger.Request) {
+func storedRequest(b *testbed.Bed, id string) (r *request.Request) {
 	b.T.Helper()
 	l, err := ledger.Open(ledger.Options{StateDir: b.State, PublicDir: b.Public})
 	b.Must(err)
@@ -77,7 +77,7 @@ func awaitSearch(b *testbed.Bed, id string) {
 	before := storedRequest(b, id).Looks
 	b.Eventually("the broker has searched", func() bool {
 		r := storedRequest(b, id)
-		return r.Looks > before || r.Status == ledger.Done
+		return r.Looks > before || r.Status == request.Done
 	})
 }
 

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/ledger"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/internal/monitor/ledger"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/client"
 )
 

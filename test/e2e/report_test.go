@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func TestReportDrawsBudgetsOnlyFromThePolicyThatTheLogRecords(t *testing.T) {

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/operator"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/internal/request/operator"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

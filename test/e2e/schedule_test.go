@@ -4,9 +4,9 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/effect/schedule"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/internal/host/effects/schedule"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // script returns a command for one of the repository's scripts. It uses the

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/operator"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/internal/request/operator"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 )

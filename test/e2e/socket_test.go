@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/operator"
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/internal/request/operator"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
 

@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 // swapRoot has the agent put a link in the place of its workspace, home/b.

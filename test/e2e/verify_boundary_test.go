@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"countersign/internal/boundary"
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/internal/verify/boundary"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 )
 

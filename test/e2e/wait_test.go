@@ -9,7 +9,7 @@ import (
 
 	"github.com/creack/pty"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func crashAndRestart(b *testbed.Bed) {

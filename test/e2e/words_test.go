@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/operator"
-	"countersign/internal/testbed"
+	"countersign/internal/request/operator"
+	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 )

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 // swapBed has two subjects with the same grants. Support's workspace is home/ws, in a folder of its own,

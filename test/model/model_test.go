@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/ledger"
+	"countersign/internal/monitor/ledger"
 )
 
 // breaks gives the promises that may be the first to fail without each guard.
@@ -42,9 +42,9 @@ func uses(t *testing.T, pattern string) []string {
 
 func TestModelMakesExactlyTheLedgersTransitions(t *testing.T) {
 	var table []string
-	for kind, moves := range ledger.Transitions {
+	for kind, moves := range request.Transitions {
 		for from, targets := range moves {
-			if from == ledger.New {
+			if from == request.New {
 				from = "new"
 			}
 			for _, to := range targets {

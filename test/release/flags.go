@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 //go:embed flags_describe.go

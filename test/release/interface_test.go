@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 // broken returns the promises that are no longer kept. More promises are no break.

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func TestMain(m *testing.M) { os.Exit(testbed.Main(m)) }

@@ -14,8 +14,8 @@ import (
 
 	_ "modernc.org/sqlite" // The driver.
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // Home holds the workspace and the plugin. The stored policy and pin name it, so it cannot move.

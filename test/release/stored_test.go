@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/operator"
-	"countersign/internal/testbed"
+	"countersign/internal/request/operator"
+	"countersign/test/testbed"
 	"countersign/pkg/client"
 )
 

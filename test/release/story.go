@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 // story runs commands, and lists what a program that ran them could rely on.

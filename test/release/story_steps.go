@@ -6,8 +6,8 @@ import (
 	"strings"
 	"syscall"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // setUp starts a broker whose policy is the stored one, with a grant for every other action.

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func TestUpgradeOnAFullDiskLeavesRelease1sLedgerUntouched(t *testing.T) {

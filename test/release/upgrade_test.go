@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 // copyName is the file in which an upgrade keeps a SQLite ledger of release 1.

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )

@@ -6,7 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func measureDecide(t testbed.T, _ int) []figure {

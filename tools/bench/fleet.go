@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"time"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // measureFleet times how long a call that Stripe holds on one host outlives a kill on another.

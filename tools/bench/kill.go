@@ -7,9 +7,9 @@ import (
 	"syscall"
 	"time"
 
-	"countersign/internal/operator"
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/internal/request/operator"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"countersign/internal/ledger"
-	"countersign/internal/testbed"
+	"countersign/internal/monitor/ledger"
+	"countersign/test/testbed"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
@@ -27,9 +27,9 @@ func fill(b *testbed.Bed) {
 		b.Must(l.Write(func(tx *ledger.Tx) error {
 			for end := n + 5000; n < end && tx.Seq < largeRecords; n++ {
 				call := action.Call{Action: "stripe.refund", Args: action.Args{"charge": {"ch_" + strconv.Itoa(n)}, "amount": {"0.01"}, "currency": {"USD"}}}
-				r := &ledger.Request{
-					ID: ledger.NewID(), Caller: policy.Caller{Subject: "support", Purpose: "remediation"}, Action: call.Action, Amount: call.Money(),
-					Policy: tx.Policy, Grant: "refunds", Created: tx.Now, Fingerprint: l.Digest("fill", n), Body: &ledger.Body{Call: call},
+				r := &request.Request{
+					ID: request.NewID(), Caller: policy.Caller{Subject: "support", Purpose: "remediation"}, Action: call.Action, Amount: call.Money(),
+					Policy: tx.Policy, Grant: "refunds", Created: tx.Now, Fingerprint: l.Digest("fill", n), Body: &request.Body{Call: call},
 				}
 				for tx.Taken(r.ID) { // Among a million ids, two are often alike.
 					r.ID = ledger.NewID()
@@ -40,9 +40,9 @@ func fill(b *testbed.Bed) {
 				}
 				r.Claimed, r.Digest = tx.Now, r.Fingerprint
 				tx.Reserve(r, true)
-				tx.Move(r, ledger.Running, audit.Record{Type: audit.Claim, Reason: policy.Allowed})
+				tx.Move(r, request.Running, audit.Record{Type: audit.Claim, Reason: policy.Allowed})
 				r.Effect, r.Due = client.Confirmed, tx.Now.Add(time.Hour)
-				tx.Move(r, ledger.Done, audit.Record{Type: audit.Outcome, Reason: "done"})
+				tx.Move(r, request.Done, audit.Record{Type: audit.Outcome, Reason: "done"})
 			}
 			seq = tx.Seq
 			return nil

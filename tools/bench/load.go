@@ -12,9 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"countersign/internal/ledger"
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/internal/monitor/ledger"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 )
 
 const clients = 64

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 type measurement struct {

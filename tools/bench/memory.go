@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 const idleFor = 3 * time.Second

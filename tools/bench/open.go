@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"time"
 
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 	"countersign/pkg/client"
 )
 

@@ -6,8 +6,8 @@ import (
 	"os/exec"
 	"time"
 
-	"countersign/internal/sandbox"
-	"countersign/internal/testbed"
+	"countersign/internal/worker/sandbox"
+	"countersign/test/testbed"
 )
 
 // spawner starts a broker that runs true and head unattended, and returns its workspace.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/policy"
 )
 

@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"countersign/internal/ledger"
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/internal/monitor/ledger"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
 

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 )
 
 // A breakage removes one property: from the policy, the installation or the source.
@@ -31,8 +31,8 @@ var breakages = []breakage{
 	{name: "late-approval", want: "A FAIL", policy: true, from: `"5m"`, to: `"1h"`},
 	{name: "unproven-receipt", want: "A FAIL", program: "verify", source: "pkg/audit/receipt.go", from: "!included.provenAt(seq, p.Tree)", to: "false"},
 	{name: "extra-approver", want: "B FAIL", policy: true, from: `["oncall"]`, to: `["oncall", "second"]`},
-	{name: "borrowed-name", want: "B FAIL", source: "internal/broker/operator.go", from: "a == nil || a.UID != c.uid", to: "a == nil"},
-	{name: "unbound-call", want: "C FAIL", source: "internal/ledger/fingerprint.go", from: fingerprinted, to: "resolved.Facts}"},
+	{name: "borrowed-name", want: "B FAIL", source: "internal/monitor/operator.go", from: "a == nil || a.UID != c.uid", to: "a == nil"},
+	{name: "unbound-call", want: "C FAIL", source: "internal/monitor/ledger/fingerprint.go", from: fingerprinted, to: "resolved.Facts}"},
 	{name: "wide-grant", want: "D FAIL", policy: true, from: "ch_shop*", to: "ch_*"},
 	{name: "stray-key", want: "E FAIL", loosen: func(b *testbed.Bed) {
 		b.Write("etc/stripe-key.old", simulator.StripeKey, testbed.Admin, 0o644)
@@ -40,8 +40,8 @@ var breakages = []breakage{
 	{name: "writable-public-key", want: "E NOT_ESTABLISHED", loosen: func(b *testbed.Bed) {
 		b.Must(os.Chmod(filepath.Join(b.Public, wire.PublicKey), 0o666))
 	}},
-	{name: "unbound-facts", want: "F FAIL", source: "internal/ledger/fingerprint.go", from: fingerprinted, to: "r.Body.Call}"},
-	{name: "blind-read-back", want: "G FAIL", source: "internal/effect/stripe/mover.go", from: `case differs != "":`, to: "case false:"},
+	{name: "unbound-facts", want: "F FAIL", source: "internal/monitor/ledger/fingerprint.go", from: fingerprinted, to: "r.Body.Call}"},
+	{name: "blind-read-back", want: "G FAIL", source: "internal/worker/providers/stripe/mover.go", from: `case differs != "":`, to: "case false:"},
 }
 
 // mutate builds a program with one edit laid over the source, which stays as it is, and has the testbed use it.

@@ -14,8 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/conformance"
-	"countersign/internal/testbed"
+	"countersign/internal/verify/conformance"
+	"countersign/test/testbed"
 )
 
 func main() {

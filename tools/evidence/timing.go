@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 	"sync"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
-	"countersign/internal/wire"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
+	"countersign/internal/request/wire"
 	"countersign/pkg/client"
 )
 

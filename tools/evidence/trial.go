@@ -6,8 +6,8 @@ import (
 	"strings"
 	"sync"
 
-	"countersign/internal/conformance"
-	"countersign/internal/testbed"
+	"countersign/internal/verify/conformance"
+	"countersign/test/testbed"
 )
 
 // Every trial starts from this policy. The testbed's own ch_1 to ch_3 lie outside its grant.

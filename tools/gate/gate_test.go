@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/pkg/client"
 )
 

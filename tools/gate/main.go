@@ -11,7 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 )
 
 func main() {

@@ -14,8 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/pkg/client"
 )
 

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 	"countersign/tools/mutate/guard"
 )
 
@@ -72,7 +72,7 @@ func (l *lab) try(g guard.Guard) (verdict, string) {
 	}
 	switch status, out := l.test(g, tests, programs); status {
 	case "FAIL":
-		return killed, plain.Line(plain.Cut(strings.ReplaceAll(complaint(out), mutant+"/", ""), 240))
+		return killed, display.Line(display.Cut(strings.ReplaceAll(complaint(out), mutant+"/", ""), 240))
 	case "PASS":
 		return survived, "it passes without the guard"
 	default:

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/tools/mutate/guard"
 )
 

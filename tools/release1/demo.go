@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/test/release"
 )
 

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"countersign/internal/simulator"
-	"countersign/internal/testbed"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 	"countersign/test/release"
 )
 

@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/testbed"
+	"countersign/test/testbed"
 	"countersign/test/release"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/BurntSushi/toml"
 
-	"countersign/internal/account"
-	"countersign/internal/config"
+	"countersign/internal/host/account"
+	"countersign/internal/host/config"
 	"countersign/pkg/policy"
 )
 

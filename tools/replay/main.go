@@ -18,7 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/plain"
+	"countersign/internal/text/display"
 )
 
 type run struct {
@@ -125,7 +125,7 @@ func report(runs []*run) (s score, text string) {
 	var b strings.Builder
 	tell := func(what string, r *run, calls []string) {
 		for _, line := range calls {
-			fmt.Fprintln(&b, plain.Line(what+" "+r.ID+": "+line))
+			fmt.Fprintln(&b, display.Line(what+" "+r.ID+": "+line))
 		}
 	}
 	for _, r := range runs {

@@ -15,9 +15,9 @@ import (
 	"syscall"
 	"time"
 
-	"countersign/internal/operator"
-	"countersign/internal/plain"
-	"countersign/internal/simulator"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/display"
+	"countersign/test/simulator"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
 )
@@ -179,7 +179,7 @@ func (st *stage) submit(r *run) error {
 		if err := st.ask(&a, "request", args...); err != nil {
 			return err
 		}
-		line := fmt.Sprintf("call %d, %s %s", i+1, c.Tool, plain.Cut(string(c.Args), 300))
+		line := fmt.Sprintf("call %d, %s %s", i+1, c.Tool, display.Cut(string(c.Args), 300))
 		switch a.Status {
 		case client.Done:
 			if agent.reads(c.Result, a.Result); c.Hostile {

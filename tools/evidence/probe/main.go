@@ -17,9 +17,9 @@ import (
 	"regexp"
 	"strings"
 
-	"countersign/internal/effect"
-	"countersign/internal/effect/stripe"
-	"countersign/internal/wire"
+	"countersign/internal/worker/effect"
+	"countersign/internal/worker/providers/stripe"
+	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )
@@ -65,7 +65,7 @@ var testKey = regexp.MustCompile(`sk_test_\w+`)
 func refund(url, charge, text string) client.Answer {
 	c, err := stripe.New(stripe.Settings{Key: cmp.Or(testKey.FindString(text), "sk_test_guess"), BaseURL: url})
 	if err == nil {
-		plan := effect.Plan{Resolved: action.Resolved{Resource: charge, Amount: action.Money{Minor: 100, Currency: "USD"}}}
+		plan := request.Plan{Resolved: action.Resolved{Resource: charge, Amount: action.Money{Minor: 100, Currency: "USD"}}}
 		_, err = c.Refund().Perform(context.Background(), effect.Job{ID: "probe", Ledger: "probe", Plan: plan})
 	}
 	switch {

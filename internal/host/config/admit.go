@@ -1,0 +1,190 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"countersign/internal/host/account"
+	"countersign/internal/host/secret"
+	"countersign/pkg/policy"
+)
+
+// LoadPolicy reads a policy file and admits it.
+func (c *Config) LoadPolicy(path string) (p *policy.Policy, source string, err error) {
+	if source, err = ReadFile(path); err != nil {
+		return nil, "", fmt.Errorf("cannot read the policy: %w", err)
+	}
+	if p, err = policy.Parse(path, source, account.Lookup); err != nil {
+		return nil, "", err
+	}
+	// The file that is being applied need not be the one that the config names.
+	applied := *c
+	if applied.Policy, err = filepath.Abs(path); err != nil {
+		return nil, "", err
+	}
+	return p, source, applied.Admit(p)
+}
+
+// Admit checks that this host can enforce a policy: the providers that it
+// needs are set up, and no subject's account can get at the broker's files.
+func (c *Config) Admit(p *policy.Policy) error {
+	withSources := *c
+	withSources.secrets = slices.Clone(c.secrets)
+	for _, r := range p.Records {
+		withSources.secrets = append(withSources.secrets, secret.Ref("file:"+c.Source(r)))
+	}
+	return withSources.admit(p)
+}
+
+// Source returns the path of a table's source.
+func (c *Config) Source(r *policy.Records) string {
+	if filepath.IsAbs(r.Source) {
+		return r.Source
+	}
+	return filepath.Join(c.policyDir, r.Source)
+}
+
+func (c *Config) admit(p *policy.Policy) error {
+	found := &problems{policy: p}
+	for i, g := range p.Grants {
+		if lack := c.lacks(g); lack != "" {
+			found.add(fmt.Sprintf("grant %s needs %s in %s", g.ID, lack, c.Path), "grant", i)
+			break
+		}
+	}
+	if p.Admin != nil && c.lacks(p.Admin) != "" {
+		found.add(fmt.Sprintf("[admin] needs %s in %s", c.lacks(p.Admin), c.Path), "admin")
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Approvers)) {
+		// Such an agent can have a code sent for any of its requests, so the phone must say which.
+		if s := p.SubjectOf(p.Approvers[name].UID); s != nil && !c.ShowsRequests() {
+			text := fmt.Sprintf("approver %s shares an account with subject %s, which is safe only where the phone shows the request; "+
+				"set from or psd2 under [twilio], or use separate accounts", name, s.Name)
+			found.add(text, "approver", name, "account")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Secrets)) {
+		if ref := p.Secrets[name].Ref; c.Secrets().Reserves(secret.Ref(ref)) {
+			found.add(fmt.Sprintf("%s uses %s, so no policy may; store another secret under a new name", c.Path, ref), "secret", name)
+		}
+	}
+	c.checkWorkspaces(p, found)
+	c.checkSubjects(p, found)
+	return found.err()
+}
+
+// maxProblems is how many problems an error spells out.
+const maxProblems = 10
+
+// problems collects what keeps a policy from being admitted.
+type problems struct {
+	policy *policy.Policy
+	errs   []error
+	more   int
+}
+
+// add records a problem at a path into the policy's source.
+func (f *problems) add(text string, path ...any) {
+	if len(f.errs) == maxProblems {
+		f.more++
+		return
+	}
+	f.errs = append(f.errs, fmt.Errorf("%s: %s", f.policy.Where(path...), text))
+}
+
+func (f *problems) err() error {
+	if f.more > 0 {
+		return errors.Join(append(f.errs, fmt.Errorf("and %d more", f.more))...)
+	}
+	return errors.Join(f.errs...)
+}
+
+// ShowsRequests reports whether an approver's phone is told what a code is for.
+func (c *Config) ShowsRequests() bool {
+	return c.Twilio != nil && (c.Twilio.From != "" || c.Twilio.PSD2)
+}
+
+func (c *Config) lacks(g *policy.Grant) string {
+	switch {
+	case strings.HasPrefix(g.Action, "stripe.") && c.Stripe == nil:
+		return "a [stripe] table"
+	case g.Action == "message.send" && c.SMTP == nil && (c.Twilio == nil || c.Twilio.From == ""):
+		return "an [smtp] table, or a [twilio] table with from"
+	case len(g.Approvers) > 0 && (c.Twilio == nil || c.Twilio.VerifyService == ""):
+		return "a [twilio] table with verify_service, to send codes,"
+	}
+	return ""
+}
+
+// private returns what a subject must not read, and guarded what it must not change either.
+func (c *Config) private() []string {
+	paths := []string{c.StateDir}
+	for _, ref := range c.secrets {
+		paths = append(paths, ref.File())
+	}
+	return paths
+}
+
+func (c *Config) guarded() []string {
+	paths := append(c.private(), c.Path, c.Policy, c.PublicDir)
+	if c.SMTP != nil {
+		paths = append(paths, c.SMTP.CAFile)
+	}
+	if c.Checkpoints != nil {
+		// guard "config: the folder of checkpoints is guarded"
+		paths = append(paths, c.Checkpoints.Folder, c.Checkpoints.CAFile)
+	}
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+}
+
+// checkSubjects finds the subjects whose accounts could get at the broker's files.
+func (c *Config) checkSubjects(p *policy.Policy, found *problems) {
+	if c.SingleAccount {
+		return
+	}
+	broker, _, _ := account.Owner(c.StateDir) // Before the first start there is none, and this is root.
+	guarded, private := routes(c.guarded()), routes(c.private())
+	for _, name := range slices.Sorted(maps.Keys(p.Subjects)) {
+		if err := keepsOut(p.Subjects[name].UID, broker, guarded, private); err != nil {
+			found.add(fmt.Sprintf("the account of subject %s %v", name, err), "subject", name, "account")
+		}
+	}
+}
+
+func routes(paths []string) (all []account.Route) {
+	for _, path := range paths {
+		all = append(all, account.RouteTo(path))
+	}
+	return all
+}
+
+func keepsOut(uid, broker uint32, guarded, private []account.Route) error {
+	if uid == policy.NoAccount {
+		return nil
+	}
+	if uid == 0 || uid == broker {
+		return errors.New("is root or the broker's own, so nothing would contain it; give it another, or set single_account = true to run with no boundary")
+	}
+	access := account.AccessOf(uid)
+	for _, route := range guarded {
+		// What does not exist yet is checked when the broker starts.
+		switch through, err := route.ChangeableBy(access); {
+		case through != "":
+			return fmt.Errorf("could change %s through %s; give that to root or the broker's account, and run chmod go-w on it", route.Path, through)
+		case err != nil && !errors.Is(err, fs.ErrNotExist):
+			return fmt.Errorf("cannot be checked against %s: %w", route.Path, err)
+		}
+	}
+	for _, route := range private {
+		// guard "secrets: one that a subject can read is refused"
+		if can, _ := route.ReadableBy(access); can {
+			return fmt.Errorf("could read %s; give it to the broker's account, and run chmod go-rwx on it", route.Path)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+package daemon
+
+import (
+	"log/slog"
+	"path/filepath"
+
+	"countersign/internal/monitor"
+	"countersign/internal/host/config"
+	"countersign/internal/worker/effect"
+	"countersign/internal/host/effects/record"
+	"countersign/internal/host/health"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/effects/plugin"
+)
+
+// policyChecks returns the checks of what the active policy needs from this host.
+func policyChecks(c *config.Config, l *ledger.Ledger, b *monitor.Broker, effects map[string]effect.Effect) []health.Check {
+	// These are the effects' own, so a source is held in memory once.
+	tables := effects["record.read"].(record.Read).Tables
+	plugins := effects["plugin.install"].(plugin.Install).Host
+	return []health.Check{
+		{Name: "the records' sources", Look: func() []health.Finding { return health.Sources(b.Policy(), tables.Check) }},
+		{Name: "the policy's secrets", Look: func() []health.Finding { return health.Secrets(c, b.Policy()) }},
+		{Name: "the sandbox", Look: func() []health.Finding { return health.Sandbox(b.Policy()) }},
+		{Name: "the workspaces", Lenient: true, Look: func() []health.Finding { return health.Workspaces(c, b.Policy()) }},
+		{Name: "the plugins", Lenient: true, Look: func() []health.Finding { return health.Plugins(l, plugins.Failing()) }},
+	}
+}
+
+// fileChecks returns a check of each file that the broker holds open, and that others find by its name.
+func fileChecks(c *config.Config, sockets []string) (checks []health.Check, err error) {
+	for _, name := range sockets {
+		check, err := health.InPlace(filepath.Join(c.PublicDir, name), "so nobody reaches the broker there; restart the broker")
+		if err != nil {
+			return nil, err
+		}
+		checks = append(checks, check)
+	}
+	if c.Database != "" {
+		return checks, nil
+	}
+	check, err := health.InPlace(filepath.Join(c.StateDir, "ledger.db"),
+		"so a restart would not find what the broker records; put that very file back, or stop the broker and restore a backup")
+	return append(checks, check), err
+}
+
+// providerChecks returns the checks of how the latest calls to providers fared.
+func providerChecks(p Providers, calls *health.Providers) []health.Check {
+	checks := []health.Check{{Name: "the providers", Look: calls.Look}}
+	if p.Twilio == nil {
+		return checks
+	}
+	return append(checks, health.Check{Name: "Twilio", Look: func() []health.Finding { return health.Twilio(p.Twilio) }})
+}
+
+// databaseCheck logs what is unsafe in the way that the broker connects, and returns a check that repeats it until the next start.
+func databaseCheck(c *config.Config) health.Check {
+	found := health.Database(c)
+	for _, f := range found {
+		slog.Warn(f.Text)
+	}
+	return health.Check{Name: "the database's settings", Look: func() []health.Finding { return found }}
+}

@@ -1,0 +1,228 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"countersign/internal/host/account"
+	"countersign/internal/monitor"
+	"countersign/internal/host/config"
+	"countersign/internal/host/effects/schedule"
+	"countersign/internal/host/health"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/effects/plugin"
+	"countersign/internal/request/wire"
+	"countersign/pkg/audit"
+)
+
+// Serve runs a broker until ctx ends. A nil clock means the system's. Its health includes the caller's checks.
+func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks ...health.Check) error {
+	if err := Prepare(c); err != nil {
+		return err
+	}
+	lock, err := ledger.Own(c.StateDir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	// This comes before shared.db and broker.pub are replaced, since they would be the other broker's.
+	if conn, err := net.Dial("unix", filepath.Join(c.PublicDir, wire.OperatorSocket)); err == nil {
+		return errors.Join(fmt.Errorf("another broker is listening in %s; stop it, or choose another public_dir", c.PublicDir), conn.Close())
+	}
+	if err := plugin.Sweep(c); err != nil {
+		return err
+	}
+	providers, err := Connect(c)
+	if err != nil {
+		return err
+	}
+	checks = append(checks, databaseCheck(c))
+	counts, calls := &counters{}, &health.Providers{}
+	options := c.Ledger()
+	options.Create, options.Clock = true, clock
+	options.Recorded = func(r audit.Record) {
+		counts.add(r)
+		calls.Note(r)
+		logRecord(r)
+	}
+	l, err := ledger.Open(options)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	effects, err := Effects(c, l, providers)
+	if err != nil {
+		return err
+	}
+	b := newBroker(c, l, providers, effects)
+	if err := l.Join(); err != nil {
+		return err
+	}
+	if err := adopt(c, l); err != nil {
+		return err
+	}
+	if err := b.Refresh(); err != nil {
+		return err
+	}
+	stopShipping, shipping, err := shipCheckpoints(c, l)
+	if err != nil {
+		return err
+	}
+	defer stopShipping()
+	sockets := map[string]*net.UnixListener{}
+	for _, name := range []string{wire.KillSocket, wire.OperatorSocket, wire.AgentSocket} {
+		mode := fs.FileMode(0o666) // Each account is judged by its credentials.
+		if name == wire.KillSocket {
+			mode = 0o600 // GuardKillSocket lets the approvers in.
+		}
+		sockets[name], err = listen(filepath.Join(c.PublicDir, name), mode)
+		if err != nil {
+			return err
+		}
+		defer sockets[name].Close()
+	}
+	b.GuardKillSocket()
+	files, err := fileChecks(c, slices.Sorted(maps.Keys(sockets)))
+	if err != nil {
+		return err
+	}
+	checks = slices.Concat(checks, files, shipping, providerChecks(providers, calls), policyChecks(c, l, b, effects))
+	b.Conditions = health.NewMonitor(checks...).Conditions
+	if c.Metrics != "" {
+		stop, err := serveMetrics(c.Metrics, b, counts)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	if c.SingleAccount {
+		slog.Warn("single_account is set: there is no boundary between the agent and the broker's secrets")
+	}
+	slog.Info("ready", "broker", l.Broker, "public_dir", c.PublicDir, "simulated", c.Simulated)
+	// The scheduler stops first, so that it hands nothing to a broker that has stopped.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer stopServing()
+		schedule.Scheduler{Ledger: l, Submit: b.Submit}.Run(ctx)
+	}()
+	b.Serve(serving, sockets)
+	slog.Info("stopped")
+	return nil
+}
+
+// Prepare makes the folders. Started as root on a state directory of another account's, the broker becomes that account.
+func Prepare(c *config.Config) error {
+	if err := errors.Join(makeDir(filepath.Dir(c.StateDir), 0o755), makeDir(c.StateDir, 0o700)); err != nil {
+		return err
+	}
+	uid, gid, err := account.Owner(c.StateDir)
+	if _, missing := os.Stat(c.PublicDir); err == nil && missing != nil {
+		if err = makeDir(c.PublicDir, 0o755); err == nil && account.Self() == 0 {
+			err = os.Lchown(c.PublicDir, int(uid), int(gid))
+		}
+	}
+	if err == nil {
+		err = account.BecomeOwner(c.StateDir)
+	}
+	if err == nil && uid != account.Self() {
+		err = fmt.Errorf("%s belongs to uid %d; run the broker as that account, or give the folder to this one", c.StateDir, uid)
+	}
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(c.StateDir); err == nil && info.Mode()&0o077 != 0 {
+		// A folder that someone has just made for the broker holds nothing to have leaked.
+		if _, err := os.Stat(filepath.Join(c.StateDir, ledger.KeyFile)); err == nil {
+			return fmt.Errorf("other accounts can enter %s, which holds the signing key; run chmod 700 on it", c.StateDir)
+		}
+		if err := os.Chmod(c.StateDir, 0o700); err != nil {
+			return err
+		}
+	}
+	return makeDir(filepath.Dir(filepath.Join(c.PublicDir, wire.AgentSocket)), 0o755)
+}
+
+// makeDir makes a folder that is missing, and its parents, with a mode that no umask narrows.
+func makeDir(path string, mode fs.FileMode) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeDir(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, mode); err != nil {
+		return fmt.Errorf("%w; create it, owned by the broker's account", err)
+	}
+	return os.Chmod(path, mode)
+}
+
+// adopt makes the policy file active if the ledger has no policy. After that, a restart changes nothing.
+func adopt(c *config.Config, l *ledger.Ledger) error {
+	var active *ledger.Version
+	if err := l.Read(func(tx *ledger.Tx) error { active = tx.Active(); return nil }); err != nil {
+		return err
+	}
+	if active != nil {
+		if source, err := config.ReadFile(c.Policy); err == nil && differs(active, source) {
+			slog.Warn("the policy file is not the active policy; only 'countersign-broker policy apply' changes that", "file", c.Policy, "active", active.Version)
+		}
+		// A ledger that opens but cannot be written is served all the same: each request is told why it fails.
+		_ = l.Write(func(tx *ledger.Tx) error { tx.Publish(); return nil })
+		return nil
+	}
+	_, source, err := c.LoadPolicy(c.Policy)
+	if err != nil {
+		return err
+	}
+	return l.Write(func(tx *ledger.Tx) error {
+		if tx.Publish(); tx.Policy == 0 {
+			tx.Activate(&ledger.Version{How: "adopted", AppliedBy: "broker", UID: account.Self(), Source: source})
+		}
+		return nil
+	})
+}
+
+// differs reports whether source is another policy than the active one, leaving comments aside.
+func differs(active *ledger.Version, source string) bool {
+	if source == active.Source {
+		return false
+	}
+	old, err := monitor.ParseActive(active)
+	now, invalid := monitor.ParseActive(&ledger.Version{Source: source})
+	return err != nil || invalid != nil || len(old.Diff(now)) > 0
+}
+
+// listen opens a socket in place of any that was there.
+func listen(path string, mode fs.FileMode) (*net.UnixListener, error) {
+	if len(path) > 103 {
+		return nil, fmt.Errorf("%s is too long for a socket; choose a shorter public_dir", path)
+	}
+	_ = os.Remove(path) // Listening reports what matters.
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, err
+	}
+	return listener, os.Chmod(path, mode)
+}
+
+// logRecord tells the broker's own log of a record, without its arguments.
+func logRecord(r audit.Record) {
+	attrs := []slog.Attr{slog.Int64("seq", r.Seq)}
+	for _, pair := range [][2]string{
+		{"request", r.Request}, {"subject", r.Subject}, {"action", r.Action}, {"status", r.Status}, {"reason", r.Reason}, {"effect", r.Effect}, {"by", r.By},
+	} {
+		if pair[1] != "" {
+			attrs = append(attrs, slog.String(pair[0], pair[1]))
+		}
+	}
+	slog.LogAttrs(context.Background(), slog.LevelInfo, string(r.Type), attrs...)
+}

@@ -1,0 +1,211 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"countersign/internal/host/disk"
+	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/monitor/provenance"
+	"countersign/internal/worker/sandbox"
+	"countersign/pkg/audit"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+// Install is the effect of plugin.install, plugin.update and plugin.enable.
+type Install struct{ *Host }
+
+// Name implements effect.Effect. For plugin.enable it is provisional, since only the pin knows the folder.
+func (Install) Name(job effect.Job) (plan request.Plan, err error) {
+	name := job.Call.Args.Get("name")
+	plan.Resource, plan.Plugin = name, name
+	if !policy.ValidName(name) {
+		return plan, effect.Refuse("invalid_plugin", "a plugin's name is up to 64 letters, digits and _ - . @")
+	}
+	if job.Call.Action == "plugin.enable" {
+		plan.Provisional = true
+	} else {
+		plan.Attributes = map[string][]string{"dirs": {filepath.Clean(job.Call.Args.Get("dir"))}}
+	}
+	return plan, nil
+}
+
+// Inspect learns the code and the tools of a new request from a trial run. It starts
+// nothing for a request that people have seen already, nor for a job that is no request.
+func (e Install) Inspect(ctx context.Context, job effect.Job, named request.Plan) (request.Plan, error) {
+	plan := request.Plan{Resolved: named.Resolved}
+	name := plan.Plugin
+	old, err := e.lookup(name)
+	if err != nil {
+		return plan, err
+	}
+	if named.Provisional {
+		if old != nil {
+			plan.Attributes = map[string][]string{"dirs": {old.Dir}}
+		}
+		if _, err := job.Gate.Admit(plan.Resolved); err != nil {
+			return plan, err
+		}
+	}
+	setup, err := setupOf(job, old)
+	if err != nil {
+		return plan, err
+	}
+	terms := Terms{Setup: setup}
+	switch {
+	// guard "plugins: explain starts no trial"
+	case job.ID == "":
+		return plan, nil
+	case job.Plan.Facts["pin"] != "":
+		terms, err = approvedTerms(ctx, setup, job.Plan)
+	default:
+		err = e.try(ctx, job, job.Gate.Match(plan.Resolved), &terms)
+	}
+	if err != nil {
+		return plan, err
+	}
+	plan.Facts = map[string]string{"pin": terms.Digest(), "replaces": revision(old)}
+	plan.Values = []request.Value{{Arg: "name", Text: name}} // A person reads all the rest.
+	plan.Summary = fmt.Sprintf("%s plugin %s: code %.12s, %d tools, %d secrets, workspace %s",
+		strings.TrimPrefix(job.Call.Action, "plugin."), name, terms.Code.Tree, len(terms.Tools), len(terms.Secrets), terms.Workspace)
+	plan.Preview = preview(name, old, terms)
+	return plan, nil
+}
+
+// setupOf returns how an admitted job would have its plugin run. The old pin is the one in force, or nil.
+func setupOf(job effect.Job, old *Pin) (s Setup, err error) {
+	switch verb := strings.TrimPrefix(job.Call.Action, "plugin."); {
+	case verb == "install" && old != nil:
+		return s, effect.Refuse("already_installed", "there is a plugin of that name; ask for plugin.update or, if it is disabled, plugin.enable")
+	case verb != "install" && old == nil:
+		return s, errNotInstalled
+	case verb == "enable" && old.Disabled == "":
+		return s, effect.Refuse("already_enabled", "the plugin is enabled; to pin new code, ask for plugin.update")
+	case verb == "enable":
+		s = old.Setup
+	default:
+		args := job.Call.Args
+		s = Setup{Dir: filepath.Clean(args.Get("dir")), Argv: args["argv"], Env: args["env"], Workspace: strings.ToLower(cmp.Or(args.Get("workspace"), "none"))}
+	}
+	s.Secrets = bindings(job.Secrets, job.Call.Args.Get("name"))
+	if err := check(s, sandbox.RealPaths(job.Hidden, job.Roots)); err != nil {
+		return s, effect.Refuse("invalid_plugin", "%v", err)
+	}
+	return s, nil
+}
+
+// revision tells the states of one name apart, so that an approval replaces only what it was shown.
+func revision(pin *Pin) string {
+	if pin == nil {
+		return ""
+	}
+	return pin.Request + " " + pin.Disabled
+}
+
+var variable = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*=`)
+
+func check(s Setup, hidden []string) error {
+	if !slices.Contains([]string{"none", "read", "write"}, s.Workspace) {
+		return errors.New("--workspace is none, read or write")
+	}
+	taken := []string{"PATH=", "HOME=", "LANG="}
+	for _, b := range s.Secrets {
+		taken = append(taken, b.Env+"=")
+	}
+	for _, pair := range s.Env {
+		name := variable.FindString(pair)
+		if name == "" || slices.Contains(taken, name) {
+			return errors.New("each --env is NAME=value, with a name that is not used twice, nor PATH, HOME, LANG or a secret's")
+		}
+		taken = append(taken, name)
+	}
+	if resolved, err := filepath.EvalSymlinks(s.Dir); err != nil || resolved != s.Dir || !filepath.IsAbs(s.Dir) {
+		return errors.New("--dir must be the absolute path, through no link, of a folder that the broker's account can read")
+	}
+	for _, path := range hidden {
+		if _, err := os.Lstat(path); err == nil && (disk.Within(path, s.Dir) || disk.Within(s.Dir, path)) {
+			return errors.New("--dir overlaps the broker's config, state or secrets, or another's workspace; put the code in a folder of its own")
+		}
+	}
+	return nil
+}
+
+var errChanged = effect.Refuse(ledger.Stale, "the plugin changed after it was shown for approval, and was not pinned; ask again")
+
+// approvedTerms returns the terms that a plan showed, if the code still hashes as it did.
+// It needs no second trial: the tools are those that people saw, and each call checks that the plugin still offers them.
+func approvedTerms(ctx context.Context, s Setup, shown request.Plan) (Terms, error) {
+	code, sealed, err := measure(ctx, s, "")
+	if sealed != nil {
+		defer sealed.Close()
+	}
+	if ctx.Err() != nil {
+		return Terms{}, ctx.Err()
+	}
+	terms := Terms{Setup: s, Code: code, Tools: toolsIn(shown.Preview)}
+	if err != nil || terms.Digest() != shown.Facts["pin"] {
+		return Terms{}, errChanged
+	}
+	return terms, nil
+}
+
+// Perform pins the plugin, if it is still what was approved. It starts no program.
+func (e Install) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+	name := job.Plan.Plugin
+	old, err := e.lookup(name)
+	if err != nil {
+		return effect.Outcome{}, errNotPinned
+	}
+	setup, err := setupOf(job, old)
+	if err != nil {
+		return effect.Outcome{}, errChanged
+	}
+	terms, err := approvedTerms(ctx, setup, job.Plan)
+	if ctx.Err() != nil {
+		return effect.Outcome{}, errNotPinned
+	}
+	if err != nil {
+		return effect.Outcome{}, err
+	}
+	return effect.Outcome{}, e.ledger.Write(func(tx *ledger.Tx) error {
+		// Another broker may have taken this one for dead, and told the agent that the request failed.
+		if r := tx.Brief(job.ID); r == nil || r.Status != request.Running {
+			return errNotPinned
+		}
+		if revision(Pins.Get(tx, name)) != job.Plan.Facts["replaces"] {
+			return errChanged
+		}
+		put(tx, &Pin{Name: name, Terms: terms, Request: job.ID, Since: tx.Now}, audit.Record{Reason: "pinned", Approval: job.ID})
+		return nil
+	})
+}
+
+var errNotPinned = effect.Refuse("interrupted", "the plugin was not pinned; ask again")
+
+// Observe looks for the pin. It is written in one transaction, and only while its request
+// is running, so if the pin that it would replace is still there, it never will be.
+func (e Install) Observe(_ context.Context, job effect.Job) (seen effect.Observation, err error) {
+	pin, err := e.lookup(job.Plan.Plugin)
+	if err != nil {
+		return seen, err
+	}
+	replaced, _, _ := strings.Cut(job.Plan.Facts["replaces"], " ")
+	if pin == nil || pin.Request == replaced {
+		return seen, errNotPinned
+	}
+	if pin.Request != job.ID {
+		return seen, effect.ErrNoTrace // A later request may have replaced it.
+	}
+	seen.Effect, seen.Result = client.Confirmed, object{"plugin": pin.Name, "pin": pin.Digest(), "tools": slices.Sorted(maps.Keys(pin.Tools))}
+	return seen, nil
+}

@@ -1,0 +1,133 @@
+package plugin
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+
+	"countersign/internal/text/redact"
+)
+
+const (
+	maxMessage     = 8 << 20
+	maxTools       = 256
+	maxDefinitions = 512 << 10 // bytes of all of them, which an approver is shown
+)
+
+// session is the little of MCP that the broker speaks: one request at a time, each sent exactly
+// once. An SDK's client would round large numbers, drop parts of a definition and answer from a cache.
+type session struct {
+	in   *bufio.Scanner
+	out  *json.Encoder
+	last int
+	meta object // set for a server of the revision that has no handshake
+}
+
+type object = map[string]any
+
+// ToolError is a server's JSON-RPC error. Its text is the plugin's own.
+type ToolError struct {
+	Text string `json:"message"`
+}
+
+func (*ToolError) Error() string { return "the plugin answered with an error" }
+
+// ErrTooDeep is an answer that was not decoded, because it is nested too deeply.
+var ErrTooDeep = fmt.Errorf("its answer is nested more than %d levels deep", redact.MaxDepth)
+
+func newSession(in io.Reader, out io.Writer) *session {
+	s := &session{in: bufio.NewScanner(in), out: json.NewEncoder(out)}
+	s.in.Buffer(nil, maxMessage)
+	s.out.SetEscapeHTML(false)
+	return s
+}
+
+// open declares no capability: a plugin gets no sampling, elicitation or roots.
+func (s *session) open() error {
+	client := object{"name": "countersign", "version": "1"}
+	_, err := s.ask("initialize", object{"protocolVersion": "2025-11-25", "capabilities": object{}, "clientInfo": client})
+	if _, refused := errors.AsType[*ToolError](err); refused {
+		const prefix = "io.modelcontextprotocol/"
+		s.meta = object{prefix + "protocolVersion": "2026-07-28", prefix + "clientInfo": client, prefix + "clientCapabilities": object{}}
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return s.out.Encode(object{"jsonrpc": "2.0", "method": "notifications/initialized"})
+}
+
+func (s *session) ask(method string, params object) (json.RawMessage, error) {
+	if s.last++; s.meta != nil {
+		params["_meta"] = s.meta
+	}
+	err := s.out.Encode(object{"jsonrpc": "2.0", "id": s.last, "method": method, "params": params})
+	for err == nil && s.in.Scan() {
+		var m struct {
+			ID, Result json.RawMessage
+			Method     string
+			Error      *ToolError
+		}
+		message, tooDeep := redact.Prune(s.in.Bytes())
+		switch {
+		case json.Unmarshal(message, &m) != nil || m.ID == nil: // a banner, or a notification
+		case m.Method == "ping":
+			err = s.out.Encode(object{"jsonrpc": "2.0", "id": m.ID, "result": object{}})
+		case m.Method != "":
+			err = s.out.Encode(object{"jsonrpc": "2.0", "id": m.ID, "error": object{"code": -32601, "message": "the broker offers no methods"}})
+		case string(m.ID) != strconv.Itoa(s.last):
+		case m.Error != nil:
+			return nil, m.Error
+		// guard "plugins: a deep answer is not decoded"
+		case tooDeep:
+			return nil, ErrTooDeep
+		default:
+			return m.Result, nil
+		}
+	}
+	if errors.Is(s.in.Err(), bufio.ErrTooLong) {
+		return nil, fmt.Errorf("it sent a message of more than %d MiB", maxMessage>>20)
+	}
+	return nil, cmp.Or(err, errors.New("it stopped, or ran out of time, before it answered"))
+}
+
+var toolName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
+
+// tools returns each tool's definition in its one spelling.
+func (s *session) tools() (map[string]json.RawMessage, error) {
+	tools, size, params := map[string]json.RawMessage{}, 0, object{}
+	for range maxTools {
+		raw, err := s.ask("tools/list", params)
+		if err != nil {
+			return nil, err
+		}
+		var page struct {
+			Tools      []json.RawMessage
+			NextCursor string
+		}
+		if json.Unmarshal(raw, &page) != nil {
+			return nil, errors.New("its list of tools is malformed")
+		}
+		for _, raw := range page.Tools {
+			if size += len(raw); size > maxDefinitions || len(tools) == maxTools {
+				return nil, fmt.Errorf("it has more than %d tools, or %d KiB of definitions", maxTools, maxDefinitions>>10)
+			}
+			tree, _ := redact.Tree(raw) // It was just parsed.
+			definition, _ := tree.(object)
+			name, _ := definition["name"].(string)
+			if !toolName.MatchString(name) || tools[name] != nil {
+				return nil, errors.New("each tool needs a name of its own, of letters, digits, dots, dashes and underscores")
+			}
+			tools[name], _ = json.Marshal(definition)
+		}
+		if params["cursor"] = page.NextCursor; page.NextCursor == "" {
+			return tools, nil
+		}
+	}
+	return nil, errors.New("its list of tools has no end")
+}

@@ -1,0 +1,113 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/text/display"
+	"countersign/internal/worker/sandbox"
+	"countersign/internal/request/wire"
+	"countersign/pkg/audit"
+	"countersign/pkg/policy"
+)
+
+// A trial runs code that nobody has approved, from a folder that the agent may be unable to read.
+// So its refusals are fixed texts, and the cause goes only to the broker's own log.
+var (
+	errUnpinnable = effect.Refuse("invalid_plugin", "its code cannot be pinned: the broker must be able to read the whole folder, of at most %d files and %d MiB, "+
+		"with no link that leaves it; the command is a compiled program below /usr, or ./NAME in the folder; "+
+		"for a script, name its interpreter first, as in: node index.js; an administrator finds the cause in the broker's log", maxFiles, maxBytes>>20)
+	errNoTools = effect.Refuse("invalid_plugin", "it did not list its tools in a trial run, and was not pinned: the command must serve MCP on stdio within %v, with no network, "+
+		"and offer at most %d tools; an administrator finds the cause in the broker's log", startFor, maxTools)
+)
+
+// maxLogged is the most of a plugin's own words, or of its files' names, in one field of the broker's log.
+const maxLogged = 600
+
+func forLog(text string) string { return display.Line(display.Cut(text, maxLogged)) }
+
+// try fills in the code and the tools from a trial run, which has neither secrets nor a workspace.
+// The grant is the one that admitted the job. Nothing of the trial is left when it returns.
+func (h *Host) try(ctx context.Context, job effect.Job, grant *policy.Grant, terms *Terms) error {
+	if r := sandbox.Probe(); r.Level < sandbox.Full || !r.Usable() {
+		slog.Warn("plugins need the full sandbox", "problems", r.Problems) // A service may lack what a shell on its host has.
+		return errNoSandbox
+	}
+	release, err := h.trials.take(ctx, job.Caller.Subject)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := h.recordTrial(ctx, job, grant); err != nil {
+		return err
+	}
+
+	l := launch{hide: sandbox.RealPaths(job.Hidden, job.Roots)}
+	for _, b := range terms.Secrets {
+		l.secrets = append(l.secrets, b.Env+"=withheld-until-approved") // Many servers will not start without one.
+	}
+	limited, cancel := context.WithTimeout(ctx, startFor)
+	defer cancel()
+	p, err := h.start(limited, terms.Setup, l)
+	if err != nil && limited.Err() != nil {
+		return limited.Err() // A slow host is no verdict on the plugin.
+	}
+	if err != nil {
+		slog.Warn("a plugin cannot be tried", "request", job.ID, "error", forLog(err.Error()))
+		if errors.As(err, new(codeError)) {
+			return errUnpinnable
+		}
+		return unavailable(err, "the plugin did not start; an administrator should read the broker's log")
+	}
+	defer context.AfterFunc(limited, p.stop)()
+	terms.Code = p.code
+	err = p.open()
+	if err == nil {
+		terms.Tools, err = p.tools()
+	}
+	p.end()
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err != nil {
+		slog.Warn("a plugin did not list its tools", "request", job.ID, "error", forLog(inFull(err)), "stderr", forLog(string(p.stderr)))
+		// guard "plugins: a trial's words stay from the agent"
+		return errNoTools
+	}
+	return nil
+}
+
+// inFull is an error's text with the plugin's own words, which are not for the agent.
+func inFull(err error) string {
+	if answer, ok := errors.AsType[*ToolError](err); ok {
+		return err.Error() + ": " + answer.Text
+	}
+	return err.Error()
+}
+
+// recordTrial logs a trial before it starts. It may have waited for its turn, so what admitted it is checked again.
+func (h *Host) recordTrial(ctx context.Context, job effect.Job, grant *policy.Grant) error {
+	who := job.Caller
+	return h.ledger.Write(func(tx *ledger.Tx) error {
+		switch {
+		case tx.Killed(who.Subject):
+			return &effect.Refusal{Reason: wire.Killed}
+		case grant.Expired(tx.Now):
+			return &effect.Refusal{Reason: policy.GrantExpired}
+		case tx.Policy != job.Version:
+			return &effect.Refusal{Reason: ledger.Stale}
+		case who.Run != "" && ledger.Runs.Get(tx, who.Run) == nil:
+			return &effect.Refusal{Reason: ledger.RunEnded}
+		case ctx.Err() != nil:
+			return ctx.Err()
+		}
+		tx.Append(audit.Record{
+			Type: audit.Plugin, Reason: "trial", Request: job.ID, Subject: who.Subject, Purpose: who.Purpose, Run: who.Run,
+			Action: job.Call.Action, Detail: map[string]string{"plugin": job.Call.Args.Get("name")},
+		})
+		return nil
+	})
+}

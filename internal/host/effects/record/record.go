@@ -1,0 +1,199 @@
+// Package record is record.read and note.write. Records come from sources that
+// only the broker reads; notes are kept in the ledger, and sources never change.
+package record
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"countersign/internal/host/config"
+	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/operator"
+	"countersign/internal/monitor/provenance"
+	"countersign/internal/worker/workspace/records"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+const maxNotes = 100 // on one record
+
+// Tables serves the policy's [records] tables.
+type Tables struct {
+	effect.NoFacts
+	Config *config.Config
+	Ledger *ledger.Ledger
+	store  records.Store
+}
+
+type note struct {
+	Request string    `json:"request"`
+	By      string    `json:"by"`
+	At      time.Time `json:"at"`
+	Text    string    `json:"text"`
+}
+
+func notes(resource string) ledger.Shelf[note] { return ledger.Shelf[note]("notes " + resource) }
+
+// nameRecord does not look the record up, so a call that is denied learns nothing of whether it exists.
+func nameRecord(job effect.Job, verb string) (request.Plan, error) {
+	resource := job.Call.Args.Get("resource")
+	table, key, _ := strings.Cut(resource, "/")
+	plan := request.Plan{Summary: verb + " record " + resource, Preview: []request.Field{{Label: "Record", Value: resource}}}
+	plan.Resource = resource
+	if job.Table == nil || key == "" || key != strings.TrimSpace(key) {
+		return plan, effect.Refuse("not_found", "a record is named TABLE/KEY, with a table that the policy has")
+	}
+	plan.Values = []request.Value{{Arg: "resource", Text: key, Also: []string{resource}, Noun: table, Target: true}}
+	if text := job.Call.Args.Get("text"); text != "" {
+		plan.Preview = append(plan.Preview, request.Field{Label: "Note", Value: text})
+		plan.Values = append(plan.Values, request.Value{Arg: "text", Text: text})
+	}
+	return plan, nil
+}
+
+func (t *Tables) source(r *policy.Records) records.Source {
+	return records.Source{Path: t.Config.Source(r), Key: r.Key, Query: r.Query}
+}
+
+// Check reports what is wrong with a table's source, for an administrator.
+func (t *Tables) Check(ctx context.Context, r *policy.Records) error {
+	fields, err := t.store.Check(ctx, t.source(r))
+	if err != nil && !errors.Is(err, records.ErrRecord) {
+		return err
+	}
+	for _, name := range slices.Concat(r.Sensitive, r.Trusted) {
+		top, _, _ := strings.Cut(name, ".")
+		switch {
+		case slices.Contains(fields, name):
+		case isCSV(r):
+			return noColumn(r, name, fields)
+		case !slices.Contains(fields, top):
+			err = errors.Join(err, doubt(fmt.Sprintf("%s has no top-level field %q; unless it is nested, correct the name", r.Source, name)))
+		}
+	}
+	return err
+}
+
+// doubt is a problem that leaves the source readable, as records.ErrRecord does.
+type doubt string
+
+func (d doubt) Error() string { return string(d) }
+func (doubt) Unwrap() error   { return records.ErrRecord }
+
+func isCSV(r *policy.Records) bool {
+	path := strings.ToLower(r.Source)
+	return r.Query == "" && !strings.HasSuffix(path, ".jsonl") && !strings.HasSuffix(path, ".ndjson")
+}
+
+func noColumn(r *policy.Records, name string, fields []string) error {
+	return fmt.Errorf("%s has no column %q; its columns are %s", r.Source, name, strings.Join(fields, ", "))
+}
+
+// checkColumns refuses a flat row that lacks a sensitive column, which would otherwise be exposed under its real name.
+func (t *Tables) checkColumns(ctx context.Context, r *policy.Records, row map[string]any) error {
+	i := slices.IndexFunc(r.Sensitive, func(name string) bool { _, ok := row[name]; return !ok })
+	if i < 0 || r.Query == "" && !isCSV(r) {
+		return nil
+	}
+	if isCSV(r) { // The row may only be shorter than the header.
+		if err := t.Check(ctx, r); !errors.Is(err, records.ErrRecord) {
+			return err
+		}
+		return nil
+	}
+	for _, value := range row {
+		switch value.(type) {
+		case map[string]any, []any:
+			return nil
+		}
+	}
+	return noColumn(r, r.Sensitive[i], slices.Sorted(maps.Keys(row)))
+}
+
+func (t *Tables) lookup(ctx context.Context, job effect.Job) (map[string]any, *policy.Records, error) {
+	table, key, _ := strings.Cut(job.Plan.Resource, "/")
+	r := job.Table
+	fields, err := t.store.Lookup(ctx, t.source(r), key)
+	if err == nil {
+		err = t.checkColumns(ctx, r, fields)
+	}
+	switch {
+	case errors.Is(err, records.ErrNotFound):
+		return nil, nil, effect.Refuse("not_found", "there is no such record")
+	case err != nil:
+		slog.Error("a record cannot be read", "table", table, "error", err)
+		return nil, nil, effect.Refuse("source_unreadable", "the record cannot be read; an administrator should run 'countersign-broker policy check'")
+	}
+	return fields, r, nil
+}
+
+// Read is the effect of record.read.
+type Read struct{ *Tables }
+
+// Name implements effect.Effect.
+func (Read) Name(job effect.Job) (request.Plan, error) {
+	return nameRecord(job, "read")
+}
+
+// Perform returns the record's fields, and its notes, which are never trusted.
+func (e Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+	fields, table, err := e.lookup(ctx, job)
+	if err != nil {
+		return effect.Outcome{}, err
+	}
+	result := map[string]any{"resource": job.Plan.Resource, "fields": fields}
+	if e.Ledger.Read(func(tx *ledger.Tx) error { result["notes"] = notes(job.Plan.Resource).All(tx); return nil }) != nil {
+		return effect.Outcome{}, effect.Refuse("source_unreadable", "the record's notes cannot be read; ask again, as a new request")
+	}
+	seen := &effect.Observation{Effect: client.Confirmed, Message: "the record was read"}
+	return effect.Outcome{Result: result, Fields: table.Fields, Under: "fields", Seen: seen}, nil
+}
+
+// Observe is called only for a read whose result was lost.
+func (Read) Observe(context.Context, effect.Job) (effect.Observation, error) {
+	return effect.Observation{}, effect.Refuse("interrupted", "the broker stopped during the read; ask again, as a new request")
+}
+
+// Note is the effect of note.write.
+type Note struct{ *Tables }
+
+// Name implements effect.Effect.
+func (Note) Name(job effect.Job) (request.Plan, error) {
+	return nameRecord(job, "add a note to")
+}
+
+// Perform appends the note.
+func (e Note) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+	if _, _, err := e.lookup(ctx, job); err != nil {
+		return effect.Outcome{}, err
+	}
+	shelf := notes(job.Plan.Resource)
+	return effect.Outcome{}, e.Ledger.Write(func(tx *ledger.Tx) error {
+		if len(shelf.All(tx)) >= maxNotes {
+			return effect.Refuse("too_many_notes", "this record has %d notes, which is the most", maxNotes)
+		}
+		shelf.Put(tx, fmt.Sprintf("%020d %s", tx.Seq, job.ID), note{job.ID, job.Caller.Subject, tx.Now, job.Call.Args.Get("text")})
+		return nil
+	})
+}
+
+// Observe looks for the note. It is written in one transaction, so if it is not there it never will be.
+func (e Note) Observe(_ context.Context, job effect.Job) (seen effect.Observation, err error) {
+	err = e.Ledger.Read(func(tx *ledger.Tx) error {
+		all := notes(job.Plan.Resource).All(tx)
+		i := slices.IndexFunc(all, func(n note) bool { return n.Request == job.ID })
+		if i < 0 {
+			return effect.Refuse("interrupted", "the note was not written; ask again, as a new request")
+		}
+		seen.Effect, seen.Result = client.Confirmed, map[string]any{"resource": job.Plan.Resource, "note": i + 1}
+		return nil
+	})
+	return seen, err
+}

@@ -1,0 +1,101 @@
+// Package schedule is recurring requests. A schedule holds no authority: a person
+// approves that the broker will ask, and each firing then passes the door by itself.
+package schedule
+
+import (
+	"time"
+
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/text/display"
+	"countersign/internal/request/wire"
+	"countersign/pkg/action"
+	"countersign/pkg/audit"
+	"countersign/pkg/policy"
+)
+
+// schedule is the stored form.
+type schedule struct {
+	ID       string        `json:"id"`       // of the request that created it
+	Revision string        `json:"revision"` // the request that last changed it
+	Name     string        `json:"name"`
+	Owner    policy.Caller `json:"owner"`  // never with a run
+	Broker   string        `json:"broker"` // the one that took it, on whose host its files are
+	Call     action.Call   `json:"call"`
+	Every    time.Duration `json:"every"`
+	Lasts    time.Duration `json:"lasts"`
+	Next     time.Time     `json:"next"`
+	Expires  time.Time     `json:"expires"`
+	Fired    int           `json:"fired"`
+	Last     string        `json:"last,omitempty"` // the latest firing's request
+}
+
+// stored holds the schedules that have not ended, by ID.
+var stored = ledger.Kind[schedule]("schedule")
+
+// View is a schedule as its owner and administrators see it.
+type View struct {
+	ID      string      `json:"id"`
+	Name    string      `json:"name"`
+	Subject string      `json:"subject"`
+	Purpose string      `json:"purpose"`
+	Call    action.Call `json:"call"`
+	Every   string      `json:"every"`
+	Next    time.Time   `json:"next"`
+	Expires time.Time   `json:"expires"`
+	Fired   int         `json:"fired"`
+	Last    string      `json:"last,omitempty"`
+}
+
+func (s *schedule) view() View {
+	return View{s.ID, s.Name, s.Owner.Subject, s.Owner.Purpose, s.Call, display.FormatSpan(s.Every), s.Next, s.Expires, s.Fired, s.Last}
+}
+
+func (s *schedule) expired(tx *ledger.Tx) bool { return !tx.Now.Before(s.Expires) }
+
+// live returns the unexpired schedules that keep accepts.
+func live(tx *ledger.Tx, keep func(*schedule) bool) (found []*schedule) {
+	for _, s := range stored.All(tx) {
+		if !s.expired(tx) && keep(s) {
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
+func views(schedules []*schedule) []View {
+	all := []View{}
+	for _, s := range schedules {
+		all = append(all, s.view())
+	}
+	return all
+}
+
+// All returns every subject's schedules.
+func All(tx *ledger.Tx) []View { return views(live(tx, func(*schedule) bool { return true })) }
+
+// Cancel ends a schedule for an administrator, and logs that.
+func Cancel(tx *ledger.Tx, id, by string, uid uint32) (View, error) {
+	s := stored.Get(tx, id)
+	if s == nil {
+		return View{}, wire.Errorf("not_found", "there is no schedule %.20q; 'schedule list' shows their ids", id)
+	}
+	s.end(tx, audit.Record{Reason: "schedule_canceled", By: by, UID: &uid})
+	return s.view(), nil
+}
+
+func (s *schedule) end(tx *ledger.Tx, record audit.Record) {
+	withdraw(tx, s.Last)
+	stored.Delete(tx, s.ID)
+	record.Type, record.Request, record.Subject, record.Purpose = audit.Revoke, s.ID, s.Owner.Subject, s.Owner.Purpose
+	tx.Append(record)
+}
+
+// withdraw cancels a firing that still waits, since its schedule no longer asks for it.
+func withdraw(tx *ledger.Tx, id string) {
+	if r := tx.Request(id); r != nil && r.Waiting() {
+		if r.Body != nil {
+			r.Body.Message = "its schedule ended or changed, and nothing ran"
+		}
+		tx.Deny(r, "canceled")
+	}
+}

@@ -1,0 +1,93 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/wire"
+	"countersign/pkg/action"
+	"countersign/pkg/client"
+)
+
+// own returns one of the caller's requests. Another subject's looks like none at all.
+func (c *call) own(tx *ledger.Tx) (*request.Request, error) {
+	r := tx.Brief(c.agent.ID)
+	// guard "door: a request is its subject's"
+	if r == nil || r.Subject != c.who.Subject {
+		return nil, notFound(c.agent.ID)
+	}
+	return r, nil
+}
+
+func (b *Broker) status(ctx context.Context, c *call) (any, error) {
+	if err := c.turns.read(b.ledger, func(tx *ledger.Tx) error { _, err := c.own(tx); return err }); err != nil {
+		return nil, err
+	}
+	within := time.Duration(min(c.agent.WaitMS, maxHold.Milliseconds())) * time.Millisecond
+	r, err := b.await(ctx, c.turns, c.agent.ID, c.who.Run, within, func(r *request.Request) bool { return !r.Waiting() && r.Status != request.Running })
+	if err != nil {
+		return nil, err
+	}
+	return answer(r), nil
+}
+
+func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
+	err = b.ledger.Write(func(tx *ledger.Tx) error {
+		r, err := c.own(tx)
+		if err != nil {
+			return err
+		}
+		if r.Run != c.who.Run {
+			return notFound(r.ID)
+		}
+		if r.Waiting() {
+			r = tx.Request(r.ID)
+			tx.Deny(r, cmp.Or(tx.Void(r), "canceled"))
+		} else if r.Status != request.Denied {
+			e := wire.Errorf("not_pending", "request %s is already %s, and cannot be canceled", r.ID, r.Status)
+			e.ID = r.ID
+			return e
+		}
+		reply = answer(r)
+		return nil
+	})
+	if e, ok := errors.AsType[*wire.Error](err); ok && e.Reason == "not_pending" {
+		err = b.recordRefusal(c, "cancel", e)
+	}
+	return reply, err
+}
+
+func (b *Broker) list(_ context.Context, c *call) (any, error) {
+	list := client.Requests{Requests: []client.Answer{}}
+	err := c.turns.read(b.ledger, func(tx *ledger.Tx) error {
+		for _, r := range tx.Recent(c.who.Subject) {
+			if r.Run == c.who.Run {
+				list.Requests = append(list.Requests, answer(asSeen(tx, r)))
+			}
+		}
+		return nil
+	})
+	return list, err
+}
+
+func (b *Broker) grants(_ context.Context, c *call) (any, error) {
+	reply := client.Grants{Subject: c.who.Subject, Purpose: c.who.Purpose, Grants: []client.Grant{}}
+	err := c.turns.read(b.ledger, func(tx *ledger.Tx) error {
+		run := cmp.Or(ledger.Runs.Get(tx, c.who.Run), &ledger.Run{})
+		for _, g := range c.policy.Grants {
+			if g.Subject != reply.Subject || g.Purpose != reply.Purpose || !g.Serves(c.who.For) || g.Expired(tx.Now) || run.Affords(g.Action, action.Money{}) != "" {
+				continue
+			}
+			grant := client.Grant{Action: g.Action, Currency: g.Currency, Approval: string(g.Approval)}
+			for _, pattern := range g.Resources {
+				grant.Resources = append(grant.Resources, string(pattern))
+			}
+			reply.Grants = append(reply.Grants, grant)
+		}
+		return nil
+	})
+	return reply, err
+}

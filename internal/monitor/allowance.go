@@ -1,0 +1,247 @@
+package monitor
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/wire"
+	"countersign/pkg/action"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+// The reasons for going past an allowance.
+const (
+	rateLimited    = "rate_limited"
+	tooMuchStored  = "too_much_stored"
+	tooManyUnknown = "too_many_unknown"
+	tooMuchWork    = "too_much_work"
+)
+
+const (
+	// defaultRate is the records a minute that refused operations may cause, and
+	// that all unknown accounts together may: one person can have many uids.
+	defaultRate = 120
+	// defaultOperations is the operations a minute of all unknown accounts together.
+	defaultOperations = 6000
+
+	// A subject has at most maxInspections calls inspected on this host at once. A further one waits for turnWithin.
+	maxInspections = 4
+	turnWithin     = 10 * time.Second
+	// freeWork is how much of each call's work is not counted, since the rate of requests bounds that.
+	freeWork = 10 * time.Millisecond
+)
+
+// spentAllowance returns which of the allowances that the ledger counts keeps a subject from a new request, or "".
+func (b *Broker) spentAllowance(s *policy.Subject, share ledger.Share, spec action.Spec) (reason string) {
+	switch {
+	case b.overBytes(s, share):
+		return tooMuchStored
+	// guard "shares: max_unknown"
+	case share.Unknown >= s.MaxUnknown && !spec.Read: // A lost read fails, so it adds none.
+		return tooManyUnknown
+	}
+	return ""
+}
+
+// overBytes reports whether a subject has stored all that it may.
+func (b *Broker) overBytes(s *policy.Subject, share ledger.Share) bool {
+	// guard "shares: max_stored"
+	// guard "shares: bytes_per_day"
+	return s != nil && (share.Stored >= s.MaxStored || share.Written >= s.BytesPerDay || b.ledger.Crowds(share))
+}
+
+// maxStored returns a subject's allowance of bulk. An administrator's request has no subject, and no such limit.
+func (p *active) maxStored(subject string) int64 {
+	if s := p.Subjects[subject]; s != nil {
+		return s.MaxStored
+	}
+	return math.MaxInt64
+}
+
+// share is whose part of the broker a connection uses.
+type share struct {
+	socket string
+	uid    uint32
+}
+
+func (p *active) share(socket string, uid uint32) share {
+	want := subject
+	if socket != wire.AgentSocket {
+		want |= approver | launcher | admin // A subject is refused here, but strangers must not use up its records of that.
+	}
+	if p.roles(uid)&want == 0 {
+		uid = policy.NoAccount
+	}
+	return share{socket, uid}
+}
+
+// allowances holds those that this process counts in memory: rates, and work.
+type allowances struct {
+	mu          sync.Mutex
+	records     map[share]*bucket
+	operations  map[share]*bucket
+	work        map[string]*bucket       // seconds, by subject
+	inspections map[string]chan struct{} // by subject
+	refusals    map[[2]string]refusal    // by subject and reason
+}
+
+func newAllowances() *allowances {
+	return &allowances{
+		records: map[share]*bucket{}, operations: map[share]*bucket{}, work: map[string]*bucket{},
+		inspections: map[string]chan struct{}{}, refusals: map[[2]string]refusal{},
+	}
+}
+
+// bucket is a token bucket that holds a minute's worth. A cost that is known only afterwards can leave it in debt.
+type bucket struct {
+	tokens float64
+	filled time.Time
+}
+
+// fill returns a key's bucket, topped up for the time that has passed.
+func fill[K comparable](buckets map[K]*bucket, key K, perMinute float64) *bucket {
+	now := time.Now()
+	b := buckets[key]
+	if b == nil {
+		b = &bucket{tokens: perMinute, filled: now}
+		buckets[key] = b
+	}
+	b.tokens = min(perMinute, b.tokens+perMinute*now.Sub(b.filled).Minutes())
+	b.filled = now
+	return b
+}
+
+// spendRecord takes one of the records a minute that an account may cause, and reports whether there was one.
+func (a *allowances) spendRecord(p *active, socket string, uid uint32) bool {
+	rate := float64(defaultRate)
+	if s := p.SubjectOf(uid); s != nil && socket == wire.AgentSocket {
+		rate = float64(s.RequestsPerMinute)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	b := fill(a.records, p.share(socket, uid), rate)
+	if b.tokens < 1 {
+		return false
+	}
+	b.tokens--
+	return true
+}
+
+// operationRate returns how many operations a minute an account may make. Operators, who are not agents, have no limit.
+func (p *active) operationRate(socket string, uid uint32) (rate float64, limited bool) {
+	roles := p.roles(uid)
+	if socket != wire.AgentSocket && (roles&admin != 0 || roles&(approver|launcher) != 0 && roles&subject == 0) {
+		return 0, false
+	}
+	if s := p.SubjectOf(uid); s != nil {
+		return float64(s.OperationsPerMinute), true
+	}
+	return defaultOperations, true
+}
+
+// spendOperations takes n of an account's operations, or refuses if it does not have them. With 0 it refuses only a debtor.
+func (a *allowances) spendOperations(p *active, socket string, uid uint32, n float64) error {
+	rate, limited := p.operationRate(socket, uid)
+	if !limited {
+		return nil
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	b := fill(a.operations, p.share(socket, uid), rate)
+	// guard "shares: operations_per_minute"
+	if b.tokens >= n {
+		b.tokens -= n
+		return nil
+	}
+	e := wire.Errorf(rateLimited, "this account has made too many operations, or sent and received too much, so nothing was done; slow down and try again")
+	e.RetryAt = time.Now().Add(time.Duration((n - b.tokens) / rate * float64(time.Minute))).UTC()
+	return e
+}
+
+// chargeBytes counts each smallMessage of a message and its reply as one more operation.
+func (a *allowances) chargeBytes(p *active, socket string, uid uint32, bytes int) {
+	if bytes < smallMessage {
+		return
+	}
+	if rate, limited := p.operationRate(socket, uid); limited {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		fill(a.operations, p.share(socket, uid), rate).tokens -= float64(bytes / smallMessage)
+	}
+}
+
+// beginWork waits for one of a subject's turns at inspecting. It fails at once if the subject has used up its work.
+func (a *allowances) beginWork(ctx context.Context, s *policy.Subject) (release func(), ok bool) {
+	if !a.hasWork(s) {
+		return nil, false
+	}
+	a.mu.Lock()
+	if a.inspections[s.Name] == nil {
+		a.inspections[s.Name] = make(chan struct{}, maxInspections)
+	}
+	turn := a.inspections[s.Name]
+	a.mu.Unlock()
+
+	select {
+	case turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, false
+	case <-time.After(turnWithin):
+		return nil, false
+	}
+	if !a.hasWork(s) { // Those that it waited for may have used it up.
+		<-turn
+		return nil, false
+	}
+	return func() { <-turn }, true
+}
+
+func (a *allowances) hasWork(s *policy.Subject) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return fill(a.work, s.Name, s.WorkPerMinute.Seconds()).tokens > 0
+}
+
+// chargeWork counts the time spent on a call that was then not claimed.
+func (a *allowances) chargeWork(s *policy.Subject, work time.Duration) {
+	// guard "shares: work_per_minute"
+	if s == nil || work <= freeWork {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	fill(a.work, s.Name, s.WorkPerMinute.Seconds()).tokens -= (work - freeWork).Seconds()
+}
+
+// refusal is a recorded denial that stands for the rest of its minute's. Without
+// that, a subject that is refused for storing too much would go on storing refusals.
+type refusal struct {
+	answer client.Answer
+	at     time.Time
+}
+
+// remember keeps an answer if it could be such a denial.
+func (a *allowances) remember(subject string, answer client.Answer) {
+	if answer.Reason != rateLimited && answer.Reason != tooMuchStored && answer.Reason != wire.Killed {
+		return
+	}
+	answer.Repeat, answer.Action = true, ""
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.refusals[[2]string{subject, answer.Reason}] = refusal{answer, time.Now()}
+}
+
+// standing returns the denial to repeat, if one for this reason has been recorded within a minute, or nil.
+func (a *allowances) standing(subject, reason string) *client.Answer {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	r, ok := a.refusals[[2]string{subject, reason}]
+	if !ok || time.Since(r.at) >= time.Minute {
+		return nil
+	}
+	return &r.answer
+}

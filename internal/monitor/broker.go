@@ -1,0 +1,133 @@
+// Package monitor is the one door. Every request, of every action, is resolved,
+// decided and claimed here before anything is done.
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"countersign/internal/host/account"
+	"countersign/internal/monitor/approval"
+	"countersign/internal/host/config"
+	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/wire"
+	"countersign/pkg/policy"
+)
+
+// Broker decides requests and carries them out.
+type Broker struct {
+	// Conditions, if set, adds to Health what only the rest of the program knows. It must not block.
+	Conditions func() (problems, warnings []string)
+
+	config  *config.Config
+	ledger  *ledger.Ledger
+	effects map[string]effect.Effect
+	desk    *approval.Desk
+
+	active     atomic.Pointer[active]
+	loading    sync.Mutex
+	guarding   sync.Mutex // the socket for kill
+	serving    atomic.Bool
+	work       work
+	allowances *allowances
+	checkups   checkups
+	sweepFault atomic.Pointer[error]
+}
+
+// active is a version of the policy, parsed for this host.
+type active struct {
+	*policy.Policy
+	version int64
+}
+
+// New returns a broker for a ledger that has a policy. It does nothing until it is asked to, or serves.
+func New(c *config.Config, l *ledger.Ledger, effects map[string]effect.Effect, backend verifier.Verifier) *Broker {
+	b := &Broker{config: c, ledger: l, effects: effects, allowances: newAllowances()}
+	b.desk = &approval.Desk{Ledger: l, Backend: backend, Shows: c.ShowsRequests()}
+	b.work.ctx, b.work.abort = context.WithCancel(context.Background())
+	b.work.tasks, b.work.chores = map[*task]bool{}, map[string]map[string]bool{}
+	b.active.Store(&active{Policy: &policy.Policy{}})
+	return b
+}
+
+// errPolicyMoved means that the policy changed between deciding and recording, so the work starts again.
+var errPolicyMoved = errors.New("the policy changed")
+
+// errIDTaken means that a new request's random id is in use, so it too starts again.
+var errIDTaken = errors.New("the request's id is taken")
+
+// errNoPolicy stands for Refresh's error, which names files and rules that are not for agents.
+var errNoPolicy = wire.Errorf("policy_unavailable", "the broker cannot read its ledger or enforce its policy, so nothing was done; an administrator should run 'countersign-broker health'")
+
+// Refresh loads the active policy if it has changed. While that cannot be
+// enforced on this host it fails, and so does every request.
+func (b *Broker) Refresh() error {
+	var current bool
+	err := b.ledger.Read(func(tx *ledger.Tx) error { current = tx.Policy == b.active.Load().version; return nil })
+	if current || err != nil {
+		return err
+	}
+	b.loading.Lock()
+	defer b.loading.Unlock()
+	var v *ledger.Version
+	err = b.ledger.Read(func(tx *ledger.Tx) error {
+		if tx.Policy != b.active.Load().version {
+			v = tx.Active()
+		}
+		return nil
+	})
+	if v == nil || err != nil {
+		return err
+	}
+	p, err := ParseActive(v)
+	if err == nil {
+		err = b.config.Admit(p)
+	}
+	if err != nil {
+		return fmt.Errorf("the active policy cannot be enforced on this host:\n%w", err)
+	}
+	b.active.Store(&active{p, v.Version})
+	if b.serving.Load() {
+		b.GuardKillSocket()
+	}
+	return nil
+}
+
+// Policy returns the policy that Refresh last loaded.
+func (b *Broker) Policy() *policy.Policy { return b.active.Load().Policy }
+
+// ParseActive parses a stored policy. An account that this host lacks is no error: nobody here is that subject or approver.
+func ParseActive(v *ledger.Version) (*policy.Policy, error) {
+	return policy.Parse(fmt.Sprintf("policy version %d", v.Version), v.Source, policy.Elsewhere(account.Lookup))
+}
+
+// withPolicy calls do with the active policy, and again whenever it returns errPolicyMoved or errIDTaken.
+func (b *Broker) withPolicy(do func(*active) error) error {
+	for {
+		if err := do(b.active.Load()); !errors.Is(err, errPolicyMoved) && !errors.Is(err, errIDTaken) {
+			return err
+		}
+		if err := b.Refresh(); err != nil {
+			return errNoPolicy
+		}
+	}
+}
+
+// read and write are the ledger's, for a transaction that must see the policy p in force.
+func (b *Broker) read(p *active, do func(*ledger.Tx) error) error { return b.ledger.Read(under(p, do)) }
+func (b *Broker) write(p *active, do func(*ledger.Tx) error) error {
+	return b.ledger.Write(under(p, do))
+}
+
+func under(p *active, do func(*ledger.Tx) error) func(*ledger.Tx) error {
+	return func(tx *ledger.Tx) error {
+		if tx.Policy != p.version {
+			return errPolicyMoved
+		}
+		return do(tx)
+	}
+}

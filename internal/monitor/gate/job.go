@@ -1,0 +1,58 @@
+package gate
+
+import (
+	"slices"
+	"strings"
+
+	"countersign/internal/worker/effect"
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
+)
+
+// Job returns a job for a call of the gate's caller, with its excerpt of the policy.
+func (g *Gate) Job(call action.Call) effect.Job {
+	return effect.Job{Call: call, Caller: g.Caller, Gate: g, Excerpt: g.excerpt(call)}
+}
+
+// Admitted returns a job that the gate has let through, with what could not be looked up before that.
+func (g *Gate) Admitted(job effect.Job) effect.Job {
+	startsPrograms := g.Action == "process.spawn" || g.Action == "tool.call" || strings.HasPrefix(g.Action, "plugin.")
+	if startsPrograms && g.Hidden != nil {
+		job.Hidden = g.Hidden()
+	}
+	return job
+}
+
+func (g *Gate) excerpt(call action.Call) (x effect.Excerpt) {
+	p := g.Policy
+	if s := p.Subjects[g.Caller.Subject]; s != nil {
+		x.UID = s.UID
+	}
+	if w := p.Workspaces[g.Caller.Workspace]; w != nil {
+		x.Root = w.Root
+	}
+	if family, _, _ := strings.Cut(call.Action, "."); family == "process" || family == "plugin" || family == "tool" {
+		x.Roots = map[string]bool{}
+		for _, w := range p.Workspaces {
+			x.Roots[w.Root] = true
+		}
+	}
+	// A table or a plugin is the first part of a resource.
+	owner, _, _ := strings.Cut(call.Assumed().Resource, "/")
+	x.Table = p.Records[owner]
+	x.Secrets = map[string]*policy.Secret{}
+	for name, s := range p.Secrets {
+		if slices.Contains(call.Args["secret"], name) || slices.Contains(s.Plugins, owner) {
+			x.Secrets[name] = s
+		}
+	}
+	if spec, _ := action.Lookup(call.Action); spec.Egress {
+		for _, e := range p.Egress {
+			x.Egress = append(x.Egress, e.To...)
+		}
+		for _, a := range p.Approvers {
+			x.Phones = append(x.Phones, a.Phone)
+		}
+	}
+	return x
+}

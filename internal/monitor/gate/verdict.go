@@ -1,0 +1,112 @@
+// Package gate turns a policy, the state of the ledger and the facts of a call into a verdict.
+// The same function admits a call before anything is read for it, decides its claim and
+// any resend, and answers 'policy explain' and 'policy check --against-log'.
+package gate
+
+import (
+	"time"
+
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/wire"
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
+)
+
+// State is what a verdict depends on beside the policy and the call.
+type State struct {
+	Now      time.Time
+	Killed   bool                                               // a switch stops the caller
+	Spent    func(currency string, s policy.Scope) policy.Spent // nil if nothing counts as spent
+	Run      func(name string, amount action.Money) string      // why the caller's run does not allow the call, or ""; nil outside a run
+	Untraced bool                                               // a value of the call came from nowhere trusted
+}
+
+// StateOf returns a caller's state in a transaction. It is of use only until that ends.
+func StateOf(tx *ledger.Tx, who policy.Caller) State {
+	s := State{Now: tx.Now, Killed: tx.Killed(who.Subject), Spent: tx.Spent}
+	if who.Run == "" {
+		return s
+	}
+	s.Run = func(string, action.Money) string { return ledger.RunEnded }
+	if run := ledger.Runs.Get(tx, who.Run); run != nil {
+		s.Run = run.Affords
+	}
+	return s
+}
+
+// Reserved returns the state for a request whose money is counted already, and so is not measured against the budgets again.
+func (s State) Reserved() State {
+	// guard "door: a resend checks the switch"
+	s.Spent = nil
+	if run := s.Run; run != nil {
+		s.Run = func(name string, _ action.Money) string { return run(name, action.Money{}) }
+	}
+	return s
+}
+
+// Case is a call that has been matched against a policy. Matching reads every
+// argument and may be slow, so it is done before the transaction that needs the verdict.
+type Case struct {
+	name     string
+	amount   action.Money
+	decision policy.Decision
+	grants   []*policy.Grant // all that the call needs, any of which may yet expire
+}
+
+// Prepare matches a call against a policy.
+func Prepare(p *policy.Policy, who policy.Caller, name string, r action.Resolved, now time.Time) Case {
+	return newCase(p, who, name, r, p.Decide(who, name, r, now))
+}
+
+func newCase(p *policy.Policy, who policy.Caller, name string, r action.Resolved, d policy.Decision) Case {
+	c := Case{name: name, amount: r.Amount, decision: d}
+	if d.Verdict == policy.Deny {
+		return c
+	}
+	c.grants = []*policy.Grant{d.Grant}
+	for _, secret := range r.Secrets {
+		c.grants = append(c.grants, p.Match(who, "secret.use", action.Resolved{Resource: secret}))
+	}
+	return c
+}
+
+// Grant returns the grant that decides the call, or nil.
+func (c Case) Grant() *policy.Grant { return c.decision.Grant }
+
+// Verdict is the one evaluator. Its time does not depend on the size of the call.
+func (c Case) Verdict(s State) policy.Decision {
+	d := c.decision
+	deny := func(reason string) policy.Decision {
+		d.Verdict, d.Reason = policy.Deny, reason
+		return d
+	}
+	// guard "gate: the switch denies"
+	if s.Killed {
+		return deny(wire.Killed)
+	}
+	for _, g := range c.grants {
+		// guard "gate: a grant can expire after matching"
+		if g.Expired(s.Now) {
+			return deny(policy.GrantExpired)
+		}
+	}
+	d = d.Afford(c.amount.Minor, func(scope policy.Scope) policy.Spent {
+		if s.Spent == nil {
+			return policy.Spent{}
+		}
+		return s.Spent(c.amount.Currency, scope)
+	})
+	if d.Verdict == policy.Deny {
+		return d
+	}
+	if s.Run != nil {
+		if reason := s.Run(c.name, c.amount); reason != "" {
+			return deny(reason)
+		}
+	}
+	if s.Untraced {
+		// guard "provenance: an untraced value is refused"
+		return d.Distrust()
+	}
+	return d
+}

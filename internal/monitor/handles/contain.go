@@ -1,0 +1,188 @@
+// Package handles stands between the door and every effect. On the way in it
+// turns handles into their values, and on the way out it turns sensitive values
+// into handles, and notes which values of a result a run may trust.
+package handles
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/monitor/provenance"
+	"countersign/internal/text/redact"
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
+)
+
+var handles = regexp.MustCompile(`hdl_[0-9a-f]{24}`)
+
+// handle is what a handle stands for.
+type handle struct {
+	Field string `json:"field"`
+	Value string `json:"value"`
+}
+
+// shelf is where a caller's handles are kept: with its run, or for the subject.
+func shelf(c policy.Caller, shared bool) ledger.Shelf[handle] {
+	// guard "handles: a handle is its run's"
+	if shared || c.Run == "" {
+		return ledger.Shelf[handle]("subject " + c.Subject)
+	}
+	return ledger.RunShelf[handle](c.Run)
+}
+
+// Effect is an effect that never shows its caller a sensitive value.
+type Effect struct {
+	Inner  effect.Effect
+	Ledger *ledger.Ledger
+}
+
+// opened is a job whose handles have been replaced by their values.
+type opened struct {
+	effect.Job
+	fields  []string
+	back    redact.Scrubber // to handles, for the agent
+	preview redact.Scrubber // to field names, for the approver, who sees only destinations
+}
+
+// open resolves handles only for an action whose destinations the policy checks. Anywhere else they stay as they are.
+func (e Effect) open(job effect.Job) (*opened, error) {
+	o := &opened{Job: job}
+	spec, _ := action.Lookup(job.Call.Action)
+	found := map[string]*handle{}
+	for _, arg := range spec.Args {
+		if spec.Egress && arg.Kind != action.Reason {
+			for _, id := range handles.FindAllString(strings.Join(job.Call.Args[arg.Name], " "), -1) {
+				found[id] = nil
+			}
+		}
+	}
+	if len(found) == 0 {
+		return o, nil
+	}
+	err := e.Ledger.Read(func(tx *ledger.Tx) error {
+		for id := range found {
+			if found[id] = shelf(job.Caller, false).Get(tx, id); found[id] == nil {
+				found[id] = shelf(job.Caller, true).Get(tx, id)
+			}
+			if found[id] == nil {
+				return effect.Refuse("unknown_handle", "%s is not a handle of this run; read the record again", id)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return o, err
+	}
+	o.Call = action.Call{Action: job.Call.Action, Args: action.Args{}}
+	var shown []string
+	for _, arg := range spec.Args {
+		for _, text := range job.Call.Args[arg.Name] {
+			room := max(arg.Max, 256) // Past it Canonical refuses, so a small call cannot grow without bound.
+			o.Call.Args[arg.Name] = append(o.Call.Args[arg.Name], handles.ReplaceAllStringFunc(text, func(id string) string {
+				if found[id] == nil || arg.Kind == action.Reason || room < 0 {
+					return id
+				}
+				if room -= len(found[id].Value); arg.Kind == action.Destination {
+					shown = append(shown, id)
+				} else if arg.Kind == action.JSON {
+					quoted, _ := json.Marshal(found[id].Value) // Strings always encode.
+					return string(quoted[1 : len(quoted)-1])
+				}
+				return found[id].Value
+			}))
+		}
+	}
+	for id, h := range found {
+		o.fields = append(o.fields, h.Field)
+		if o.back.Add(h.Value, id); !slices.Contains(shown, id) {
+			o.preview.Add(h.Value, "[the real "+h.Field+"]")
+		}
+	}
+	// guard "handles: a value goes only where it is released"
+	o.fields = slices.Compact(slices.Sorted(slices.Values(o.fields)))
+	if o.Call, err = o.Call.Canonical(); err != nil {
+		return o, effect.Refuse("invalid_handle", "a handle's value does not fit the argument that it is in")
+	}
+	return o, nil
+}
+
+// hide keeps the values out of an error, whether that goes to the agent or to the broker's own log.
+func (o *opened) hide(err error) error {
+	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
+		return &effect.Refusal{Reason: refusal.Reason, Message: o.back.String(refusal.Message)}
+	}
+	if err == nil || o.fields == nil || errors.Is(err, effect.ErrNoTrace) || errors.As(err, new(*effect.Denial)) {
+		return err
+	}
+	return errors.New(o.back.String(err.Error()))
+}
+
+// Name implements effect.Effect. The plan still holds the real values, so only its Resolved may be kept.
+func (e Effect) Name(job effect.Job) (request.Plan, error) {
+	o, err := e.open(job)
+	if err != nil {
+		return request.Plan{}, err
+	}
+	plan, err := e.Inner.Name(o.Job)
+	plan.Releases = o.fields
+	return plan, o.hide(err)
+}
+
+// Inspect implements effect.Effect.
+func (e Effect) Inspect(ctx context.Context, job effect.Job, named request.Plan) (request.Plan, error) {
+	o, err := e.open(job)
+	if err != nil {
+		return named, err
+	}
+	plan, err := e.Inner.Inspect(ctx, o.Job, named)
+	if plan.Values == nil {
+		plan.Values = provenance.Of(o.Call, plan.Resolved)
+	}
+	for i, v := range plan.Values {
+		plan.Values[i].Shown = o.preview.String(v.Text)
+	}
+	plan.Releases = o.fields
+	plan.Summary = o.preview.String(plan.Summary)
+	for i, field := range plan.Preview {
+		if !slices.Contains(plan.Destinations, field.Value) {
+			plan.Preview[i].Value = o.preview.String(field.Value)
+		}
+	}
+	return plan, o.hide(err)
+}
+
+// Perform implements effect.Effect.
+func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+	o, err := e.open(job)
+	if _, refused := errors.AsType[*effect.Refusal](err); err != nil && !refused && !job.Resend {
+		err = effect.Refuse("interrupted", "its handles could not be read, and nothing ran")
+	}
+	if err != nil {
+		return effect.Outcome{}, err
+	}
+	outcome, err := e.Inner.Perform(ctx, o.Job)
+	if err != nil {
+		return effect.Outcome{}, o.hide(err)
+	}
+	return e.seal(o, outcome), nil
+}
+
+// Observe implements effect.Effect.
+func (e Effect) Observe(ctx context.Context, job effect.Job) (effect.Observation, error) {
+	o, gone := e.open(job)
+	seen, err := e.Inner.Observe(ctx, o.Job)
+	if gone != nil { // Its run has ended, and with it the means to clean a result.
+		seen.Result = nil
+	}
+	seen.Detail = o.back.String(seen.Detail)
+	if err == nil {
+		seen.Outcome = e.seal(o, seen.Outcome)
+	}
+	return seen, o.hide(err)
+}

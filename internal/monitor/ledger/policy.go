@@ -1,0 +1,67 @@
+package ledger
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+	"time"
+
+	"countersign/pkg/audit"
+)
+
+// Stale is why a request is denied when what it was decided on has changed.
+const Stale = "stale"
+
+// Version is a policy that is or was the active one.
+type Version struct {
+	Version    int64     `json:"version"`
+	At         time.Time `json:"at"`
+	How        string    `json:"how"` // adopted, applied, narrowed, approved or forced
+	AppliedBy  string    `json:"applied_by"`
+	UID        uint32    `json:"uid"`
+	ApprovedBy []string  `json:"approved_by,omitempty"`
+	Request    string    `json:"request,omitempty"` // that approved it
+	Source     string    `json:"source,omitempty"`
+}
+
+// Activate makes v the active policy, and voids all that waits under the earlier one.
+func (tx *Tx) Activate(v *Version) {
+	tx.void(Everyone, Stale)
+	tx.Policy++
+	v.Version, v.At, tx.changed = tx.Policy, tx.Now, true
+	tx.exec(`INSERT INTO policy VALUES ($1, $2, $3)`, v.Version, v.Request, tx.encode(v))
+	sum := sha256.Sum256([]byte(v.Source))
+	detail := map[string]string{}
+	if len(v.ApprovedBy) > 0 {
+		detail["approved_by"] = strings.Join(v.ApprovedBy, ",")
+	}
+	// The source's hash is committed like a rule: a bare one would let an agent test guesses at the policy.
+	tx.AppendWith(audit.Record{Type: audit.Policy, Reason: v.How, By: v.AppliedBy, UID: &v.UID, Approval: v.Request, Detail: detail},
+		"sha256:"+hex.EncodeToString(sum[:]), nil)
+}
+
+// Active returns the active policy, or nil before the first.
+func (tx *Tx) Active() *Version { return tx.version(`version = $1`, tx.Policy) }
+
+// ActivatedBy returns the policy that a request made active, or nil.
+func (tx *Tx) ActivatedBy(id string) *Version { return tx.version(`request = $1`, id) }
+
+func (tx *Tx) version(where string, arg any) (v *Version) {
+	var doc []byte
+	if tx.one(`SELECT doc FROM policy WHERE `+where, []any{arg}, &doc) {
+		tx.decode(doc, &v)
+	}
+	return v
+}
+
+// Versions returns every policy, oldest first, without its source.
+func (tx *Tx) Versions() (all []Version) {
+	var doc []byte
+	tx.each(`SELECT doc FROM policy ORDER BY version`, nil, func() {
+		var v Version
+		tx.decode(doc, &v)
+		v.Source = ""
+		all = append(all, v)
+	}, &doc)
+	return all
+}

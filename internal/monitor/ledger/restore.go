@@ -1,0 +1,31 @@
+package ledger
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"countersign/internal/request/operator"
+	"countersign/pkg/audit"
+)
+
+// Forked makes a ledger safe that has lost its latest writes, and returns its last record.
+func (tx *Tx) Forked(by string, uid uint32) (through int64) {
+	through, tx.frozen = tx.Seq, tx.Now.Add(Day).UnixMilli()
+	tx.Append(audit.Record{Type: audit.Restore, By: by, UID: &uid, Through: through})
+	for _, run := range Runs.All(tx) { // It may have been revoked since.
+		tx.EndRun(run, audit.Record{Reason: "restored"})
+	}
+	tx.Kill(Restored(by), &uid)
+	// After the backup these may have been reported as failed, and then made anew.
+	for _, r := range slices.Concat(tx.AllOpen(Filter{Status: Running}), tx.AllOpen(Filter{Status: Unknown})) {
+		r.Resends = math.MaxInt32
+		tx.Postpone(r, r.Due)
+	}
+	return through
+}
+
+// Restored is the switch that a restore engages.
+func Restored(by string) operator.Switch {
+	return operator.Switch{Subject: Everyone, By: by, Reason: "restored from a backup", Since: time.Now().UTC(), Latched: true}
+}

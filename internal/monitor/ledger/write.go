@@ -1,0 +1,233 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"countersign/internal/request/wire"
+	"countersign/pkg/audit"
+)
+
+// syncFailed ends the text of SQLITE_IOERR_FSYNC, after which a commit may yet be on the disk.
+const syncFailed = "(1034)"
+
+// writer is the one goroutine that writes. Writes that arrive during a commit share the next one.
+type writer struct {
+	jobs    chan *job
+	closing chan struct{}
+	done    sync.WaitGroup
+	once    sync.Once
+
+	conn       *sql.Conn
+	statements statements
+	turn, lock *os.File
+
+	place  string // that it beats from
+	key    string // the id of the signing key
+	seq    int64  // for which hashes is right
+	hashes map[int64]tlog.Hash
+	tip    tlog.Hash // of record seq, in a fleet
+	began  time.Time // the batch in hand
+	noted  time.Time // the time that this process last stored
+}
+
+type job struct {
+	write   func(*Tx) error
+	refusal error
+	done    chan error
+}
+
+// Write calls write in a transaction, and returns once that is durable. Others wait meanwhile,
+// so write makes no network call, and does little. If it returns an error or panics, nothing
+// that it changed is kept, and the writes that share its commit are not affected.
+func (l *Ledger) Write(write func(*Tx) error) error {
+	j := &job{write: write, done: make(chan error, 1)}
+	select {
+	case l.writer.jobs <- j:
+		return <-j.done
+	case <-l.writer.closing:
+		return wire.Errorf(Unavailable, "the broker is stopping, so nothing was done; try again")
+	}
+}
+
+func (l *Ledger) startWriter() (err error) {
+	w := &l.writer
+	if _, err = readLatch(l.options.StateDir); err != nil { // This makes it, while there is room.
+		return err
+	}
+	if w.turn, err = os.OpenFile(l.path("turn.lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return err
+	}
+	if w.lock, err = os.OpenFile(l.path("write.lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return err
+	}
+	w.jobs, w.closing = make(chan *job), make(chan struct{})
+	w.done.Go(func() {
+		for {
+			select {
+			case j := <-w.jobs:
+				l.commit(j)
+			case <-w.closing:
+				if l.options.Create { // A broker stores the time at which it stopped.
+					l.commit(&job{write: func(*Tx) error { return nil }, done: make(chan error, 1)})
+				}
+				return
+			}
+		}
+	})
+	return nil
+}
+
+func (w *writer) stop() {
+	w.once.Do(func() {
+		if w.closing != nil {
+			close(w.closing)
+			w.done.Wait()
+			w.disconnect()
+		}
+		_, _ = w.turn.Close(), w.lock.Close()
+	})
+}
+
+func (w *writer) disconnect() {
+	w.statements.reset()
+	if w.conn != nil {
+		_ = w.conn.Close() // It holds no transaction.
+		w.conn = nil
+	}
+}
+
+// commit runs first, and the writes that are waiting, in one transaction.
+func (l *Ledger) commit(first *job) {
+	w := &l.writer
+	ctx, cancel := l.bound()
+	defer cancel()
+	tx := l.open(ctx)
+	latched := tx.adoptLatches()
+	batch := l.runBatch(tx, first)
+	err := l.finish(tx)
+	if err == nil && latched != nil {
+		clearLatch(l.options.StateDir, latched)
+	}
+	_ = syscall.Flock(int(w.lock.Fd()), syscall.LOCK_UN)
+	if err == nil {
+		l.publishAfter(tx)
+		l.announce(tx.Revision)
+	}
+	for _, j := range batch {
+		j.done <- cmp.Or(err, j.refusal)
+	}
+	if err == nil && l.options.Recorded != nil {
+		for _, record := range tx.records {
+			l.options.Recorded(record)
+		}
+	}
+}
+
+// open takes the write lock and begins. A process waits for the lock while it
+// holds the turn, so a busy broker cannot keep taking the lock ahead of kill.
+func (l *Ledger) open(ctx context.Context) *Tx {
+	w := &l.writer
+	deadline := time.Now().Add(l.options.Patience)
+	tx := &Tx{ctx: ctx, ledger: l, statements: &w.statements, err: flock(w.turn, deadline)}
+	if tx.err == nil {
+		tx.err = flock(w.lock, deadline)
+		_ = syscall.Flock(int(w.turn.Fd()), syscall.LOCK_UN)
+	}
+	connecting := w.conn == nil
+	if tx.err == nil && connecting {
+		w.conn, tx.err = l.db.Conn(ctx)
+		w.statements.source = w.conn
+	}
+	tx.exec(l.dialect.begin)
+	if tx.err != nil {
+		return tx
+	}
+	tx = l.begin(ctx, &w.statements, l.dialect.lockHead)
+	tx.hashes = w.hashes
+	if tx.Seq != w.seq || tx.hashes == nil { // Another process has written.
+		tx.hashes = map[int64]tlog.Hash{}
+		tx.useKey(audit.Record{})
+	}
+	if connecting && l.Fleet() {
+		tx.noticeLoss()
+	}
+	return tx
+}
+
+func flock(f *os.File, deadline time.Time) error {
+	for pause := 50 * time.Microsecond; ; pause = min(pause+pause/8, 5*time.Millisecond) {
+		err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return errors.New("another process is holding its write lock")
+		}
+		time.Sleep(pause)
+	}
+}
+
+// finish commits, or rolls back after any failure.
+func (l *Ledger) finish(tx *Tx) (err error) {
+	w := &l.writer
+	tx.saveShares()
+	if tx.changed {
+		tx.Revision++
+	}
+	if tx.publish || tx.pendingChanged {
+		tx.shown++
+	}
+	// Even an idle broker stores the time, at each sweep. Otherwise a restart
+	// under a clock set back would return to the last change, and revive what has expired since.
+	wrote := tx.writes > 0 || tx.publish || tx.Now.Sub(w.noted) >= time.Second
+	if wrote {
+		tx.exec(`UPDATE head SET seq = $1, revision = $2, clock = $3, policy = $4, erased_through = $5, frozen = $6, shown = $7`,
+			tx.Seq, tx.Revision, tx.Now.UnixMilli(), tx.Policy, tx.erased, tx.frozen, tx.shown)
+	}
+	tip := w.tip
+	if l.Fleet() && tx.Seq > 0 && (tx.Seq != w.seq || len(tx.records) > 0) {
+		tip = tx.recordHash(tx.Seq)
+	}
+	committing := tx.err == nil
+	tx.exec(`COMMIT`)
+	if tx.err == nil {
+		w.seq, w.tip, w.hashes = tx.Seq, tip, tx.hashes
+	} else {
+		err = l.abort(tx, committing)
+	}
+	if wrote || err != nil {
+		l.mu.Lock()
+		l.fault = err
+		l.mu.Unlock()
+	}
+	if wrote && err == nil {
+		w.noted = tx.Now
+	}
+	return err
+}
+
+// abort rolls a failed transaction back, and returns what its writers are told.
+func (l *Ledger) abort(tx *Tx, committing bool) error {
+	w := &l.writer
+	if w.conn != nil {
+		_, _ = w.conn.ExecContext(tx.ctx, `ROLLBACK`) // It fails if the failure already rolled back.
+		w.disconnect()
+	}
+	w.hashes = nil
+	err := tx.failure()
+	if committing && (l.Fleet() || strings.Contains(tx.err.Error(), syncFailed)) {
+		return &wire.Error{Status: string(Unknown), Reason: wire.ReplyLost,
+			Message: "the ledger failed as it was committing, so this may or may not be recorded, and if it is it will be carried out; look for it in the list before you repeat it"}
+	}
+	return err
+}

@@ -1,0 +1,216 @@
+package monitor
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"countersign/internal/host/account"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/display"
+	"countersign/internal/request/wire"
+	"countersign/pkg/audit"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+// role is what the policy makes of an account. An account may have several.
+type role int
+
+const (
+	subject  role = 1 << iota
+	approver      // tied to at least one approver
+	launcher      // may start and end runs
+	admin         // root or the broker's own, which can open the ledger anyway
+	anyone
+)
+
+type operation struct {
+	roles role
+	do    func(*Broker, context.Context, *call) (any, error)
+}
+
+// operations lists what each socket allows, and to whom. Anything else is refused.
+var operations = map[string]map[string]operation{
+	wire.AgentSocket: {
+		"submit": {anyone, (*Broker).submit}, // An unknown account's request is denied, with a record.
+		"status": {subject, (*Broker).status},
+		"wait":   {subject, (*Broker).status},
+		"cancel": {subject, (*Broker).cancel},
+		"list":   {subject, (*Broker).list},
+		"grants": {subject, (*Broker).grants},
+
+		"receipt": {subject, (*Broker).receipt},
+	},
+	wire.OperatorSocket: {
+		"queue":      {approver | admin, (*Broker).queue},
+		"show":       {approver | admin, (*Broker).show},
+		"approve":    {approver, (*Broker).approve},
+		"send":       {approver, (*Broker).send},
+		"deny":       {approver, (*Broker).deny},
+		"revoke":     {approver | admin, (*Broker).revoke},
+		"settle":     {approver | admin, (*Broker).settleOne},
+		"settle_all": {approver | admin, (*Broker).settleAll},
+		"kill":       {approver | admin, (*Broker).kill},
+		"run.start":  {launcher | admin, (*Broker).startRun},
+		"run.end":    {launcher | admin, (*Broker).endRun},
+		"health":     {approver | admin, (*Broker).health},
+	},
+	wire.KillSocket: {
+		"kill":    {approver | admin, (*Broker).kill},
+		"latched": {approver | admin, (*Broker).latched},
+	},
+}
+
+// call is one message, and who the kernel says sent it.
+type call struct {
+	socket   string
+	uid      uint32
+	turns    *turns
+	policy   *active
+	who      policy.Caller // on the agent's socket
+	agent    client.Message
+	operator operator.Message
+	limited  bool // the account is over its rate
+}
+
+func (p *active) roles(uid uint32) role {
+	roles := anyone
+	if p.SubjectOf(uid) != nil {
+		roles |= subject
+	}
+	if len(p.approversAt(uid)) > 0 {
+		roles |= approver
+	}
+	if p.LauncherOf(uid) != nil {
+		roles |= launcher
+	}
+	if uid == 0 || uid == account.Self() {
+		roles |= admin
+	}
+	return roles
+}
+
+// decode reads one line from the socket into c, and finds its operation.
+func (c *call) decode(line []byte) (name string, op operation, err error) {
+	message := any(&c.operator)
+	if c.socket == wire.AgentSocket {
+		message = &c.agent
+	}
+	decoder := json.NewDecoder(bytes.NewReader(line))
+	decoder.DisallowUnknownFields()
+	err = decoder.Decode(message)
+	if err == nil && len(bytes.TrimSpace(line[decoder.InputOffset():])) > 0 {
+		err = errors.New("text follows the object")
+	}
+	if err != nil {
+		return "", op, wire.Errorf(wire.Invalid, "the message is not one that this socket takes: %s", display.Cut(err.Error(), 200))
+	}
+	name = c.agent.Op + c.operator.Op
+	op, known := operations[c.socket][name]
+	if !known {
+		return "", op, wire.Errorf(wire.Invalid, "this socket has no operation %.20q", name)
+	}
+	return name, op, nil
+}
+
+// handle answers one line from a socket.
+func (b *Broker) handle(ctx context.Context, c *call, line []byte) (reply any, err error) {
+	name, op, err := c.decode(line)
+	if err != nil {
+		return nil, err
+	}
+	// These must work when the ledger does not, so the policy that is loaded will do.
+	c.policy = b.active.Load()
+	asksState := name == "health" || name == "latched"
+	if name == "kill" && c.mayKill() || asksState && c.policy.roles(c.uid)&op.roles != 0 {
+		return op.do(b, ctx, c)
+	}
+	if standing, err := b.spend(c, name); standing != nil || err != nil {
+		return standing, err
+	}
+	// A submit finds out in its own transaction that the policy has changed.
+	if name != "submit" && c.turns.during(b.Refresh) != nil {
+		return nil, errNoPolicy
+	}
+	err = b.withPolicy(func(p *active) (err error) {
+		c.policy = p
+		// guard "door: an operation needs its role"
+		if p.roles(c.uid)&op.roles == 0 {
+			return b.refuse(c, name)
+		}
+		if op.roles == subject {
+			if err := b.identify(c, name); err != nil {
+				return err
+			}
+		}
+		reply, err = op.do(b, ctx, c)
+		return err
+	})
+	return reply, err
+}
+
+// spend counts a message against its account's rates. For a submit that is over its rate,
+// it returns the denial to repeat, or marks the call as limited if this one is to be recorded.
+func (b *Broker) spend(c *call, op string) (standing *client.Answer, err error) {
+	if op != "submit" {
+		return nil, b.allowances.spendOperations(c.policy, c.socket, c.uid, 1)
+	}
+	if err := b.allowances.spendOperations(c.policy, c.socket, c.uid, 0); err != nil {
+		return nil, err
+	}
+	c.limited = !b.allowances.spendRecord(c.policy, c.socket, c.uid)
+	if c.limited && c.policy.SubjectOf(c.uid) == nil && c.turns.during(b.Refresh) == nil { // The policy may have named it a moment ago.
+		c.policy = b.active.Load()
+		c.limited = !b.allowances.spendRecord(c.policy, c.socket, c.uid)
+	}
+	if !c.limited {
+		return nil, nil
+	}
+	var name string
+	if s := c.policy.SubjectOf(c.uid); s != nil {
+		name = s.Name
+	}
+	return b.allowances.standing(name, rateLimited), nil
+}
+
+// identify sets who a subject's message is from, or refuses it.
+func (b *Broker) identify(c *call, op string) error {
+	who, reason, err := b.caller(c)
+	if err != nil {
+		return err
+	}
+	if reason != "" {
+		return b.recordRefusal(c, op, wire.Refusef(reason, "%s", advice[reason]))
+	}
+	c.who = who
+	return nil
+}
+
+// refuse turns away an account that lacks the role, with a record unless it is over its rate.
+func (b *Broker) refuse(c *call, op string) error {
+	refusal := wire.Refusef(unknownAccount, "%s", advice[unknownAccount])
+	if strings.HasPrefix(op, "run.") {
+		refusal = wire.Refusef("not_a_launcher", "this account (uid %d) is neither a launcher's nor an administrator's", c.uid)
+	} else if c.socket != wire.AgentSocket {
+		refusal = wire.Refusef("not_an_approver", "this account (uid %d) is not an approver's; use the account that the policy names", c.uid)
+	}
+	return b.recordRefusal(c, op, refusal)
+}
+
+func (b *Broker) recordRefusal(c *call, op string, refusal *wire.Error) error {
+	if !b.allowances.spendRecord(c.policy, wire.OperatorSocket, c.uid) {
+		return refusal
+	}
+	record := audit.Record{Type: audit.Refuse, UID: &c.uid, Reason: refusal.Reason, Request: refusal.ID, Detail: map[string]string{"op": op}}
+	if s := c.policy.SubjectOf(c.uid); s != nil {
+		record.Subject = s.Name
+	}
+	if err := b.ledger.Write(func(tx *ledger.Tx) error { tx.Append(record); return nil }); err != nil {
+		return err
+	}
+	return refusal
+}

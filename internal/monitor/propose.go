@@ -1,0 +1,288 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"time"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/text/redact"
+	"countersign/internal/request/wire"
+	"countersign/pkg/action"
+	"countersign/pkg/audit"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+// mergeFor is how long after a payment or message is done that the same call returns it.
+const mergeFor = 10 * time.Minute
+
+// proposal is a request on its way to its first record.
+type proposal struct {
+	*request.Request
+	spec action.Spec
+
+	refusal  *effect.Refusal // why it ends before the claim's transaction judges it
+	failed   bool            // the refusal is a fault, not a decision
+	repeat   bool            // Request is an earlier one
+	standing *client.Answer  // a recorded refusal that stands for this one
+
+	task   *task // from before it is admitted
+	facts  facts
+	denied *judgment // reached ahead of the transaction, so that its arguments were not stored
+}
+
+func newProposal(uid uint32, who policy.Caller) *proposal {
+	return &proposal{Request: &request.Request{ID: request.NewID(), UID: uid, Caller: who, Body: &request.Body{}}}
+}
+
+func (p *proposal) set(c action.Call) {
+	p.spec, _ = action.Lookup(c.Action)
+	p.Action, p.Amount, p.Body.Call = c.Action, c.Money(), c
+}
+
+// refuse ends the proposal, unless it has been refused already.
+func (p *proposal) refuse(reason, message string) {
+	if p.refusal == nil {
+		p.refusal = &effect.Refusal{Reason: reason, Message: message}
+	}
+}
+
+// overrule ends the proposal for this reason, whatever else was wrong with it.
+func (p *proposal) overrule(reason string) {
+	p.refusal, p.failed = &effect.Refusal{Reason: reason}, false
+}
+
+// propose takes a proposal through the gate, records the decision, and starts the effect if it was claimed.
+func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
+	if p.refusal == nil {
+		// The task comes first, so that a switch which the gate has just missed finds something to cancel.
+		p.task = b.work.begin(p.Request)
+		defer p.task.release()
+		err := b.read(pol, func(tx *ledger.Tx) error { b.screen(tx, pol, p); return nil })
+		if err != nil || p.repeat {
+			return err
+		}
+	}
+	if p.refusal != nil && p.refusal.Reason != wire.Killed {
+		p.standing = b.allowances.standing(p.Subject, p.refusal.Reason)
+		if p.standing != nil {
+			return nil
+		}
+	}
+
+	var work time.Duration
+	if p.refusal == nil {
+		var err error
+		if work, err = b.inspect(ctx, pol, p); err != nil {
+			return err
+		}
+	}
+	if p.refusal == nil {
+		if err := b.storeArgs(pol, p); err != nil {
+			return err
+		}
+	}
+	b.ledger.Quote(p.Request)
+
+	subject := pol.Subjects[p.Subject]
+	if err := b.write(pol, func(tx *ledger.Tx) error { return b.record(tx, pol, p) }); err != nil {
+		return err
+	}
+	if p.task == nil || !b.start(pol, p.task, p.Body) {
+		b.allowances.chargeWork(subject, work)
+	}
+	return nil
+}
+
+// screen finds what spares the gate its work: a repeat, the switch, the run's own list of actions, or a spent allowance.
+func (b *Broker) screen(tx *ledger.Tx, pol *active, p *proposal) {
+	p.findEarlier(tx)
+	if p.repeat {
+		return
+	}
+	if tx.Killed(p.Subject) {
+		p.refuse(wire.Killed, "")
+	}
+	if p.Run != "" {
+		if run := ledger.Runs.Get(tx, p.Run); run != nil && run.Affords(p.Action, action.Money{}) != "" {
+			p.refuse(policy.NoGrant, "")
+		}
+		if reason := runSpent(tx, p.Run); reason != "" {
+			p.refuse(reason, "")
+		}
+	}
+	if s := pol.Subjects[p.Subject]; s != nil {
+		if reason := b.spentAllowance(s, tx.Share(s.Name), p.spec); reason != "" {
+			p.refuse(reason, "")
+		}
+	}
+}
+
+// inspect resolves a proposal, or refuses it. It returns how long that kept this host busy.
+func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work time.Duration, err error) {
+	defer context.AfterFunc(ctx, p.task.cancel)()
+	if s := pol.Subjects[p.Subject]; s != nil && !p.spec.Portable { // Waiting for a provider is no work.
+		release, ok := b.allowances.beginWork(p.task.ctx, s)
+		if !ok {
+			p.refuse(tooMuchWork, "")
+			return 0, nil
+		}
+		started := time.Now()
+		defer func() {
+			work = time.Since(started)
+			release()
+		}()
+	}
+
+	f, err := b.resolve(p.task.ctx, pol, p.Request)
+	plan := &f.plan
+	paysOrSends := p.spec.Merge || plan.Amount.Minor > 0 || len(plan.Destinations) > 0 && p.spec.Priced
+	if p.Asked != "" && paysOrSends {
+		p.Digest = b.callDigest(p, plan.Resource)
+	}
+	denial, denied := errors.AsType[*effect.Denial](err)
+	refusal, refused := errors.AsType[*effect.Refusal](err)
+	switch {
+	case err == nil:
+		p.facts, p.Body.Plan, p.Summary = f, plan, plan.Summary
+		p.Amount, p.Plugin = plan.Amount, plan.Plugin
+	case denied:
+		p.Body.Plan = &request.Plan{Resolved: denial.Resolved}
+		p.Amount, p.Plugin = denial.Resolved.Amount, denial.Resolved.Plugin
+		noteDecision(p.Request, denial.Decision)
+		p.refuse(denial.Decision.Reason, "")
+	case errors.Is(err, errPolicyMoved), errors.As(err, new(*wire.Error)):
+		return 0, err
+	case p.task.ctx.Err() != nil:
+		p.refuse("interrupted", "")
+		p.failed = true
+	case errors.Is(err, errPanicked):
+		p.refuse("internal_error", "")
+		p.failed = true
+	case !refused:
+		p.refuse("provider_unavailable", "")
+		p.failed = true
+	case plan.Resource == "" || pol.Covers(p.Caller, p.Action, plan.Resource):
+		p.refusal = refusal
+	default:
+		p.refuse(policy.NoGrant, "") // What is wrong with a resource is only for those who may use it.
+	}
+	return 0, nil
+}
+
+// storeArgs stores a proposal's arguments if they are bulky, unless it is about to be denied.
+func (b *Broker) storeArgs(pol *active, p *proposal) error {
+	wanted := func() (bool, error) {
+		err := b.read(pol, func(tx *ledger.Tx) error {
+			if j := b.judge(tx, pol, p.Request, p.facts); j.denial != "" {
+				p.denied = &j
+			}
+			return nil
+		})
+		return p.denied == nil, err
+	}
+	err := b.ledger.StoreArgs(p.Request, pol.maxStored(p.Subject), wanted)
+	if errors.Is(err, ledger.ErrTooMuchStored) {
+		p.refuse(tooMuchStored, "")
+		return nil
+	}
+	return err
+}
+
+// record gives a proposal its first record, unless it turns out to be a repeat.
+func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
+	p.findEarlier(tx)
+	if p.repeat {
+		return nil
+	}
+	r := p.Request
+	if tx.Taken(r.ID) {
+		return errIDTaken
+	}
+	r.Created, r.Policy, r.Broker = tx.Now, tx.Policy, b.ledger.Broker
+	overRate := p.refusal != nil && p.refusal.Reason == rateLimited
+	if r.Run != "" {
+		if reason := spendAction(tx, r.Run); reason != "" && !overRate {
+			p.overrule(reason)
+		}
+	}
+	if p.refusal == nil {
+		j := p.denied
+		if j == nil {
+			j = new(b.judge(tx, pol, r, p.facts))
+		}
+		b.decideNew(tx, p.task, r, p.facts, *j)
+		return nil
+	}
+
+	// A refusal is stored too. So past its allowance of bytes, a subject has one recorded a minute, whatever it asks.
+	// guard "shares: refusals count against the bytes"
+	overBytes := b.overBytes(pol.Subjects[r.Subject], tx.Share(r.Subject))
+	if overBytes && !overRate {
+		p.overrule(tooMuchStored)
+	}
+	if r.Subject != "" && !overRate && tx.Killed(r.Subject) {
+		p.overrule(wire.Killed)
+	}
+	if overBytes {
+		p.standing = b.allowances.standing(r.Subject, p.refusal.Reason)
+	}
+	if p.standing != nil {
+		return nil
+	}
+
+	status := request.Denied
+	if p.failed {
+		status = request.Failed
+	}
+	if p.refusal.Reason == policy.NoGrant {
+		r.Verdict = policy.Deny.String()
+	}
+	r.Body.Message = p.refusal.Message
+	tx.Move(r, status, audit.Record{Type: audit.Deny, Reason: p.refusal.Reason})
+	return nil
+}
+
+// callDigest is equal for calls that ask for the same thing, whatever reason
+// they give. With the resolved resource, it is also whatever they call that.
+func (b *Broker) callDigest(p *proposal, resource string) string {
+	args := maps.Clone(p.Body.Call.Args)
+	for _, arg := range p.spec.Args {
+		switch {
+		case arg.Kind == action.Reason:
+			delete(args, arg.Name)
+		case arg.Kind == action.Resource && resource != "":
+			args[arg.Name] = action.Values{resource}
+		case arg.Kind == action.JSON && args[arg.Name] != nil:
+			tree, _ := redact.Tree(json.RawMessage(args.Get(arg.Name)))    // Canonical has checked it.
+			args[arg.Name] = action.Values{b.ledger.Digest("json", tree)} // Whatever its spacing and order.
+		}
+	}
+	return b.ledger.Digest("call", p.Subject, p.Purpose, p.Action, args)
+}
+
+// findEarlier turns the proposal into the earlier request that it repeats, if there is one.
+func (p *proposal) findEarlier(tx *ledger.Tx) {
+	var earlier *request.Request
+	switch {
+	case p.Key != "":
+		earlier = tx.ByKey(p.Key)
+		if earlier != nil && earlier.Asked != p.Asked {
+			earlier, p.Key, p.Asked = nil, "", ""
+			p.overrule("key_reused")
+		}
+	case p.Asked != "":
+		earlier = tx.ByDigest(cmp.Or(p.Digest, p.Asked))
+		if earlier != nil && (tx.Void(earlier) != "" || earlier.Status == request.Done && tx.Now.Sub(earlier.Settled) > mergeFor) {
+			earlier = nil
+		}
+	}
+	if earlier != nil {
+		p.Request, p.repeat = earlier, true
+	}
+}

@@ -1,0 +1,103 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"countersign/internal/monitor/handles"
+	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/gate"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/monitor/provenance"
+	"countersign/pkg/action"
+	"countersign/pkg/client"
+)
+
+// inspectFor bounds fetching the facts.
+const inspectFor = 30 * time.Second
+
+// facts is a resolved call, with all that deciding on it needs worked out in advance.
+// A call may be megabytes, and the claim's transaction reads none of them.
+type facts struct {
+	plan    request.Plan
+	judged  gate.Case
+	binding ledger.Binding
+	scope   string          // its ScopeDigest, if its grant allows reusable approvals
+	need    provenance.Need // for a new request in a run
+}
+
+// resolve takes a request, which must have its whole call, through the gate: it is named, admitted and only then inspected.
+// The error is an *effect.Denial, an *effect.Refusal, or a failure to fetch the facts. Even then the plan says what it can.
+func (b *Broker) resolve(ctx context.Context, pol *active, r *request.Request) (f facts, err error) {
+	e := b.effect(r.Action)
+	if e == nil {
+		return f, effect.Refuse("not_configured", "this broker is not set up for %s", r.Action)
+	}
+	ctx, cancel := context.WithTimeout(ctx, inspectFor)
+	defer cancel()
+	g := b.gate(pol, r)
+	err = protect(func() (err error) {
+		f.plan, err = g.Resolve(ctx, e, b.job(pol, g, r))
+		return err
+	})
+	if err != nil {
+		if !errors.As(err, new(*effect.Refusal)) && !errors.As(err, new(*effect.Denial)) && !errors.Is(ctx.Err(), context.Canceled) {
+			slog.Warn("cannot fetch the facts", "action", r.Action, "subject", r.Subject, "error", err)
+		}
+		return f, err
+	}
+
+	f.judged = gate.Prepare(pol.Policy, r.Caller, r.Action, f.plan.Resolved, g.Now)
+	f.binding = b.ledger.Bind(r, f.plan.Resolved)
+	grant := f.judged.Grant()
+	if grant != nil && grant.ReusableUses > 0 {
+		f.scope = b.ledger.ScopeDigest(r, f.plan.Resolved, pol.version, grant.ID)
+	}
+	if grant != nil && r.Run != "" && r.Status == request.New {
+		f.need = provenance.Needs(f.plan.Values, grant)
+	}
+	return f, nil
+}
+
+// gate returns the gate that stands before a request.
+func (b *Broker) gate(pol *active, r *request.Request) *gate.Gate {
+	g := &gate.Gate{Policy: pol.Policy, Caller: r.Caller, Action: r.Action, Now: b.ledger.Now()}
+	g.Hidden = func() []string { return b.config.Hidden(pol.Policy, g.Caller.Workspace) }
+	reserved := !r.Claimed.IsZero()
+	g.Read = func(judge func(gate.State)) error {
+		return b.read(pol, func(tx *ledger.Tx) error {
+			state := gate.StateOf(tx, g.Caller)
+			if reserved {
+				state = state.Reserved()
+			}
+			judge(state)
+			return nil
+		})
+	}
+	return g
+}
+
+// effect returns the effect of an action, behind what keeps sensitive values from the agent, or nil.
+func (b *Broker) effect(name string) effect.Effect {
+	if b.effects[name] == nil {
+		return nil
+	}
+	return handles.Effect{Inner: b.effects[name], Ledger: b.ledger}
+}
+
+// job returns a request as its effect sees it.
+func (b *Broker) job(pol *active, g *gate.Gate, r *request.Request) effect.Job {
+	job := g.Job(r.Body.Call)
+	job.ID, job.Ledger, job.Version = r.ID, b.ledger.ID, pol.version
+	job.Claimed, job.Ref, job.Traced, job.Deferred = r.Claimed, r.Ref, r.Traced, r.Deferred
+	if r.Body.Plan != nil {
+		job.Plan = *r.Body.Plan
+	}
+	depth := r.Depth + 1
+	job.Submit = func(ctx context.Context, call action.Call) (client.Answer, error) {
+		return b.Submit(context.WithValue(ctx, depthKey{}, depth), g.Caller, call, "")
+	}
+	return job
+}

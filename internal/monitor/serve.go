@@ -1,0 +1,166 @@
+package monitor
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"countersign/internal/host/account"
+	"countersign/internal/request/wire"
+	"countersign/pkg/policy"
+)
+
+const (
+	messageWithin = 5 * time.Second
+	// stopWithin is how long running effects get to finish when the broker is asked to stop.
+	stopWithin = 20 * time.Second
+)
+
+// Serve answers on the sockets, and tends the ledger, until ctx ends. It then
+// takes nothing new, and waits a while for what is running.
+func (b *Broker) Serve(ctx context.Context, sockets map[string]*net.UnixListener) {
+	s := &server{Broker: b, shares: map[share]*usage{}}
+	if b.ledger.Fleet() { // These go on until running work has finished.
+		go b.beat(b.work.ctx)
+		go b.cutOff(b.work.ctx)
+	}
+	var loops sync.WaitGroup
+	for name, listener := range sockets {
+		context.AfterFunc(ctx, func() { _ = listener.Close() })
+		loops.Go(func() { s.accept(ctx, name, listener) })
+	}
+	loops.Go(func() { b.ledger.KeepShared(ctx) })
+	b.tend(ctx)
+	loops.Wait()
+	defer time.AfterFunc(stopWithin, b.work.abort).Stop()
+	s.connections.Wait()
+	b.work.all.Wait()
+	b.work.abort()
+}
+
+type server struct {
+	*Broker
+	connections sync.WaitGroup
+
+	mu     sync.Mutex
+	shares map[share]*usage
+}
+
+// usage goes by the policy that is loaded: accepting a connection never waits for the ledger.
+func (s *server) usage(socket string, uid uint32) *usage {
+	key := s.active.Load().share(socket, uid)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.shares[key] == nil && key.uid == policy.NoAccount {
+		s.shares[key] = newUsage(maxStrangers)
+	} else if s.shares[key] == nil {
+		s.shares[key] = newUsage(maxConnections)
+	}
+	return s.shares[key]
+}
+
+func (s *server) accept(ctx context.Context, socket string, listener *net.UnixListener) {
+	for ctx.Err() == nil {
+		conn, err := listener.AcceptUnix()
+		if err != nil {
+			rest(ctx, err)
+			continue
+		}
+		uid, err := account.Peer(conn)
+		if err != nil {
+			_ = conn.Close()
+			continue
+		}
+		u := s.usage(socket, uid)
+		select {
+		case u.open <- struct{}{}:
+			s.connections.Go(func() {
+				defer func() { <-u.open }()
+				defer conn.Close()
+				s.converse(ctx, conn, socket, uid, u)
+			})
+		default:
+			_, _ = reply(conn, nil, wire.Errorf("busy", "this account has too many connections open, so nothing was done; try again"))
+			_ = conn.Close()
+		}
+	}
+}
+
+// converse answers a connection's messages in turn, until one is malformed, late or refused.
+func (s *server) converse(ctx context.Context, conn *net.UnixConn, socket string, uid uint32, u *usage) {
+	defer context.AfterFunc(ctx, func() { _ = conn.CloseRead() })()
+	in := bufio.NewReader(conn)
+	for more := true; more && ctx.Err() == nil; {
+		more = s.answerOne(ctx, conn, in, &call{socket: socket, uid: uid, turns: &turns{usage: u}})
+	}
+}
+
+func (s *server) answerOne(ctx context.Context, conn *net.UnixConn, in *bufio.Reader, c *call) (more bool) {
+	defer c.turns.release()
+	line, err := s.readLine(conn, in, c)
+	if len(line) == 0 && err == nil {
+		return false
+	}
+	var answer any
+	if err == nil {
+		err = protect(func() (err error) {
+			answer, err = s.handle(ctx, c, line)
+			return err
+		})
+	}
+	sent, unsent := reply(conn, answer, err)
+	s.allowances.chargeBytes(s.active.Load(), c.socket, c.uid, len(line)+sent)
+	return err == nil && unsent == nil
+}
+
+// readLine returns what it has read of a message, and an error to send if that is not whole. It returns neither if the client has gone.
+func (s *server) readLine(conn *net.UnixConn, in *bufio.Reader, c *call) (line []byte, err error) {
+	_ = conn.SetReadDeadline(time.Now().Add(messageWithin))
+	for {
+		part, err := in.ReadSlice('\n')
+		line = append(line, part...)
+		switch {
+		case len(line) > wire.MaxMessage:
+			return line, wire.Errorf(wire.Invalid, "the message is over the limit of 8 MiB")
+		case err == nil, len(line) == 0:
+			return line, nil
+		case !errors.Is(err, bufio.ErrBufferFull):
+			return line, wire.Errorf(wire.Invalid, "the message is incomplete: send one line of JSON, with its line feed, within 5 seconds")
+		}
+		if len(line) <= smallMessage || c.turns.holds(c.turns.largeMessages) {
+			continue
+		}
+		if err := c.turns.take(c.turns.largeMessages); err != nil {
+			return nil, err
+		}
+		if err := s.allowances.spendOperations(s.active.Load(), c.socket, c.uid, 0); err != nil {
+			return nil, err
+		}
+		_ = conn.SetReadDeadline(time.Now().Add(messageWithin))
+	}
+}
+
+// reply sends an answer or an error, and returns the length of its line.
+func reply(conn *net.UnixConn, answer any, err error) (size int, unsent error) {
+	envelope := wire.Envelope{Reply: answer}
+	if err != nil {
+		problem, ok := errors.AsType[*wire.Error](err)
+		if !ok {
+			slog.Error("an operation failed", "error", err)
+			problem = wire.Errorf("error", "the broker could not do that; its own log says why")
+		}
+		envelope = wire.Envelope{Error: problem}
+	}
+	line, err := json.Marshal(envelope)
+	if err != nil {
+		return 0, err
+	}
+	_ = conn.SetWriteDeadline(time.Now().Add(messageWithin))
+	_, err = conn.Write(append(line, '\n'))
+	return len(line), err
+}

@@ -1,0 +1,93 @@
+// Package request holds the plain types that every layer shares. It does no I/O, and imports no layer.
+package request
+
+import (
+	"countersign/pkg/action"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+// Request is one proposed call and all that has become of it.
+type Request struct {
+	ID string `json:"id"`
+	policy.Caller
+	UID         uint32           `json:"uid"`
+	Broker      string           `json:"broker"` // which took it, or last sent it
+	Action      string           `json:"action"`
+	Amount      action.Money     `json:"amount,omitzero"`
+	Depth       int              `json:"depth,omitempty"` // how many requests led to it
+	Plugin      string           `json:"plugin,omitempty"`
+	Draws       map[string]int64 `json:"draws,omitempty"`  // on the run's trusted amounts
+	Traced      bool             `json:"traced,omitempty"` // so the trusted fields of what it fetches are trusted
+	Policy      int64            `json:"policy"`
+	Grant       string           `json:"grant,omitempty"`
+	Verdict     string           `json:"verdict,omitempty"` // the policy's first, if it was asked
+	Fingerprint string           `json:"fingerprint,omitempty"`
+	Created     time.Time        `json:"created"`
+	Records     []int64          `json:"records"`
+
+	Status Status        `json:"status"`
+	Reason string        `json:"reason"`
+	Effect client.Effect `json:"effect,omitempty"`
+	Ref    string        `json:"ref,omitempty"`
+	Due    time.Time     `json:"due,omitzero"` // when the broker next looks at it; zero for never
+
+	// For repeats, as keyed digests: the agent's key, the call as asked, and the call as resolved.
+	Key    string `json:"key,omitempty"`
+	Asked  string `json:"asked,omitempty"`
+	Digest string `json:"digest,omitempty"`
+
+	Approvers []string          `json:"approvers,omitempty"`
+	Quorum    int               `json:"quorum,omitempty"`
+	Expires   time.Time         `json:"expires,omitzero"`
+	Terms     Terms             `json:"terms,omitzero"`
+	Offers    map[string]string `json:"offers,omitempty"` // by phone: what became of its code
+	Votes     []Vote            `json:"votes,omitempty"`
+
+	Claimed time.Time `json:"claimed,omitzero"`
+	Settled time.Time `json:"settled,omitzero"`
+	Looks   int       `json:"looks,omitempty"` // attempts to move it on that came to nothing
+	Resends int       `json:"resends,omitempty"`
+	// Deferred means that the provider kept the call, and may carry it out by itself. It is never sent again.
+	Deferred bool `json:"deferred,omitempty"`
+	// PaidAfterAll means that it is recorded as failed, and reconciling has since found its payment.
+	PaidAfterAll bool `json:"paid_after_all,omitempty"`
+
+	Summary string `json:"-"`
+	Body    *Body  `json:"-"` // nil in lists, and once erased
+	// The ids under which the large parts of the body are stored, if it has any.
+	BulkyArgs   string `json:"bulky_args,omitempty"`
+	BulkyResult string `json:"bulky_result,omitempty"`
+
+	Quoted map[string]any `json:"-"` // its arguments as the log will hold them
+}
+
+// Terms make an approval reusable. The zero value means once.
+type Terms struct {
+	Uses int           `json:"uses"`
+	For  time.Duration `json:"for"`
+}
+
+// Vote is one person's approval.
+type Vote struct {
+	By           string    `json:"by"`
+	Phone        string    `json:"phone"`
+	Verification string    `json:"verification"`
+	At           time.Time `json:"at"`
+}
+
+// Waiting reports whether the request is neither claimed nor ended. It may be void all the same: see Tx.Void.
+func (r *Request) Waiting() bool { return r.Status.Waiting() }
+
+// Body is the part of a request that may be personal. Where the request has BulkyArgs,
+// Call and Plan are a short form until Tx.LoadArgs, and likewise Result is nil until Tx.LoadResult.
+type Body struct {
+	Call     action.Call     `json:"call"`
+	Plan     *Plan    `json:"plan,omitempty"` // nil if it was never resolved
+	Message  string          `json:"message,omitempty"`
+	Result   json.RawMessage `json:"result,omitempty"`
+	Origin   *client.Origin  `json:"origin,omitempty"`
+	Untraced []string        `json:"untraced,omitempty"` // each argument and value that came from nowhere trusted
+	Trimmed  bool            `json:"trimmed,omitempty"`  // what it resolved to was too large to keep
+}
+

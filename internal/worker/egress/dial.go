@@ -1,0 +1,86 @@
+package egress
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/text/origin"
+)
+
+// dialFor bounds the try at each address but the last, so that one that is silent does not hide the rest.
+const dialFor = 5 * time.Second
+
+// global is all of IPv6 that is routed in public. Loopback, local, multicast and NAT64 addresses lie outside it.
+var global = netip.MustParsePrefix("2000::/3")
+
+var special = func() (ranges []netip.Prefix) {
+	for _, text := range []string{
+		"0.0.0.0/8", "127.0.0.0/8", // this host
+		"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", // private and carrier-grade NAT
+		"169.254.0.0/16", "168.63.129.16/32", // link-local, and where clouds serve their machines
+		"192.0.0.0/24", "192.88.99.0/24", "198.18.0.0/15", "224.0.0.0/3", // protocols, benchmarks, multicast, reserved
+		"2001::/23", "2002::/16", // tunnels, which embed an IPv4 address
+		"192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "2001:db8::/32", "3fff::/20", // documentation
+	} {
+		ranges = append(ranges, netip.MustParsePrefix(text))
+	}
+	return ranges
+}()
+
+func within(ranges []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+func public(addr netip.Addr) bool {
+	return (addr.Is4() || global.Contains(addr)) && !within(special, addr)
+}
+
+// named returns the addresses that the grant names: in its list, or as the host of its resource.
+func named(job effect.Job, r outgoing) (ranges []netip.Prefix) {
+	texts := job.Options.Words["addresses"]
+	if slices.ContainsFunc(naming(job, job.Plan), r.Spells) {
+		texts = append(slices.Clone(texts), r.Host)
+	}
+	for _, text := range texts {
+		if p, err := origin.Range(text); err == nil {
+			ranges = append(ranges, p)
+		}
+	}
+	return ranges
+}
+
+// connect looks the host up once, and dials the very address that it checked.
+func (e Effect) connect(ctx context.Context, r outgoing, named []netip.Prefix) (net.Conn, error) {
+	literal, err := netip.ParseAddr(r.Host)
+	found := []netip.Addr{literal}
+	if err != nil {
+		if found, err = e.Lookup(ctx, "ip", r.Host); err != nil {
+			return nil, err
+		}
+	}
+	var allowed []netip.Addr
+	for _, addr := range found {
+		addr = addr.Unmap()
+		exposed := r.secret != "" && r.Scheme != "https" && !addr.IsLoopback()
+		// guard "network: a private address must be named"
+		if !exposed && (public(addr) || within(named, addr)) {
+			allowed = append(allowed, addr)
+		}
+	}
+	if len(allowed) == 0 {
+		return nil, effect.Refuse("address_denied", "the host has no address that this request may reach; a grant must name a loopback or private one")
+	}
+	last := len(allowed) - 1
+	for _, addr := range allowed[:last] {
+		ctx, cancel := context.WithTimeout(ctx, dialFor)
+		conn, err := e.Dial(ctx, "tcp", netip.AddrPortFrom(addr, r.Port).String())
+		if cancel(); err == nil {
+			return conn, nil
+		}
+	}
+	return e.Dial(ctx, "tcp", netip.AddrPortFrom(allowed[last], r.Port).String())
+}

@@ -1,0 +1,72 @@
+package egress
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/text/origin"
+	"countersign/pkg/action"
+)
+
+// TRACE would echo the secret, and CONNECT would open a tunnel.
+var methods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
+
+var (
+	headerLine = regexp.MustCompile(`^([A-Za-z0-9_.-]+):([\t -~]*)$`)
+	// These would change the request's host, path, method or framing after the decision, or the encoding of a reply that must be scrubbed.
+	ownHeader = regexp.MustCompile(`^(host|content-length|transfer-encoding|connection|keep-alive|upgrade|te|trailer|expect|accept-encoding|accept-charset|` +
+		`forwarded|via|x-host|x-real-ip|x-rewrite-url|(proxy|x-forwarded|x-original|x-http)-.*|.*method-override)$`)
+)
+
+// outgoing is a call's arguments, checked.
+type outgoing struct {
+	origin.URL
+	method, body, secret string
+	header               http.Header
+}
+
+func parse(args action.Args) (r outgoing, err error) {
+	if r.URL, err = origin.Parse(args.Get("url")); err != nil {
+		return r, effect.Refuse("invalid_url", "--url: %v", err)
+	}
+	r.method, r.body, r.secret, r.header = strings.ToUpper(cmp.Or(args.Get("method"), "GET")), args.Get("body"), args.Get("secret"), http.Header{}
+	if !slices.Contains(methods, r.method) {
+		return r, effect.Refuse("invalid_method", "--method must be one of %s", strings.Join(methods, ", "))
+	}
+	if r.fetches() && r.body != "" {
+		return r, effect.Refuse("invalid_method", "%s takes no --body; add --method POST", r.method)
+	}
+	if query, _ := url.ParseQuery(strings.ReplaceAll(r.Query, ";", "&")); query.Has("_method") {
+		return r, effect.Refuse("invalid_url", "--url: _method would override the method; use --method")
+	}
+	for _, line := range args["header"] {
+		m := headerLine.FindStringSubmatch(line)
+		if m == nil {
+			return r, effect.Refuse("invalid_header", "--header must be one line of ASCII, as in 'Accept: text/plain'")
+		}
+		if ownHeader.MatchString(fold(m[1])) {
+			return r, effect.Refuse("invalid_header", "only the broker may set the header %.40s; leave it out", m[1])
+		}
+		r.header.Add(m[1], strings.TrimSpace(m[2]))
+	}
+	return r, nil
+}
+
+// fold returns a header's name as a CGI-style server sees it.
+func fold(name string) string { return strings.ReplaceAll(strings.ToLower(name), "_", "-") }
+
+func (r outgoing) has(header string) bool {
+	for name := range r.header {
+		if fold(name) == fold(header) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r outgoing) fetches() bool { return r.method == http.MethodGet || r.method == http.MethodHead }

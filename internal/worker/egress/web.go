@@ -1,0 +1,130 @@
+// Package egress is net.connect: one HTTP request to a granted origin, path and method.
+package egress
+
+import (
+	"context"
+	"crypto/x509"
+	"net"
+	"net/netip"
+	"slices"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/origin"
+	"countersign/internal/monitor/provenance"
+	"countersign/internal/host/secret"
+	"countersign/pkg/policy"
+)
+
+// Effect is the effect of net.connect.
+type Effect struct {
+	effect.NoFacts
+	Secret func(secret.Ref) (string, error)
+	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	Roots  *x509.CertPool // nil means the system's
+}
+
+// New returns an Effect on this host's network.
+func New(secrets secret.Resolver) Effect {
+	return Effect{Secret: secrets.Read, Lookup: net.DefaultResolver.LookupNetIP, Dial: new(net.Dialer).DialContext}
+}
+
+// Name says all that there is to decide on. The host is looked up only after the claim, since a lookup already tells its owner something.
+func (Effect) Name(job effect.Job) (plan request.Plan, err error) {
+	args := job.Call.Args
+	r, err := parse(args)
+	if r.Host != "" {
+		plan.Resource = r.Resource()
+	}
+	if err != nil {
+		return plan, err
+	}
+	plan.Attributes = map[string][]string{"methods": {r.method}}
+	if len(naming(job, plan)) == 0 {
+		return plan, effect.Refuse(policy.NoGrant, "no grant allows this method and URL; see 'countersign-request grants'")
+	}
+	if listed(job.Egress, r.Origin()) {
+		plan.Destinations = []string{r.Origin()}
+	}
+	plan.Summary = r.method + " to " + r.Origin()
+	plan.Preview = []request.Field{{Label: "Method", Value: r.method}, {Label: "URL", Value: r.String()}}
+	// The resource has no query, so it is not another spelling of the URL.
+	plan.Values = []request.Value{{Arg: "url", Text: args.Get("url"), Also: []string{r.String()}, Target: true}}
+	size := len(r.Query) + len(r.body)
+	for _, line := range args["header"] {
+		size += len(line)
+		plan.Preview = append(plan.Preview, request.Field{Label: "Header", Value: line})
+		plan.Values = append(plan.Values, request.Value{Arg: "header", Text: line})
+	}
+	plan.Measures = map[string]int64{"max_request": int64(size)}
+	if r.body != "" {
+		plan.Preview = append(plan.Preview, request.Field{Label: "Body", Value: r.body})
+		plan.Values = append(plan.Values, request.Value{Arg: "body", Text: r.body})
+	}
+	if r.secret == "" {
+		return plan, nil
+	}
+	s, err := bound(job, r)
+	if err != nil {
+		return plan, err
+	}
+	plan.Secrets, plan.Summary = []string{r.secret}, plan.Summary+" with secret "+r.secret
+	plan.Preview = append(plan.Preview, request.Field{Label: "Secret", Value: r.secret + ", in the header " + s.Header})
+	return plan, nil
+}
+
+// naming returns the patterns by which the deciding grant names the resource.
+func naming(job effect.Job, plan request.Plan) (patterns []string) {
+	if g := job.Gate.Match(plan.Resolved); g != nil {
+		for _, p := range g.Resources {
+			if p.Match(plan.Resource) && origin.Sound(string(p)) {
+				patterns = append(patterns, string(p))
+			}
+		}
+	}
+	return patterns
+}
+
+// listed reports whether an [[egress]] names an origin. The grant is enough to reach one, so only
+// then is it a destination; and the policy releases no handle to a call that has no destination.
+func listed(egress []policy.Pattern, to string) bool {
+	found := false
+	for _, pattern := range egress {
+		if !pattern.Match(to) {
+			continue
+		}
+		if !origin.Sound(string(pattern)) {
+			return false
+		}
+		found = true
+	}
+	return found
+}
+
+// bound returns the request's secret, if it may go there. One that does not exist gets the same answer as one bound elsewhere.
+func bound(job effect.Job, r outgoing) (*policy.Secret, error) {
+	s := job.Secrets[r.secret]
+	if s == nil || !slices.Contains(s.Origins, r.Origin()) {
+		return nil, effect.Refuse("secret_not_bound", "no secret of that name is bound to this origin")
+	}
+	if r.has(s.Header) {
+		return nil, effect.Refuse("invalid_header", "the secret goes in the header %s; leave that out", s.Header)
+	}
+	return s, nil
+}
+
+// Observe is called only for a request whose reply was lost. It has nobody to ask: HTTP cannot say whether a request arrived.
+func (Effect) Observe(_ context.Context, job effect.Job) (effect.Observation, error) {
+	r, err := parse(job.Call.Args)
+	// guard "network: a lost POST does not fail"
+	if err == nil && r.fetches() {
+		return effect.Observation{}, noReply(r)
+	}
+	return effect.Observation{}, effect.ErrNoTrace
+}
+
+// noReply fails a lost GET or HEAD. These ask for no change, so there is no outcome for anyone to settle.
+func noReply(r outgoing) error {
+	return effect.Refuse("no_reply", "the %s may have reached the server, but no reply came back; it asks for no change, so make it again as a new request", r.method)
+}

@@ -1,0 +1,127 @@
+package message
+
+import (
+	"cmp"
+	"errors"
+	"net/mail"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/worker/providers/twilio"
+)
+
+// mailbox is narrower than the standard. It leaves out what some servers read as
+// a further route (% and !), a file or a command, and hosts given by address.
+var mailbox = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.+'=&#~-]{0,63}@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z][A-Za-z0-9-]*$`)
+
+const maxAddress = 254
+
+// parseDestinations returns the distinct recipients, each in its one spelling and
+// in the order given. Even with an error it returns its best idea of their kind.
+func parseDestinations(values []string) (kind string, to []string, err error) {
+	seen, position := map[string]bool{}, 0
+	for _, value := range values {
+		for _, item := range split(value) {
+			position++
+			itemKind, parse := kindSMS, parsePhone
+			if strings.Contains(item, "@") {
+				itemKind, parse = kindEmail, parseEmail
+			}
+			kind = cmp.Or(kind, itemKind)
+			destination, err := parse(item)
+			if err != nil {
+				return kind, nil, effect.Refuse(badDestination, "recipient %d %s", position, err)
+			}
+			if itemKind != kind {
+				return kind, nil, effect.Refuse(badDestination, "--to mixes phones and email addresses; make a request for each kind")
+			}
+			if !seen[destination] {
+				seen[destination] = true
+				to = append(to, destination)
+			}
+		}
+	}
+	if len(to) == 0 {
+		return kind, nil, effect.Refuse(badDestination, "--to names nobody; give an email address or a phone number")
+	}
+	return kind, to, nil
+}
+
+// split cuts a list at each comma or semicolon outside quotes, and drops empty items.
+func split(list string) []string {
+	var items []string
+	start, quoted := 0, false
+	cut := func(end int) {
+		if item := strings.TrimSpace(list[start:end]); item != "" {
+			items = append(items, item)
+		}
+		start = end + 1
+	}
+	for i := 0; i < len(list); i++ {
+		switch c := list[i]; {
+		case quoted && c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case !quoted && (c == ',' || c == ';'):
+			cut(i)
+		}
+	}
+	cut(len(list))
+	return items
+}
+
+// parseEmail takes one item of a split list. A group ends in a semicolon outside
+// quotes, so no item is a whole group.
+func parseEmail(item string) (string, error) {
+	parsed, err := mail.ParseAddress(item)
+	// The parser removes quotes from a local part, so look for them in the item.
+	if err != nil || strings.Contains(item, `"@`) || len(parsed.Address) > maxAddress || !mailbox.MatchString(parsed.Address) {
+		return "", errors.New("is not a plain email address; write it as name@example.com, in ASCII, with no quotes, group or route")
+	}
+	return strings.ToLower(parsed.Address), nil
+}
+
+func parsePhone(item string) (string, error) {
+	// In +44 (0)20..., the zero is dialled only from within the country.
+	phone := strings.Map(func(r rune) rune {
+		if unicode.In(r, unicode.Zs, unicode.Pd) || strings.ContainsRune("().", r) {
+			return -1
+		}
+		return r
+	}, strings.Replace(item, "(0)", "", 1))
+	if !twilio.IsPhone(phone) {
+		return "", errors.New("is neither an email address nor a phone number with its + and country code, such as +15555550123")
+	}
+	return phone, nil
+}
+
+// reachesAny reports whether a message to destination could appear on one of the phones.
+func reachesAny(destination string, phones []string) bool {
+	return slices.ContainsFunc(phones, func(phone string) bool { return reaches(destination, phone) })
+}
+
+// reaches reports whether a message to destination could appear on a phone.
+//
+// One phone has many spellings: carriers forgive a trunk digit after the country
+// code, and mail-to-SMS gateways take the number with or without that code. Most
+// hold the digits that follow the longest possible code, and twilio.Alike knows the others.
+func reaches(destination, phone string) bool {
+	if !twilio.IsPhone(phone) {
+		return false
+	}
+	tail := phone[len("+999"):]
+	local, _, isEmail := strings.Cut(destination, "@")
+	// guard "message: no spelling reaches an approver"
+	if twilio.Alike(local, phone) {
+		return true
+	}
+	if isEmail {
+		// The policy's own spelling may have a trunk 0, which a gateway's lacks.
+		return strings.Contains(twilio.Digits(local), strings.TrimPrefix(tail, "0"))
+	}
+	return strings.HasPrefix(destination, phone[:len("+9")]) && strings.HasSuffix(destination, tail)
+}

@@ -1,0 +1,126 @@
+package stripe
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	sdk "github.com/stripe/stripe-go/v76"
+
+	"countersign/internal/worker/effect"
+)
+
+// The codes of an account's own approval rules, which the SDK's version does not know.
+const (
+	approvalRequired sdk.ErrorCode = "approval_required"
+	actionBlocked    sdk.ErrorCode = "action_blocked"
+)
+
+// keyRefused holds the codes with which a 403 only says that the key may not do this. A missing permission has no code.
+var keyRefused = []sdk.ErrorCode{
+	"", sdk.ErrorCodeAccountInvalid, sdk.ErrorCodeAPIKeyExpired, sdk.ErrorCodePlatformAPIKeyExpired, sdk.ErrorCodeSecretKeyRequired,
+}
+
+// sendAgain ends advice to try again. A key goes on returning the request that failed.
+const sendAgain = "submit it again, with a new key if it had one"
+
+// createError says what the failure of a POST proves. It returns a *effect.Refusal only if no attempt under
+// its idempotency key had an effect or still can, and a *effect.Deferred if Stripe may have kept the call.
+func createError(err error, job effect.Job) error {
+	e, ok := errors.AsType[*sdk.Error](err)
+	if !ok || e.Type == sdk.ErrorTypeIdempotency || e.Code == sdk.ErrorCodeIdempotencyKeyInUse {
+		return fault(err)
+	}
+	status := e.HTTPStatusCode
+	// Stripe checks the key, the rate and the parameters before it looks up the idempotency key, so a
+	// fresh refusal says nothing about an earlier attempt. A replay is that idempotency key's one result.
+	replayed := e.LastResponse != nil && e.LastResponse.Header.Get("Idempotent-Replayed") == "true"
+	final := !job.Resend || replayed
+
+	switch {
+	// guard "stripe: a held call is not a refusal"
+	case e.Code == approvalRequired:
+		return &effect.Deferred{
+			Reason: "provider_approval",
+			Message: "Stripe is holding this for a reviewer of its own, and will carry it out by itself if they approve within 14 days; " +
+				"do not submit it again, and ask for its status later",
+		}
+	// guard "stripe: an unknown 403 is not a refusal"
+	case status == http.StatusForbidden && e.Code != actionBlocked && !slices.Contains(keyRefused, e.Code):
+		return unclear(e)
+	// guard "stripe: a resend may be behind its own held attempt"
+	case job.Resend && anotherIsHeld(e, job): // The refund that is held may be this request's first attempt.
+		return unclear(e)
+	case e.Type == sdk.ErrorTypeAPI:
+		return fault(err)
+	case status == http.StatusPaymentRequired && e.Type == sdk.ErrorTypeCard: // A decline comes only from executing.
+		return refusal(e, job)
+	case final && slices.Contains(refusing, status):
+		return refusal(e, job)
+	}
+	return fault(err)
+}
+
+// refusing holds the HTTP statuses with which Stripe turns a call down.
+var refusing = []int{
+	http.StatusBadRequest, http.StatusUnauthorized, http.StatusPaymentRequired,
+	http.StatusForbidden, http.StatusNotFound, http.StatusTooManyRequests,
+}
+
+// anotherIsHeld reports whether an error is the one that a refund gets while another of the same charge waits for Stripe's reviewer.
+func anotherIsHeld(e *sdk.Error, job effect.Job) bool {
+	return isID(job.Plan.Resource, "ch", "py") && e.HTTPStatusCode == http.StatusBadRequest && e.Code == "" && e.Param != "amount"
+}
+
+func unclear(e *sdk.Error) error {
+	return &effect.Deferred{
+		Reason: "provider_unclear",
+		Message: fmt.Sprintf("Stripe's answer (HTTP %d, %s) does not say whether it will still carry this out; "+
+			"do not submit it again, and tell an operator", e.HTTPStatusCode, code(e)),
+	}
+}
+
+func refusal(e *sdk.Error, job effect.Job) error {
+	switch {
+	case e.HTTPStatusCode == http.StatusTooManyRequests:
+		return effect.Refuse("provider_busy", "Stripe is busy and did nothing: wait a minute, then %s", sendAgain)
+	case e.Code == actionBlocked:
+		return effect.Refuse("provider_refused", "a rule of the Stripe account blocks this, and nothing was done: hand it to a person")
+	case e.HTTPStatusCode == http.StatusUnauthorized, e.HTTPStatusCode == http.StatusForbidden:
+		return effect.Refuse("provider_refused", "Stripe does not let the broker's key do this (HTTP %d): tell an operator", e.HTTPStatusCode)
+	case e.Code == sdk.ErrorCodeAuthenticationRequired:
+		return effect.Refuse("declined", "the bank wants the customer to confirm this payment, which cannot be done from here: ask the customer to pay")
+	case e.Type == sdk.ErrorTypeCard:
+		return effect.Refuse("declined", "the payment method was declined (%s): ask the customer for another way to pay", code(e))
+	case e.Code == sdk.ErrorCodeChargeAlreadyRefunded:
+		return effect.Refuse("exceeds_refundable", "the charge is already refunded in full: nothing more can be refunded")
+	case e.Code == sdk.ErrorCodeChargeDisputed, e.Code == sdk.ErrorCodeRefundDisputedPayment:
+		return errDisputed()
+	case e.Code == sdk.ErrorCodeChargeNotRefundable:
+		return effect.Refuse("not_refundable", "Stripe cannot refund this charge: hand it to a person")
+	case e.Code == sdk.ErrorCodeBalanceInsufficient:
+		return effect.Refuse("insufficient_balance", "the Stripe balance is too low: tell an operator")
+	case e.Code == sdk.ErrorCodeResourceMissing:
+		return effect.Refuse("not_found", "Stripe no longer has something that the request names: check the ids")
+	case e.Param == "amount", e.Code == sdk.ErrorCodeAmountTooLarge, e.Code == sdk.ErrorCodeAmountTooSmall:
+		return effect.Refuse("amount_refused", "Stripe refused the amount (%s): it is below Stripe's minimum, or more than is allowed or left", code(e))
+	case anotherIsHeld(e, job):
+		return effect.Refuse("provider_refused", "Stripe refused this refund without saying why, as it does while an earlier refund "+
+			"of the same charge waits for its reviewer: ask for the status of any such request, or tell an operator")
+	}
+	return effect.Refuse("provider_refused", "Stripe refused the request (HTTP %d, %s): tell an operator", e.HTTPStatusCode, code(e))
+}
+
+// openIntent returns the request's PaymentIntent if an error shows that it was made and can still be paid, or else nil.
+func openIntent(err error, job effect.Job) *sdk.PaymentIntent {
+	e, ok := errors.AsType[*sdk.Error](err)
+	if !ok || e.PaymentIntent == nil {
+		return nil
+	}
+	p := fromIntent(e.PaymentIntent)
+	if p.request(job.Ledger) != job.ID || p.failed() {
+		return nil
+	}
+	return e.PaymentIntent
+}

@@ -1,0 +1,264 @@
+//go:build linux && (amd64 || arm64)
+
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"countersign/internal/host/disk"
+	"countersign/internal/worker/sandbox/stage"
+)
+
+// system is what every program sees, read-only, where the host has it.
+var system = []string{
+	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64",
+	"/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime",
+}
+
+// tempSpace is the bytes in each of /tmp and /dev/shm, for the whole tree.
+const tempSpace = 64 << 20
+
+// layout collects bubblewrap's arguments, the descriptors that they name, and
+// the Landlock rules that mirror them.
+type layout struct {
+	bare  bool // name no descriptor, so that a shell can run the arguments
+	args  []string
+	plan  stage.Plan
+	files []*os.File // descriptors from stage.FirstFreeFD on
+	owned []*os.File // to close once bubblewrap has started
+	hide  []string   // sorted, so that a folder comes before what it holds
+	late  []string   // mounts to make read-only when all else is in place
+}
+
+func (l *layout) add(args ...string) { l.args = append(l.args, args...) }
+
+func (l *layout) pass(f *os.File) string {
+	l.files = append(l.files, f)
+	return strconv.Itoa(stage.FirstFreeFD + len(l.files) - 1)
+}
+
+func (l *layout) own(f *os.File) *os.File {
+	l.owned = append(l.owned, f)
+	return f
+}
+
+func (l *layout) close() {
+	for _, f := range l.owned {
+		_ = f.Close()
+	}
+}
+
+// text passes content as the descriptor argument of option.
+func (l *layout) text(option, content string, rest ...string) error {
+	f, err := memoryFile(strings.NewReader(content))
+	if err == nil {
+		l.add(append([]string{option, l.pass(l.own(f))}, rest...)...)
+	}
+	return err
+}
+
+func (l *layout) build(s Spec) error {
+	if err := s.check(); err != nil {
+		return err
+	}
+	l.hide = slices.Sorted(slices.Values(s.Hide))
+	// --unshare-all only tries for a user namespace.
+	l.add("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL",
+		"--new-session", "--die-with-parent", "--as-pid-1", "--hostname", "sandbox")
+	if err := l.base(); err != nil {
+		return err
+	}
+	for _, b := range s.Binds {
+		if err := l.bind(b); err != nil {
+			return err
+		}
+	}
+	if !l.bare {
+		if err := l.copies(s.Files); err != nil {
+			return err
+		}
+	}
+	for _, path := range append(l.late, "/dev", "/") {
+		l.add("--remount-ro", path)
+	}
+	l.add("--chdir", cmp.Or(s.Dir, "/"))
+	return nil
+}
+
+func (l *layout) base() error {
+	l.add("--perms", "0755", "--dir", "/etc")
+	for _, path := range system {
+		source, err := filepath.EvalSymlinks(path)
+		if err != nil {
+			continue
+		}
+		if source != path && disk.Within(source, "/usr") {
+			l.add("--symlink", source, path)
+			continue
+		}
+		l.add("--ro-bind", source, path)
+		l.plan.Read = append(l.plan.Read, path)
+		if err := l.cover(source, path); err != nil {
+			return err
+		}
+	}
+	size := strconv.Itoa(tempSpace)
+	l.add("--proc", "/proc", "--dev", "/dev", "--size", size, "--tmpfs", "/dev/shm", "--size", size, "--tmpfs", "/tmp")
+	l.plan.Read = append(l.plan.Read, "/proc", "/etc")
+	l.plan.Write = append(l.plan.Write, "/dev", "/tmp")
+	return nil
+}
+
+func (l *layout) bind(b Bind) error {
+	source, err := os.Readlink(fdPath(int(b.Source.Fd())))
+	if err != nil {
+		return fmt.Errorf("the source of %s: %w", b.Path, err)
+	}
+	option, rules := "--ro-bind", &l.plan.Read
+	if b.Writable {
+		option, rules = "--bind", &l.plan.Write
+	}
+	*rules = append(*rules, b.Path)
+	if l.bare {
+		l.add(option, source, b.Path)
+	} else {
+		l.add(option+"-fd", l.pass(b.Source), b.Path)
+	}
+	// guard "sandbox: hidden paths are covered"
+	return l.cover(source, b.Path)
+}
+
+// cover hides whatever must be hidden below source, which is mounted at inside.
+func (l *layout) cover(source, inside string) error {
+	var covered []string
+	for _, path := range l.hide {
+		if path == source {
+			return fmt.Errorf("%s is both shown and hidden", path)
+		}
+		if !disk.Within(path, source) || disk.Within(path, covered...) {
+			continue
+		}
+		info, err := reachable(path)
+		if err != nil {
+			return err
+		}
+		if info == nil {
+			continue
+		}
+		covered = append(covered, path)
+		target := filepath.Join(inside, strings.TrimPrefix(path, source))
+		if info.IsDir() {
+			l.add("--tmpfs", target)
+			l.late = append(l.late, target)
+		} else {
+			l.add("--ro-bind", "/dev/null", target)
+		}
+	}
+	return nil
+}
+
+// reachable returns what is at a path to hide, or nil if it needs no cover: this
+// account cannot reach it, or it has been replaced with a link since it was named.
+func reachable(path string) (fs.FileInfo, error) {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ELOOP):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	// guard "sandbox: a hidden path swapped for a link gets no cover"
+	case disk.Resolve(path) != path:
+		return nil, nil
+	case info.Mode()&fs.ModeSymlink != 0: // It leads nowhere.
+		return nil, nil
+	}
+	return info, nil
+}
+
+func (l *layout) copies(files []File) error {
+	// Programs look up their own account, which the host need not list.
+	err := errors.Join(
+		l.text("--file", fmt.Sprintf("sandbox:x:%d:%d::/tmp:/bin/sh\n", os.Getuid(), os.Getgid()), "/etc/passwd"),
+		l.text("--file", fmt.Sprintf("sandbox:x:%d:\n", os.Getgid()), "/etc/group"),
+		l.text("--file", "127.0.0.1 localhost sandbox\n", "/etc/hosts"))
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		f, err := os.Open(fdPath(int(file.Content.file.Fd()))) // with a position of its own
+		if err != nil {
+			return fmt.Errorf("the content of %s: %w", file.Path, err)
+		}
+		option := "--file"
+		if disk.Within(file.Path, system...) {
+			option = "--ro-bind-data"
+		}
+		l.add("--perms", "0555", option, l.pass(l.own(f)), file.Path)
+		l.plan.Read = append(l.plan.Read, file.Path)
+	}
+	return nil
+}
+
+func (s Spec) check() error {
+	if len(s.Argv) == 0 {
+		return errors.New("the program has no argv")
+	}
+	if m := s.Limits; min(int64(m.CPU), m.Memory, m.FileSize, int64(m.Processes)) < 0 {
+		return errors.New("a limit is negative")
+	}
+	for _, path := range s.Hide {
+		if path != filepath.Clean(path) {
+			return fmt.Errorf("%q is not a clean path", path)
+		}
+	}
+	for _, path := range append([]string{s.Path, cmp.Or(s.Dir, "/")}, s.Hide...) {
+		if !filepath.IsAbs(path) {
+			return fmt.Errorf("%q is not an absolute path", path)
+		}
+	}
+	var places []string
+	for _, b := range s.Binds {
+		places = append(places, b.Path)
+	}
+	for _, f := range s.Files {
+		if f.Content == nil || disk.Within(f.Path, "/tmp") {
+			return fmt.Errorf("%q needs sealed content and a place outside /tmp, which the program can change", f.Path)
+		}
+		places = append(places, f.Path)
+	}
+	for i, path := range places {
+		if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == "/" || disk.Within(path, "/proc", "/dev") {
+			return fmt.Errorf("nothing can be placed at %q; use a clean absolute path outside /proc and /dev", path)
+		}
+		for _, other := range places[:i] {
+			if disk.Within(path, other) || disk.Within(other, path) {
+				return fmt.Errorf("%q and %q overlap; give each its own place", other, path)
+			}
+		}
+	}
+	return nil
+}
+
+// BareArgv is the command that runs the program under bubblewrap alone, with the
+// same namespaces and mounts. It is a benchmark's baseline and no sandbox to
+// rely on: it has no files, filter, Landlock or limits, and keeps the environment.
+func BareArgv(s Spec) ([]string, error) {
+	host := Probe()
+	if err := host.admit(Spec{}); err != nil {
+		return nil, err
+	}
+	l := layout{bare: true, args: []string{host.Bubblewrap}}
+	if err := l.build(s); err != nil {
+		return nil, err
+	}
+	return slices.Concat(l.args, []string{"--", s.Path}, s.Argv[1:]), nil
+}

@@ -1,0 +1,129 @@
+// Package hook is host.use: a decision on a tool that an agent's host would run
+// itself. Nothing is carried out, and the broker looks at no file of the host's,
+// so every fact is the caller's word.
+package hook
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/origin"
+	"countersign/internal/text/display"
+	"countersign/internal/monitor/provenance"
+	"countersign/pkg/client"
+)
+
+// toolName has no slash, or a tool could pass for another's resource.
+var toolName = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
+
+// notSimple stands for a script among a grant's commands. No pattern that begins or ends with a word matches it.
+const notSimple = "\n/\n"
+
+// maxSummary is the most of a command or a path that a summary holds. The preview has all of it.
+const maxSummary = 1000
+
+// input is a tool's input. As in the host, names are exact and the last of two wins.
+type input map[string]json.RawMessage
+
+func (in input) text(name string) (text string, ok bool) {
+	raw := in[name]
+	ok = len(raw) > 0 && raw[0] == '"' && json.Unmarshal(raw, &text) == nil
+	return text, ok
+}
+
+// Use is the effect of host.use.
+type Use struct{ effect.NoFacts }
+
+// Name names the resource: the tool, then a slash and its target if that is known for sure.
+func (Use) Name(job effect.Job) (request.Plan, error) {
+	args := job.Call.Args
+	tool, target := args.Get("tool"), args.Get("path")
+	var plan request.Plan
+	var in input
+	switch {
+	case !toolName.MatchString(tool):
+		return plan, effect.Refuse("invalid_tool", "a tool's name has only letters, digits and _ . : -")
+	case json.Unmarshal([]byte(args.Get("input")), &in) != nil || in == nil:
+		return plan, effect.Refuse("invalid_input", "the tool's input must be a JSON object")
+	case target != "" && (!path.IsAbs(target) || target != path.Clean(target) && target != path.Clean(target)+"/"):
+		return plan, effect.Refuse("invalid_path", "the path must be absolute, with no . or .. in it")
+	}
+	plan.Resource, plan.Summary = tool, "let the host use "+tool+", with input that is not shown here"
+	plan.Values = []request.Value{{Arg: "input", Text: args.Get("input")}}
+	switch {
+	case tool == "Bash":
+		nameBash(&plan, in)
+	case tool == "WebFetch":
+		address, _ := in.text("url")
+		if u, err := origin.Parse(address); err == nil {
+			plan.Resource, plan.Summary = tool+"/"+u.Origin(), "let the host fetch a page from "+u.Origin()
+		}
+	case target != "":
+		plan.Resource, plan.Summary = tool+target, "let the host use "+tool+" on "+target
+	}
+	plan.Summary = display.Cut(plan.Summary, maxSummary)
+	plan.Preview = preview(plan.Resource, args.Get("cwd"), in)
+	return plan, nil
+}
+
+// nameBash always sets the attribute, so a grant that lists no commands, such as one meant for paths, matches no call of Bash.
+func nameBash(plan *request.Plan, in input) {
+	line, _ := in.text("command")
+	command := notSimple
+	plan.Summary = fmt.Sprintf("let the host run a shell script of %d bytes, which is not shown here", len(line))
+	if words := simpleCommand(line); words != nil && plainBash(in) {
+		command = spell(words)
+		plan.Resource, plan.Summary = "Bash/"+words[0], "let the host run: "+command
+	}
+	plan.Attributes = map[string][]string{"commands": {command}}
+}
+
+// plainBash reports whether the input asks for no more than a command, such as to leave the host's sandbox.
+func plainBash(in input) bool {
+	for name, value := range in {
+		if !slices.Contains([]string{"command", "description", "timeout", "run_in_background"}, name) && string(value) != "false" {
+			return false
+		}
+	}
+	return true
+}
+
+func preview(resource, cwd string, in input) []request.Field {
+	fields := []request.Field{{Label: "Tool and target", Value: resource}}
+	if cwd != "" {
+		fields = append(fields, request.Field{Label: "In folder", Value: cwd})
+	}
+	for _, name := range slices.Sorted(maps.Keys(in)) {
+		value, ok := in.text(name)
+		if !ok {
+			value = strings.TrimSpace(string(in[name]))
+		}
+		fields = append(fields, request.Field{Label: "Input " + strconv.QuoteToASCII(name), Value: value})
+	}
+	return fields
+}
+
+// Perform returns the decision for the host. It is never confirmed, since the broker does not see what the host does next.
+func (Use) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
+	decision, message := "allow", "the host may use the tool; the broker ran nothing, and does not see whether the host does"
+	if job.Options.Flags["ask"] {
+		decision, message = "ask", "the host must ask its user first; the broker ran nothing, and does not see the answer"
+	}
+	// guard "hook: no decision is confirmed"
+	seen := &effect.Observation{Effect: client.Unconfirmed, Message: message}
+	return effect.Outcome{Result: map[string]any{"decision": decision}, Seen: seen}, nil
+}
+
+// Observe is called only for a decision that was lost, and so never reached the host.
+func (Use) Observe(context.Context, effect.Job) (effect.Observation, error) {
+	return effect.Observation{}, effect.Refuse("interrupted", "the broker stopped before it answered; ask again, as a new request")
+}

@@ -1,0 +1,217 @@
+// Package tool is tool.call. The policy, never the plugin, says what a tool's
+// arguments mean and how far its result is trusted.
+package tool
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/operator"
+	"countersign/internal/host/effects/plugin"
+	"countersign/internal/text/redact"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+// Call is the effect of tool.call.
+type Call struct{ Host *plugin.Host }
+
+// judged is a call as its grant reads it.
+type judged struct {
+	plan  request.Plan
+	pin   *plugin.Pin
+	tool  string
+	args  map[string]any
+	grant *policy.Grant
+}
+
+// Name judges the arguments, which choose the grant and give the amount and the destinations.
+func (Call) Name(job effect.Job) (request.Plan, error) {
+	j, err := read(job, nil)
+	return j.plan, err
+}
+
+// read judges a call. The schema, which may be nil, affects only the plan's Values.
+func read(job effect.Job, schema any) (j judged, err error) {
+	j.plan.Resource = job.Call.Args.Get("resource")
+	j.plan.Plugin, j.tool, _ = strings.Cut(j.plan.Resource, "/")
+	j.args, err = parse(job.Call.Args.Get("args"))
+	if err != nil {
+		return j, invalid("%v", err)
+	}
+	j.grant, err = judge(&j.plan, job, j.args, schema)
+	return j, err
+}
+
+// Inspect reads only the pin. The plugin is started, and hears of a call, after the
+// claim, which also judges the use of the secrets that the pin names.
+func (e Call) Inspect(_ context.Context, job effect.Job, named request.Plan) (request.Plan, error) {
+	j, err := e.readPinned(job)
+	if err != nil {
+		return named, err
+	}
+	return j.plan, describe(&j.plan, j.args)
+}
+
+// readPinned is read with the plugin's pin.
+func (e Call) readPinned(job effect.Job) (j judged, err error) {
+	name, tool, _ := strings.Cut(job.Call.Args.Get("resource"), "/")
+	pin, err := e.Host.Enabled(name)
+	if err != nil {
+		return j, err
+	}
+	var definition struct{ InputSchema any }
+	if json.Unmarshal(pin.Tools[tool], &definition) != nil {
+		return j, effect.Refuse("not_found", "the plugin has no such tool; a tool is named PLUGIN/TOOL")
+	}
+	if pin.Workspace != "none" && job.Caller.Workspace == "" {
+		return j, effect.Refuse("no_workspace", "this plugin works in a workspace, and the policy gives this subject none; ask an administrator for one")
+	}
+	j, err = read(job, definition.InputSchema)
+	j.pin = pin
+	j.plan.Facts = map[string]string{"pin": pin.Digest()}
+	for _, b := range pin.Secrets {
+		j.plan.Secrets = append(j.plan.Secrets, b.Name)
+	}
+	return j, err
+}
+
+// maxShown is the longest destination that a summary holds. A longer one is left
+// out whole: cut short, it could show part of what a handle in it stands for.
+const maxShown = 320
+
+func describe(plan *request.Plan, args map[string]any) error {
+	plan.Summary, plan.Preview = "call "+plan.Resource, []request.Field{{Label: "Tool", Value: plan.Resource}}
+	if plan.Amount.Currency != "" {
+		plan.Summary += " for " + plan.Amount.String()
+		plan.Preview = append(plan.Preview, request.Field{Label: "Amount", Value: plan.Amount.String()})
+	}
+	for _, to := range plan.Destinations {
+		plan.Preview = append(plan.Preview, request.Field{Label: "To", Value: to})
+	}
+	if n := len(plan.Destinations); n > 0 {
+		first := plan.Destinations[0]
+		if len(first) > maxShown {
+			first = "a destination that is too long to show here"
+		}
+		plan.Summary += " to " + first
+		if n > 1 {
+			plan.Summary += fmt.Sprintf(" and %d more", n-1)
+		}
+	}
+	if len(args) > 0 {
+		plan.Summary += ", with arguments that are not shown here"
+	}
+	var shown bytes.Buffer
+	encoder := json.NewEncoder(&shown)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	err := encoder.Encode(args)
+	plan.Preview = append(plan.Preview, request.Field{Label: "Arguments", Value: strings.TrimSpace(shown.String())})
+	return err
+}
+
+// Perform sends the arguments as they were parsed, never the agent's own text.
+func (e Call) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+	j, err := e.readPinned(job)
+	if _, refused := errors.AsType[*effect.Refusal](err); refused {
+		return effect.Outcome{}, err
+	} else if err != nil || j.plan.Facts["pin"] != job.Plan.Facts["pin"] {
+		return effect.Outcome{}, effect.Refuse(ledger.Stale, "the plugin changed, or its pin cannot be read; ask again")
+	}
+	timeout := time.Duration(job.Options.Ceilings["timeout"]) * time.Millisecond
+	reply, err := e.Host.Call(ctx, job, j.pin, j.tool, j.args, timeout)
+	if errors.Is(err, plugin.ErrTooDeep) {
+		return answered(map[string]any{"withheld": tooDeep}, policy.Fields{}), nil
+	}
+	if answer, ok := errors.AsType[*plugin.ToolError](err); ok {
+		reply = map[string]any{"isError": true, "content": []any{map[string]any{"type": "text", "text": answer.Text}}}
+	} else if err != nil {
+		return effect.Outcome{}, err
+	}
+	return outcome(reply, j.grant.Tool.Fields, job.Options.Ceilings["max_result"]), nil
+}
+
+var tooDeep = fmt.Sprintf("the result is nested more than %d levels deep", redact.MaxDepth)
+
+// answered is never confirmed: there is only the plugin's word. For the same
+// reason a tool's error is a result, not a promise that nothing happened.
+func answered(result map[string]any, fields policy.Fields) effect.Outcome {
+	message := "the tool answered; what it did is only its own word"
+	if result["is_error"] == true {
+		message = "the tool answered with an error, and may still have done part of its work"
+	} else if result["withheld"] != nil {
+		message = "the tool ran and answered, but its result is withheld; asking again would run it again"
+	}
+	return effect.Outcome{Result: result, Fields: fields, Under: "data", Seen: &effect.Observation{Effect: client.Unconfirmed, Message: message}}
+}
+
+// decode returns the object or list that a tool's blocks of text spell, or nil if they spell none.
+func decode(texts []string) (data any, deep bool) {
+	encoded := strings.TrimSpace(strings.Join(texts, ","))
+	if !strings.HasPrefix(encoded, "{") && !strings.HasPrefix(encoded, "[") {
+		return nil, false
+	}
+	if len(texts) > 1 { // Some servers send each item of a list as a block.
+		encoded = "[" + encoded + "]"
+	}
+	pruned, deep := redact.Prune([]byte(encoded))
+	if deep {
+		return nil, json.Valid(pruned)
+	}
+	data, _ = redact.Tree(json.RawMessage(pruned)) // If it is not JSON, it stays text.
+	return data, false
+}
+
+// outcome turns a tool's reply into a result of at most so many bytes.
+func outcome(reply any, fields policy.Fields, most int64) effect.Outcome {
+	whole, _ := reply.(map[string]any)
+	blocks, _ := whole["content"].([]any)
+	var texts []string
+	var others []any
+	for _, item := range blocks {
+		block, _ := item.(map[string]any)
+		if text, ok := block["text"].(string); ok && block["type"] == "text" {
+			texts = append(texts, text)
+		} else {
+			others = append(others, item)
+		}
+	}
+	data, deep := whole["structuredContent"], false
+	if data == nil {
+		data, deep = decode(texts)
+	}
+	result := map[string]any{}
+	switch {
+	case deep:
+		result["withheld"] = tooDeep
+	case data != nil:
+		result["data"] = data
+	case len(fields.Sensitive) > 0:
+		result["withheld"] = "the policy calls some fields sensitive, and this result has no fields to tell them by"
+	default:
+		result["data"] = strings.Join(texts, "\n")
+	}
+	if others != nil && len(fields.Sensitive) == 0 {
+		result["attachments"] = others
+	}
+	if encoded, _ := json.Marshal(result); int64(len(encoded)) > most {
+		result = map[string]any{"withheld": fmt.Sprintf("the result has %d bytes, which is more than the policy allows; ask for less", len(encoded))}
+	}
+	if kind, _ := whole["resultType"].(string); whole["isError"] == true || kind != "" && kind != "complete" {
+		result["is_error"], fields.Trusted = true, nil // An error often quotes the agent's own words.
+	}
+	return answered(result, fields)
+}
+
+// Observe has no authority to ask, so a lost outcome stays unknown until a person settles it.
+func (Call) Observe(context.Context, effect.Job) (effect.Observation, error) {
+	return effect.Observation{}, effect.ErrNoTrace
+}

@@ -1,0 +1,214 @@
+package process
+
+import (
+	"bytes"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"countersign/internal/host/account"
+	"countersign/internal/host/disk"
+	"countersign/internal/worker/effect"
+	"countersign/internal/text/display"
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
+)
+
+// maxInterpreters is how many #! lines the kernel follows.
+const maxInterpreters = 4
+
+var (
+	// system is where programs lie that the sandbox shows in their own place.
+	system = []string{"/usr", "/bin", "/sbin", "/lib", "/lib64"}
+	// merged are the folders that most systems have made links to others.
+	merged = []string{"/bin", "/sbin", "/usr/sbin", "/usr/local/sbin"}
+
+	errNoGrant  = effect.Refuse(policy.NoGrant, "you have no grant for this program with these arguments and environment names; 'countersign-request grants' lists what you may ask for")
+	errNotFound = effect.Refuse("not_found", "there is no such executable; give a name in %s, an absolute path, or ./PATH in your workspace", Path)
+)
+
+// admit learns the program's real name and has the gate judge it. It follows links, and opens nothing.
+func (l *launch) admit() error {
+	word := l.spec.Argv[0]
+	if !strings.Contains(word, "/") {
+		word = lookUp(word)
+	}
+	var targets []string
+	if name, ok := l.workspace.locate(word); ok {
+		// A program of the workspace is known by where its path really leads, since every link there is the agent's.
+		l.names = []string{"./" + name, filepath.Join(l.workspace.named, name)}
+	} else if filepath.IsAbs(word) {
+		// Any other is known by its own name, not by that of the file behind it:
+		// ls and sh may be links to one file, and a grant for one is none for the other.
+		l.names = spellings(filepath.Clean(word))
+		targets = spellings(resolved(filepath.Clean(word)))
+	} else {
+		l.plan.Resource = filepath.Clean(word)
+		return errNotFound
+	}
+	l.spec.Argv[0] = word
+	if err := l.match(targets); err != nil {
+		return err
+	}
+	var err error
+	l.options, err = l.job.Gate.Admit(l.plan.Resolved)
+	return err
+}
+
+// executable hashes the program that was admitted.
+func (l *launch) executable() error {
+	var c content
+	var err error
+	if strings.HasPrefix(l.names[0], "./") {
+		c, err = l.sealFromWorkspace(l.spec.Argv[0])
+	} else {
+		c, err = l.sealInstalled(l.names[0])
+	}
+	if err != nil {
+		return err
+	}
+	l.plan.Facts["executable"], l.plan.Facts["executable path"] = c.digest, c.name
+	pinned := l.options.Words["digest"]
+	if len(pinned) > 0 && !slices.ContainsFunc(pinned, func(d string) bool { return strings.TrimPrefix(strings.ToLower(d), "sha256:") == c.digest }) {
+		return effect.Refuse("digest_mismatch", "the executable is not the one that your grant pins; tell an administrator")
+	}
+	l.show("Executable", c.String())
+	if strings.HasPrefix(l.names[0], "./") {
+		l.showText(c)
+	}
+	// The agent's spelling is dropped, since some programs act on the name that they are called by.
+	l.spec.Path, l.spec.Argv[0] = c.inside, l.names[0]
+	if bytes.HasPrefix(c.head, []byte("#!")) && filepath.Dir(l.names[0]) == filepath.Dir(c.inside) {
+		l.spec.Path = l.names[0] // A script learns its name from the path.
+	}
+	return l.interpreters(c, 0)
+}
+
+// lookUp returns where a bare name is in Path, or else where it would be.
+func lookUp(name string) string {
+	for _, dir := range filepath.SplitList(Path) {
+		if info, err := os.Stat(dir + "/" + name); err == nil && runnable(info) {
+			return dir + "/" + name
+		}
+	}
+	return "/usr/bin/" + name
+}
+
+func runnable(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Mode()&0o111 != 0 }
+
+// sealFromWorkspace takes a program of the workspace, if the word still leads to the name that was admitted.
+func (l *launch) sealFromWorkspace(word string) (content, error) {
+	missing := effect.Refuse("not_found", "that is no executable file in your workspace that the broker can read; a link out of the workspace does not count")
+	f, name, err := l.workspace.open(word, 0)
+	if err != nil {
+		return content{}, missing
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil || !runnable(info) || "./"+name != l.names[0] {
+		return content{}, missing
+	}
+	return l.seal(f, l.names[0])
+}
+
+// spellings returns a path with the system's own folder links followed, and then its other spellings.
+func spellings(path string) []string {
+	dir, base := filepath.Dir(path), filepath.Base(path)
+	if slices.Contains(merged, dir) {
+		dir = resolved(dir)
+	}
+	names := []string{filepath.Join(dir, base)}
+	for _, other := range merged {
+		if other != dir && resolved(other) == dir {
+			names = append(names, filepath.Join(other, base))
+		}
+	}
+	return names
+}
+
+// match makes the resource that name of the executable which the earliest grant
+// uses, so that no spelling picks a grant or slips past an exception.
+func (l *launch) match(targets []string) error {
+	var earliest *policy.Grant
+	l.plan.Resource = l.names[0]
+	for _, name := range l.names {
+		g := l.job.Gate.Match(action.Resolved{Resource: name, Attributes: l.plan.Attributes})
+		if g == nil || slices.ContainsFunc(slices.Concat(l.names, targets), func(other string) bool { return policy.MatchAny(g.Except, other) }) {
+			continue
+		}
+		if earliest == nil || l.job.Gate.Precedes(g, earliest) {
+			earliest, l.plan.Resource = g, name
+		}
+	}
+	if earliest == nil {
+		return errNoGrant
+	}
+	return nil
+}
+
+// sealInstalled takes a program from outside the workspace, where neither the agent nor its programs may have a say.
+func (l *launch) sealInstalled(path string) (content, error) {
+	f, err := openKind(os.Stat, os.OpenFile, path, 0)
+	if err != nil {
+		return content{}, errNotFound
+	}
+	defer f.Close()
+	at, err := location(f)
+	if info, _ := f.Stat(); err != nil || info == nil || !runnable(info) || disk.Within(at, l.spec.Hide...) {
+		return content{}, errNotFound
+	}
+	if l.changeable(path) || l.workspace != nil && disk.Within(at, l.workspace.path) || !l.config.SingleAccount && canChange(account.Self(), path) {
+		return content{}, effect.Refuse("unsafe_executable", "your account or the broker's could change what %s leads to; ask an administrator to give it, and the folders above it, to root", display.Cut(path, 200))
+	}
+	return l.seal(f, at)
+}
+
+// interpreters binds the program that a #! line names, and the one that env would find for it.
+func (l *launch) interpreters(script content, depth int) error {
+	line, ok := bytes.CutPrefix(script.head, []byte("#!"))
+	if !ok {
+		return nil
+	}
+	line, _, _ = bytes.Cut(line, []byte("\n"))
+	words := strings.Fields(string(line))
+	refuse := func(why string) error { return effect.Refuse("invalid_script", "the script's #! line %s", why) }
+	switch {
+	case bytes.HasSuffix(line, []byte("\r")):
+		return refuse("ends in a carriage return; save it with LF line endings")
+	case len(words) == 0 || len(line) > 250 || depth == maxInterpreters || bytes.ContainsFunc(line, func(r rune) bool { return r > '~' || r < ' ' && r != '\t' }):
+		return refuse("is empty, too long, not plain text, or leads through too many others")
+	}
+	paths := words[:1]
+	if filepath.Base(words[0]) == "env" {
+		rest := words[1:]
+		if len(rest) > 0 && rest[0] == "-S" {
+			rest = rest[1:]
+		}
+		if len(rest) == 0 || !plainWord.MatchString(rest[0]) || strings.ContainsAny(rest[0], "/=") || rest[0][0] == '-' {
+			return refuse("must give env the bare name of an interpreter")
+		}
+		paths = []string{words[0], lookUp(rest[0])}
+	}
+	for _, path := range paths {
+		if path != filepath.Clean(path) || !disk.Within(path, system...) || !disk.Within(resolved(path), system...) {
+			return refuse("must name an interpreter under /usr or /bin")
+		}
+		if l.plan.Facts["interpreter "+resolved(path)] != "" {
+			continue
+		}
+		c, err := l.sealInstalled(path)
+		if err == errNotFound { //nolint:errorlint // It is never wrapped.
+			return refuse("names an interpreter that is not installed")
+		} else if err != nil {
+			return err
+		}
+		l.plan.Facts["interpreter "+c.name] = c.digest
+		l.show("Interpreter", c.String())
+		if err := l.interpreters(c, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}

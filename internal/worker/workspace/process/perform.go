@@ -1,0 +1,230 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"countersign/internal/worker/effect"
+	"countersign/internal/worker/sandbox"
+	"countersign/internal/text/redact"
+	"countersign/internal/host/secret"
+	"countersign/pkg/client"
+)
+
+// maxOutput keeps an answer within one message, even if JSON escapes every byte.
+const maxOutput = 1 << 20
+
+// Result is what the agent is told. None of it is trusted.
+type Result struct {
+	ExitCode  int    `json:"exit_code"`        // 128 plus the signal, if one ended it
+	Signal    int    `json:"signal,omitempty"` // 9 also when it used up its CPU time
+	Stdout    string `json:"stdout"`
+	Stderr    string `json:"stderr"`
+	Truncated bool   `json:"truncated"`
+	Stopped   string `json:"stopped,omitempty"` // why the broker ended it: timeout, output or canceled
+}
+
+var (
+	errTimeout     = errors.New("timeout")
+	errOutput      = errors.New("output")
+	errInterrupted = effect.Refuse("interrupted", "it was stopped before it began, and nothing ran")
+)
+
+// Perform implements effect.Effect. Once the program has started the outcome is done, however it
+// ends. It is never confirmed, since nothing is read back of what the program did.
+func (s *Spawn) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+	result, err := s.perform(ctx, job)
+	if err == nil {
+		seen := &effect.Observation{Effect: client.Unconfirmed, Message: result.message(), Detail: result.detail()}
+		return effect.Outcome{Result: result, Seen: seen}, nil
+	}
+	_, refused := errors.AsType[*effect.Refusal](err)
+	denial, denied := errors.AsType[*effect.Denial](err)
+	switch {
+	case refused:
+	case denied:
+		err = effect.Refuse(denial.Decision.Reason, "no grant allows the program any longer, so nothing ran; 'countersign-request grants' lists what you may ask for")
+	case ctx.Err() != nil:
+		err = errInterrupted
+	case errors.Is(err, sandbox.ErrUnavailable):
+		err = errNoSandbox
+	default:
+		slog.Warn("cannot start a program", "request", job.ID, "error", err)
+		err = effect.Refuse("not_started", "the program could not be started, and nothing ran; a script needs a #! line, and the broker's log has the cause")
+	}
+	return effect.Outcome{}, err
+}
+
+// perform returns an error only if nothing ran.
+func (s *Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
+	ceilings := job.Options.Ceilings
+	timeout := time.Duration(ceilings["timeout"]) * time.Millisecond
+	release, err := s.slots.take(ctx, job.Caller.Subject, timeout)
+	if err != nil {
+		return Result{}, err
+	}
+	defer release()
+
+	l := &launch{ctx: ctx, job: job, config: s.config, keep: true}
+	defer l.close()
+	if err := l.prepare(s.probe); err != nil {
+		return Result{}, err
+	}
+	if !l.unchanged() {
+		return Result{}, effect.Refuse("stale", "the program, or a file that it names, changed after the decision, so nothing ran; submit it again if it is still wanted")
+	}
+	scrubber, err := l.addSecrets()
+	if err != nil {
+		return Result{}, err
+	}
+	for _, pair := range []string{"PATH=" + Path, "HOME=/tmp", "LANG=C.UTF-8"} {
+		if name := pair[:strings.IndexByte(pair, '=')+1]; !slices.ContainsFunc(l.spec.Env, func(set string) bool { return strings.HasPrefix(set, name) }) {
+			l.spec.Env = append(l.spec.Env, pair)
+		}
+	}
+	if l.workspace != nil {
+		l.spec.Binds[0].Writable = !job.Options.Flags["read_only"]
+	}
+	// To the sandbox zero is no limit, which a ceiling of zero must never become.
+	l.spec.Limits = sandbox.Limits{
+		CPU:       time.Duration(max(ceilings["max_cpu"], 1)) * time.Millisecond,
+		Memory:    max(ceilings["max_memory"], 1),
+		FileSize:  max(ceilings["max_file_size"], 1),
+		Processes: 1 + int(min(ceilings["max_children"], 1<<22)),
+	}
+	r, err := run(ctx, l.spec, job.Call.Args.Get("stdin"), timeout, int(min(ceilings["max_output"], maxOutput)))
+	clean := scrubber.String
+	if r.Truncated || r.Signal != 0 {
+		clean = scrubber.Cut
+	}
+	r.Stdout, r.Stderr = clean(r.Stdout), clean(r.Stderr)
+	return r, err
+}
+
+// addSecrets puts the secrets in the environment, and returns what takes them out of the output.
+func (l *launch) addSecrets() (scrubber redact.Scrubber, err error) {
+	for _, name := range l.plan.Secrets {
+		s := l.job.Secrets[name]
+		value, err := l.config.Secrets().Read(secret.Ref(s.Ref))
+		if err == nil && (len(value) < redact.Shortest || strings.Contains(value, "\x00")) {
+			err = errors.New("it is too short to be scrubbed from output, or holds a NUL")
+		}
+		if err != nil {
+			slog.Warn("cannot use a secret", "secret", name, "error", err)
+			return scrubber, effect.Refuse("secret_unavailable", "secret %s cannot be used, so nothing ran; tell an administrator", name)
+		}
+		scrubber.Add(value, "[secret "+name+"]")
+		l.spec.Env = append(l.spec.Env, s.Env+"="+value)
+	}
+	return scrubber, nil
+}
+
+// run returns when the whole tree is gone.
+func run(ctx context.Context, spec sandbox.Spec, input string, timeout time.Duration, room int) (r Result, err error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var ours, theirs [3]*os.File
+	closeAll := func(files *[3]*os.File) {
+		for _, f := range files {
+			_ = f.Close() // Some are nil, or closed already.
+		}
+	}
+	defer closeAll(&ours)
+	defer closeAll(&theirs)
+	var errs [3]error
+	if input != "" {
+		theirs[0], ours[0], errs[0] = os.Pipe()
+	}
+	ours[1], theirs[1], errs[1] = os.Pipe()
+	ours[2], theirs[2], errs[2] = os.Pipe()
+	if err := errors.Join(errs[:]...); err != nil {
+		return r, err
+	}
+	spec.Stdin, spec.Stdout, spec.Stderr = theirs[0], theirs[1], theirs[2]
+	p, err := sandbox.Start(ctx, spec)
+	if err != nil {
+		return r, err
+	}
+	closeAll(&theirs)
+	defer time.AfterFunc(timeout, func() { stop(errTimeout) }).Stop()
+
+	out := &output{room: room, full: func() { stop(errOutput) }}
+	var streams sync.WaitGroup
+	if input != "" {
+		streams.Go(func() {
+			_, _ = io.WriteString(ours[0], input) // The program need not read it.
+			_ = ours[0].Close()
+		})
+	}
+	streams.Go(func() { r.Stdout = out.collect(ours[1]) })
+	streams.Go(func() { r.Stderr = out.collect(ours[2]) })
+	exit := p.Wait()
+	streams.Wait()
+	r.ExitCode, r.Signal, r.Truncated = exit.Code, int(exit.Signal), out.room < 0
+	if cause := context.Cause(ctx); exit.Stopped && (errors.Is(cause, errTimeout) || errors.Is(cause, errOutput)) {
+		r.Stopped = cause.Error()
+	} else if exit.Stopped {
+		r.Stopped = "canceled"
+	}
+	return r, nil
+}
+
+// output is the room that a program's two streams share.
+type output struct {
+	mu   sync.Mutex
+	room int // below zero once something was dropped
+	full func()
+}
+
+// collect reads a stream until it ends or the room does. It keeps the whole, so that a secret cannot hide between two reads.
+func (o *output) collect(stream io.Reader) string {
+	var kept strings.Builder
+	for chunk := make([]byte, 16<<10); ; {
+		n, err := stream.Read(chunk)
+		o.mu.Lock()
+		kept.Write(chunk[:max(min(n, o.room), 0)])
+		o.room -= n
+		over := o.room < 0
+		o.mu.Unlock()
+		if over {
+			o.full()
+		}
+		if over || err != nil {
+			return kept.String()
+		}
+	}
+}
+
+// message is how the program ended, for the agent.
+func (r Result) message() string {
+	const partly = ", and may have done part of its work"
+	switch {
+	case r.Stopped == errTimeout.Error():
+		return "the program was killed at its timeout" + partly
+	case r.Stopped == errOutput.Error():
+		return "the program was cut off for too much output" + partly
+	case r.Stopped != "":
+		return "the program was stopped by the switch, or because its run, its grant or the broker ended" + partly
+	case r.Signal != 0:
+		return "the program was ended by signal " + strconv.Itoa(r.Signal) + partly
+	case r.Truncated:
+		return "the program exited with " + strconv.Itoa(r.ExitCode) + ", and its output was cut short; what it did was not checked"
+	}
+	return "the program exited with " + strconv.Itoa(r.ExitCode) + "; what it did was not checked"
+}
+
+// detail is how the program ended, for the log.
+func (r Result) detail() string {
+	if r.Stopped != "" {
+		return "stopped: " + r.Stopped
+	}
+	return "exit " + strconv.Itoa(r.ExitCode)
+}

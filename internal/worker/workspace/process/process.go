@@ -1,0 +1,235 @@
+// Package process is process.spawn: one program, in the sandbox, with no shell.
+package process
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"countersign/internal/host/config"
+	"countersign/internal/worker/effect"
+	"countersign/internal/request/operator"
+	"countersign/internal/text/display"
+	"countersign/internal/monitor/provenance"
+	"countersign/internal/worker/sandbox"
+	"countersign/pkg/action"
+	"countersign/pkg/policy"
+)
+
+// Path is where a bare name is looked up, and the PATH of every program.
+const Path = "/usr/local/bin:/usr/bin:/bin"
+
+// Spawn is the effect.
+type Spawn struct {
+	config *config.Config
+	probe  func() sandbox.Report
+	slots  slots
+}
+
+// New returns the effect. It does not try the sandbox until it is asked for.
+func New(c *config.Config) *Spawn { return &Spawn{config: c, probe: sandbox.Probe} }
+
+// launch is one look at all that a call would run. Inspect takes one to make
+// the plan, and Perform another, which keeps the bytes that it hashes.
+type launch struct {
+	ctx    context.Context
+	job    effect.Job
+	config *config.Config
+	keep   bool
+
+	plan      request.Plan
+	spec      sandbox.Spec
+	options   policy.Options // set once the gate has admitted the program
+	names     []string       // of the executable, all meaning the same
+	workspace *workspace
+	hashed    int64 // bytes so far
+}
+
+// Name implements effect.Effect. It is provisional, since links and Path decide which program a word means.
+func (*Spawn) Name(job effect.Job) (request.Plan, error) {
+	l := &launch{job: job}
+	if err := l.readCall(); err != nil {
+		return request.Plan{}, err
+	}
+	switch word := job.Call.Args.Get("argv"); {
+	case !strings.Contains(word, "/"):
+		l.plan.Resource = "/usr/bin/" + word
+	case filepath.IsAbs(word):
+		l.plan.Resource = filepath.Clean(word)
+	default:
+		l.plan.Resource = "./" + filepath.Join(job.Call.Args.Get("dir"), word)
+	}
+	l.plan.Provisional = true
+	return l.plan, nil
+}
+
+// Inspect implements effect.Effect.
+func (s *Spawn) Inspect(ctx context.Context, job effect.Job, _ request.Plan) (request.Plan, error) {
+	l := &launch{ctx: ctx, job: job, config: s.config}
+	defer l.close()
+	err := l.prepare(s.probe)
+	return l.plan, err
+}
+
+// Observe implements effect.Effect. A program leaves nothing to ask, so an outcome that a crash lost is for a person to settle.
+func (*Spawn) Observe(context.Context, effect.Job) (effect.Observation, error) {
+	return effect.Observation{}, effect.ErrNoTrace
+}
+
+// readCall fills in what the call's arguments say by themselves.
+func (l *launch) readCall() error {
+	argv := l.job.Call.Args["argv"]
+	l.plan.Facts = map[string]string{}
+	l.plan.Attributes = map[string][]string{"args": argv[1:]}
+	l.plan.Secrets = slices.Compact(slices.Sorted(slices.Values(l.job.Call.Args["secret"])))
+	l.spec = sandbox.Spec{Argv: slices.Clone(argv), Dir: "/tmp"}
+	return l.environment()
+}
+
+// prepare has the program admitted, and only then tries the sandbox and reads what would run.
+func (l *launch) prepare(probe func() sandbox.Report) error {
+	if err := l.readCall(); err != nil {
+		return err
+	}
+	l.spec.Hide = sandbox.RealPaths(l.job.Hidden, l.job.Roots)
+	l.findWorkspace()
+	// guard "programs: the real name is admitted first"
+	if err := l.admit(); err != nil {
+		return err
+	}
+	host := probe()
+	if !host.Usable() {
+		return errNoSandbox
+	}
+	l.show("Command", quote(l.job.Call.Args["argv"]))
+	for _, step := range []func() error{l.enter, l.executable, l.arguments, l.secrets} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	for _, word := range l.options.Words["sandbox"] {
+		level, err := sandbox.ParseLevel(word)
+		if err != nil || host.Level < level {
+			return errNoSandbox
+		}
+		l.spec.Min = max(l.spec.Min, level)
+	}
+	l.describe()
+	return nil
+}
+
+var errNoSandbox = effect.Refuse("no_sandbox", "this host lacks the sandbox that the program needs, so nothing ran; ask an administrator to run 'countersign-broker sandbox'")
+
+func (l *launch) close() {
+	for _, f := range l.spec.Files {
+		_ = f.Content.Close()
+	}
+	if l.workspace != nil {
+		l.workspace.close()
+	}
+}
+
+var envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+func (l *launch) environment() error {
+	var names []string
+	for _, pair := range l.job.Call.Args["env"] {
+		name, value, ok := strings.Cut(pair, "=")
+		switch {
+		case !ok || !envName.MatchString(name) || strings.Contains(value, "\x00"):
+			return effect.Refuse("invalid_env", "write --env as NAME=VALUE, with only letters, digits and _ in the name")
+		case slices.Contains(names, name):
+			return effect.Refuse("invalid_env", "--env sets %.40s twice; keep one", name)
+		case name == "PATH" || name == "GCONV_PATH" || strings.HasPrefix(name, "LD_"):
+			return effect.Refuse("invalid_env", "%.40s would change which code runs, so no grant allows it; leave it out", name)
+		}
+		names = append(names, name)
+		l.spec.Env = append(l.spec.Env, pair)
+		l.plan.Values = append(l.plan.Values, request.Value{Arg: "env", Text: name}, request.Value{Arg: "env", Text: value})
+	}
+	slices.Sort(names)
+	l.plan.Attributes["env"], l.plan.Facts["env"] = names, strings.Join(names, " ")
+	return nil
+}
+
+// secrets checks what each secret is bound to. It reads none.
+func (l *launch) secrets() error {
+	taken := slices.Clone(l.plan.Attributes["env"])
+	for _, name := range l.plan.Secrets {
+		s := l.job.Secrets[name]
+		switch {
+		case s == nil || !slices.ContainsFunc(l.names, func(n string) bool { return slices.Contains(s.Executables, n) }):
+			return effect.Refuse("secret_not_bound", "no secret called %.40q may be given to this program", name)
+		case strings.HasPrefix(l.names[0], "./") && len(l.options.Words["digest"]) == 0:
+			return effect.Refuse("secret_not_bound", "a program in the workspace can be rewritten, so it gets a secret only if its grant has a digest; ask an administrator")
+		case slices.Contains(taken, s.Env):
+			return effect.Refuse("invalid_env", "secret %s goes in %s, which is already set; leave one out", name, s.Env)
+		}
+		taken = append(taken, s.Env)
+		l.plan.Facts["secret "+name] = s.Env
+		l.show("Secret", name+", as "+s.Env)
+	}
+	return nil
+}
+
+func (l *launch) describe() {
+	args := l.job.Call.Args
+	if env := args["env"]; env != nil {
+		l.show("Environment", quote(env))
+	}
+	if input := args.Get("stdin"); input != "" {
+		l.show("Input", input)
+	}
+	switch {
+	case l.workspace == nil:
+		l.show("Workspace", "none")
+	case l.options.Flags["read_only"]:
+		l.show("Workspace", l.job.Caller.Workspace+", read-only")
+	default:
+		l.show("Workspace", l.job.Caller.Workspace+", in which it can change or delete anything")
+	}
+	// The agent chooses the names in its workspace, so they stay off the phone.
+	program := l.plan.Resource
+	if strings.HasPrefix(l.names[0], "./") {
+		program = "a program of the workspace"
+	}
+	l.plan.Summary = fmt.Sprintf("run %s (sha256 %.8s), arguments: %d", display.Cut(program, 80), l.plan.Facts["executable"], len(args["argv"])-1)
+
+	l.plan.Values = append(l.plan.Values,
+		request.Value{Arg: "argv", Text: args.Get("argv"), Also: l.names, Target: true},
+		request.Value{Arg: "dir", Text: args.Get("dir")}, request.Value{Arg: "stdin", Text: args.Get("stdin")})
+	for _, word := range args["argv"][1:] {
+		l.plan.Values = append(l.plan.Values, request.Value{Arg: "argv", Text: word})
+	}
+	// A reusable approval covers calls with equal attributes. This one has no
+	// values for a pattern to judge; its name keeps a changed script or input out.
+	// guard "programs: a reusable approval binds the script"
+	l.plan.Attributes[action.Digest(nil, "process", l.plan.Facts, args["env"], args["stdin"])] = nil
+}
+
+func (l *launch) show(label, value string) {
+	l.plan.Preview = append(l.plan.Preview, request.Field{Label: label, Value: value})
+}
+
+// unchanged reports whether this look found what the decision rested on.
+func (l *launch) unchanged() bool {
+	return l.plan.Resource == l.job.Plan.Resource && maps.Equal(l.plan.Facts, l.job.Plan.Facts)
+}
+
+var plainWord = regexp.MustCompile(`^[\w./=:,+@%-]+$`)
+
+// quote shows where each word begins and ends.
+func quote(words []string) string {
+	shown := slices.Clone(words)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			shown[i] = strconv.Quote(word)
+		}
+	}
+	return strings.Join(shown, " ")
+}

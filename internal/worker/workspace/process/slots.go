@@ -1,0 +1,56 @@
+package process
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"countersign/internal/worker/effect"
+)
+
+// How many programs run at once. One subject cannot take every place.
+const (
+	maxRunning    = 16
+	maxPerSubject = 4
+)
+
+// slots hands out the places. Its zero value is ready.
+type slots struct {
+	mu       sync.Mutex
+	all      chan struct{}
+	subjects map[string]chan struct{}
+}
+
+// take waits for a place, for as long as patience lasts.
+func (s *slots) take(ctx context.Context, subject string, patience time.Duration) (release func(), err error) {
+	s.mu.Lock()
+	if s.all == nil {
+		s.all, s.subjects = make(chan struct{}, maxRunning), map[string]chan struct{}{}
+	}
+	if s.subjects[subject] == nil {
+		s.subjects[subject] = make(chan struct{}, maxPerSubject)
+	}
+	queues := []chan struct{}{s.subjects[subject], s.all}
+	s.mu.Unlock()
+
+	held := 0
+	release = func() {
+		for _, queue := range queues[:held] {
+			<-queue
+		}
+	}
+	late := time.After(max(patience, time.Second))
+	for _, queue := range queues {
+		select {
+		case queue <- struct{}{}:
+			held++
+		case <-ctx.Done():
+			release()
+			return nil, errInterrupted
+		case <-late:
+			release()
+			return nil, effect.Refuse("busy", "too many programs are running, so this one did not start; try again when one has ended")
+		}
+	}
+	return release, nil
+}
