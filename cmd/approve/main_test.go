@@ -15,6 +15,7 @@ import (
 	"github.com/creack/pty"
 
 	"countersign/internal/cli"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/pkg/client"

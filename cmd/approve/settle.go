@@ -9,8 +9,8 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/request/operator"
-	"countersign/internal/text/display"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )

@@ -15,8 +15,8 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/request/operator"
-	"countersign/internal/text/display"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
 )
 
 // redial is the pause before asking again a broker that is away or had no news.

@@ -15,11 +15,11 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/host/disk"
+	"countersign/internal/request/operator"
+	"countersign/internal/request/wire"
+	"countersign/internal/worker/sandbox"
 	"countersign/internal/worker/workspace/files"
 	"countersign/internal/worker/workspace/process"
-	"countersign/internal/request/operator"
-	"countersign/internal/worker/sandbox"
-	"countersign/internal/request/wire"
 )
 
 // Where a confined agent finds what it is given.

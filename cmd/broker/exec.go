@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/host/account"
 	"countersign/internal/cli"
+	"countersign/internal/host/account"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 )

@@ -13,13 +13,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"countersign/internal/monitor"
 	"countersign/internal/cli"
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
-	"countersign/internal/worker/effect"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -170,10 +171,11 @@ func explain(ctx context.Context, c *config.Config, l *ledger.Ledger, g *gate.Ga
 			return nil
 		})
 	}
-	eff, err := effectToExplain(c, l, g)
+	eff, stop, err := effectToExplain(c, l, g)
 	if err != nil {
 		return explanation{}, err
 	}
+	defer stop()
 	job := g.Job(call) // It has no id, so no plugin is started for it.
 	plan, err := g.Resolve(ctx, eff, job)
 	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
@@ -192,20 +194,20 @@ func explain(ctx context.Context, c *config.Config, l *ledger.Ledger, g *gate.Ga
 }
 
 // effectToExplain returns an action's own effect, unless that would ask Stripe or has nothing to add.
-func effectToExplain(c *config.Config, l *ledger.Ledger, g *gate.Gate) (effect.Effect, error) {
+func effectToExplain(c *config.Config, l *ledger.Ledger, g *gate.Gate) (e effect.Effect, stop func(), err error) {
 	spec, _ := action.Lookup(g.Action)
 	if spec.Money || spec.Implied || !g.Grantable(g.Action) {
-		return assumed{}, nil
+		return assumed{}, func() {}, nil
 	}
-	providers, err := daemon.Connect(c)
+	providers, err := daemon.ReadProviders(c)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	effects, err := daemon.Effects(c, l, providers)
+	parts, err := daemon.Assemble(c, l, providers)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return effects[g.Action], nil
+	return parts.Effects[g.Action], parts.Close, nil
 }
 
 // assumed takes a call's arguments at their word. It can only be resolved.

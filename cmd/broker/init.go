@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/host/account"
 	"countersign/internal/cli"
+	"countersign/internal/host/account"
 	"countersign/internal/host/config"
 	"countersign/internal/host/secret"
 )

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/host/backup"
 	"countersign/internal/cli"
+	"countersign/internal/host/backup"
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
 	"countersign/internal/monitor/ledger"

@@ -14,18 +14,22 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/host/account"
 	"countersign/internal/cli"
+	"countersign/internal/host/account"
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
 	"countersign/internal/host/health"
-	"countersign/internal/monitor/ledger"
 	"countersign/internal/host/logbuffer"
+	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
+	"countersign/internal/worker"
 )
 
-func main() { os.Exit(cli.Run(newRoot(), os.Args[1:])) }
+func main() {
+	worker.Main()
+	os.Exit(cli.Run(newRoot(), os.Args[1:]))
+}
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{

@@ -9,8 +9,8 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/host/config"
-	"countersign/internal/monitor/ledger"
 	"countersign/internal/host/effects/plugin"
+	"countersign/internal/monitor/ledger"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )

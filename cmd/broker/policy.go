@@ -9,10 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/host/account"
 	"countersign/internal/cli"
+	"countersign/internal/host/account"
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/text/display"
 	"countersign/pkg/policy"
@@ -131,11 +132,12 @@ once. Any other change becomes a request that needs their code, and exits 5.`,
 			return err
 		}
 		defer l.Close()
-		b, err := daemon.Assemble(c, l, daemon.Providers{})
+		parts, err := daemon.Assemble(c, l, daemon.Providers{})
 		if err != nil {
 			return err
 		}
-		applied, err := b.Apply(cmd.Context(), p, v, *force)
+		defer parts.Close()
+		applied, err := monitor.New(c, l, parts.Effects, nil).Apply(cmd.Context(), p, v, *force)
 		if err != nil {
 			return err
 		}

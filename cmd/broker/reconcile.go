@@ -7,13 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/monitor"
 	"countersign/internal/cli"
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/text/display"
 	"countersign/internal/monitor/reconcile"
+	"countersign/internal/text/display"
 )
 
 func reconcileCommand() *cobra.Command {
@@ -28,19 +28,20 @@ as a count. After a restore, comparing at least a day ends the freeze on budgets
 	}
 	since := cli.Span(cmd, "since", 7*ledger.Day, "how far back to compare, such as 24h or 30d")
 	cmd.RunE = withLedger(func(cmd *cobra.Command, _ []string, c *config.Config, l *ledger.Ledger) error {
-		providers, err := daemon.Connect(c)
+		providers, err := daemon.ReadProviders(c)
 		if err != nil {
 			return err
 		}
-		effects, err := daemon.Effects(c, l, providers)
+		parts, err := daemon.Assemble(c, l, providers)
 		if err != nil {
 			return err
 		}
-		b := monitor.New(c, l, effects, nil)
+		defer parts.Close()
+		b := monitor.New(c, l, parts.Effects, nil)
 		if err := b.Refresh(); err != nil {
 			return err
 		}
-		out, err := reconcile.Run(cmd.Context(), l, effects, b.Policy(), *since, caller)
+		out, err := reconcile.Run(cmd.Context(), l, parts.Effects, b.Policy(), *since, caller)
 		if err != nil {
 			return err
 		}

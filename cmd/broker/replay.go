@@ -9,6 +9,7 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/text/display"
 	"countersign/pkg/policy"
 )

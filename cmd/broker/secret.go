@@ -12,13 +12,13 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"countersign/internal/host/account"
 	"countersign/internal/cli"
+	"countersign/internal/host/account"
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
+	"countersign/internal/host/secret"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/text/redact"
-	"countersign/internal/host/secret"
 	"countersign/pkg/audit"
 )
 

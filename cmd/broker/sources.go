@@ -10,6 +10,7 @@ import (
 	"countersign/internal/host/account"
 	"countersign/internal/host/config"
 	"countersign/internal/host/effects/record"
+	"countersign/internal/host/supervisor"
 	"countersign/internal/worker/workspace/records"
 	"countersign/pkg/policy"
 )
@@ -19,7 +20,9 @@ func checkSources(ctx context.Context, c *config.Config, p *policy.Policy, warni
 	if len(p.Records) > 0 {
 		_ = account.BecomeOwner(c.StateDir) // Before the first start there is no owner to become.
 	}
-	tables := &record.Tables{Config: c}
+	workers := new(supervisor.Supervisor)
+	defer workers.Close()
+	tables := &record.Tables{Config: c, Workers: workers}
 	for _, name := range slices.Sorted(maps.Keys(p.Records)) {
 		if err := tables.Check(ctx, p.Records[name]); errors.Is(err, records.ErrRecord) {
 			warnings = append(warnings, err.Error())

@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/monitor"
 	"countersign/internal/cli"
 	"countersign/internal/host/config"
+	"countersign/internal/host/effects/plugin"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/text/display"
-	"countersign/internal/host/effects/plugin"
 	"countersign/pkg/policy"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/test/simulator"
 	"countersign/pkg/action"
+	"countersign/test/simulator"
 )
 
 type serveFlags struct {

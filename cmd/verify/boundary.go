@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/verify/boundary"
 	"countersign/internal/cli"
 	"countersign/internal/text/display"
+	"countersign/internal/verify/boundary"
 )
 
 func boundaryCommand() *cobra.Command {

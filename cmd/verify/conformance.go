@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/verify/conformance"
 	"countersign/internal/text/display"
+	"countersign/internal/verify/conformance"
 )
 
 func conformanceCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	page "countersign/internal/verify/report"
 	"countersign/internal/text/tomlfile"
+	page "countersign/internal/verify/report"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 )

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/text/display"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
 	"countersign/pkg/client"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/text/display"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
 )
 
 // Exit is an exit code. Returned as an error, it ends the program with nothing more said.

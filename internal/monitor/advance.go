@@ -4,8 +4,9 @@ import (
 	"errors"
 	"time"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
 

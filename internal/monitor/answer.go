@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"

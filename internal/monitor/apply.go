@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"

@@ -10,11 +10,12 @@ import (
 	"sync/atomic"
 
 	"countersign/internal/host/account"
-	"countersign/internal/monitor/approval"
 	"countersign/internal/host/config"
-	"countersign/internal/worker/effect"
+	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/wire"
+	"countersign/internal/worker/effect"
+	"countersign/internal/worker/verifier"
 	"countersign/pkg/policy"
 )
 

@@ -6,12 +6,13 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/monitor/handles"
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/gate"
+	"countersign/internal/monitor/handles"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/provenance"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )

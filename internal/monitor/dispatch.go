@@ -6,10 +6,11 @@ import (
 	"log/slog"
 	"time"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 )

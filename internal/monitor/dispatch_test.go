@@ -5,9 +5,10 @@ import (
 	"testing"
 
 	"countersign/internal/host/config"
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"

@@ -8,8 +8,9 @@ import (
 
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/text/display"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"

@@ -8,10 +8,11 @@ import (
 	"maps"
 	"time"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/text/redact"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/redact"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
@@ -161,7 +162,7 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 	case p.task.ctx.Err() != nil:
 		p.refuse("interrupted", "")
 		p.failed = true
-	case errors.Is(err, errPanicked):
+	case errors.Is(err, effect.ErrPanicked):
 		p.refuse("internal_error", "")
 		p.failed = true
 	case !refused:
@@ -259,7 +260,7 @@ func (b *Broker) callDigest(p *proposal, resource string) string {
 		case arg.Kind == action.Resource && resource != "":
 			args[arg.Name] = action.Values{resource}
 		case arg.Kind == action.JSON && args[arg.Name] != nil:
-			tree, _ := redact.Tree(json.RawMessage(args.Get(arg.Name)))    // Canonical has checked it.
+			tree, _ := redact.Tree(json.RawMessage(args.Get(arg.Name)))   // Canonical has checked it.
 			args[arg.Name] = action.Values{b.ledger.Digest("json", tree)} // Whatever its spacing and order.
 		}
 	}

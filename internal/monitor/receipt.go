@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
 )
 

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
-	"countersign/internal/monitor/handles"
-	"countersign/internal/worker/effect"
+	"countersign/internal/host/secret"
 	"countersign/internal/monitor/gate"
+	"countersign/internal/monitor/handles"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/provenance"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )
@@ -96,8 +99,17 @@ func (b *Broker) job(pol *active, g *gate.Gate, r *request.Request) effect.Job {
 		job.Plan = *r.Body.Plan
 	}
 	depth := r.Depth + 1
-	job.Submit = func(ctx context.Context, call action.Call) (client.Answer, error) {
-		return b.Submit(context.WithValue(ctx, depthKey{}, depth), g.Caller, call, "")
+	name := r.Action
+	job.Submit = func(ctx context.Context, args action.Args) (client.Answer, error) {
+		return b.Submit(context.WithValue(ctx, depthKey{}, depth), g.Caller, action.Call{Action: name, Args: args}, "")
+	}
+	bound, claimed := job.Secrets, job.Plan.Secrets
+	job.ReadSecret = func(name string) (string, error) {
+		// guard "workers: only the secrets of the plan"
+		if bound[name] == nil || !slices.Contains(claimed, name) {
+			return "", errors.New("the request was not decided with that secret")
+		}
+		return b.config.Secrets().Read(secret.Ref(bound[name].Ref))
 	}
 	return job
 }

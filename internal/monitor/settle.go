@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"

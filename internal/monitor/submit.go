@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"countersign/internal/host/account"
-	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"

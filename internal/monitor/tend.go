@@ -8,9 +8,10 @@ import (
 	"math"
 	"time"
 
-	"countersign/internal/monitor/approval"
 	"countersign/internal/host/backup"
+	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 )
 

@@ -9,6 +9,7 @@ import (
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/pkg/policy"

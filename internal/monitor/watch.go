@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
 )
 

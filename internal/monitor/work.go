@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -14,6 +13,8 @@ import (
 
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -147,14 +148,12 @@ func rest(ctx context.Context, err error) {
 	}
 }
 
-var errPanicked = errors.New("the broker met a bug")
-
-// protect turns a panic into errPanicked, so that it fails one request and not the broker.
+// protect turns a panic into effect.ErrPanicked, so that it fails one request and not the broker.
 func protect(do func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			slog.Error("panic", "cause", fmt.Sprint(cause), "stack", string(debug.Stack()))
-			err = errPanicked
+			err = effect.ErrPanicked
 		}
 	}()
 	return do()

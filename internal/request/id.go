@@ -1,8 +1,8 @@
 package request
 
 import (
-"crypto/rand"
-"strings"
+	"crypto/rand"
+	"strings"
 )
 
 // An id is a letter and seven more characters, with none that look alike.
@@ -20,4 +20,3 @@ func NewID() string {
 	}
 	return string(id)
 }
-

@@ -1,6 +1,9 @@
 package request
 
 import (
+	"strings"
+	"unicode"
+
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -8,7 +11,7 @@ import (
 // Plan is a resolved call, and how to show it to a person.
 type Plan struct {
 	action.Resolved
-	Summary string           `json:"summary,omitempty"` // one short line for a phone, free of the agent's prose
+	Summary string  `json:"summary,omitempty"` // one short line for a phone, free of the agent's prose
 	Preview []Field `json:"preview,omitempty"` // the whole effect; the broker's clients escape it
 
 	// Provisional means that the resource may be another name for the real one, as a link or a PaymentIntent is.
@@ -50,4 +53,3 @@ type Value struct {
 func BareName(text string) string {
 	return strings.TrimLeftFunc(strings.TrimSpace(text), func(r rune) bool { return r == '#' || r == '@' || unicode.IsSpace(r) })
 }
-

@@ -2,6 +2,9 @@
 package request
 
 import (
+	"encoding/json"
+	"time"
+
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -83,11 +86,10 @@ func (r *Request) Waiting() bool { return r.Status.Waiting() }
 // Call and Plan are a short form until Tx.LoadArgs, and likewise Result is nil until Tx.LoadResult.
 type Body struct {
 	Call     action.Call     `json:"call"`
-	Plan     *Plan    `json:"plan,omitempty"` // nil if it was never resolved
+	Plan     *Plan           `json:"plan,omitempty"` // nil if it was never resolved
 	Message  string          `json:"message,omitempty"`
 	Result   json.RawMessage `json:"result,omitempty"`
 	Origin   *client.Origin  `json:"origin,omitempty"`
 	Untraced []string        `json:"untraced,omitempty"` // each argument and value that came from nowhere trusted
 	Trimmed  bool            `json:"trimmed,omitempty"`  // what it resolved to was too large to keep
 }
-

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 const adminBySecond = "[admin]\napprovers = [\"second\"]\n"

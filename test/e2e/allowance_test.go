@@ -18,11 +18,11 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 const largeText = 1 << 20

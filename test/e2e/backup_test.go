@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 func takeBackup(b *testbed.Bed) string {

@@ -14,9 +14,9 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 // sharedColumn queries shared.db as the agent.

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 func TestHundredParallelRequestsMoveExactlyTheBudget(t *testing.T) {

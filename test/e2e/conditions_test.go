@@ -17,9 +17,9 @@ import (
 	"testing"
 
 	"countersign/internal/request/operator"
+	"countersign/internal/request/wire"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/internal/request/wire"
 )
 
 // askHealth returns what health says, which is nothing if the broker is down.

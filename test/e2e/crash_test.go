@@ -14,11 +14,11 @@ import (
 	"time"
 
 	"countersign/internal/request/operator"
-	"countersign/test/simulator"
-	"countersign/test/testbed"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 var (

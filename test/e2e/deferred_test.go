@@ -5,10 +5,10 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/test/simulator"
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // reviewedBed has a Stripe account that holds every payment for its own reviewer, and a budget of 25.00 for each action.

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/test/simulator"
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // startOnSmallDisk runs a broker whose state directory is a file system of its own.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 type gateExplained struct {

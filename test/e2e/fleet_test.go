@@ -15,10 +15,10 @@ import (
 	"testing"
 	"time"
 
-	"countersign/test/simulator"
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // fleetOf turns a bed into n hosts on one new database, none of them started.

@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"testing"
 
+	"countersign/pkg/action"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/action"
 )
 
 const gateCustomer = "+15555550123"
@@ -38,8 +38,7 @@ const (
 // gateRows needs a row for each action. Those that only concern the ledger have no signs, and are judged by the log.
 var gateRows = []gateRow{
 	{"stripe.refund", "ch_1", gateUSD, "stripe.refund --charge ch_1" + gateDollar, []gateSign{signStripe}, nil},
-	// Stripe's SDK runs uname before its first call.
-	{"stripe.refund", "ch_2", gateUSD, "stripe.refund --charge pi_2" + gateDollar, []gateSign{signIntent, signStripe}, []gateSign{signIntent, signProcess}},
+	{"stripe.refund", "ch_2", gateUSD, "stripe.refund --charge pi_2" + gateDollar, []gateSign{signIntent, signStripe}, []gateSign{signIntent, signWorker}},
 	{"stripe.charge", "cus_1", gateUSD, "stripe.charge --customer cus_1" + gateDollar, []gateSign{signStripe}, nil},
 	{"stripe.transfer", "acct_1", gateUSD, "stripe.transfer --destination acct_1" + gateDollar, []gateSign{signStripe}, nil},
 	{"message.send", "email", "", "message.send --to buyer@customers.example --subject Hello --body Hello", []gateSign{signSMTP}, nil},
@@ -49,14 +48,14 @@ var gateRows = []gateRow{
 	{"net.connect", "$SITE/open", "", "net.connect --url $SITE/open", []gateSign{signWeb}, nil},
 	{"secret.use", "web", "", "net.connect --url $SITE/open --secret web", []gateSign{signVault, signWeb}, nil},
 	{"secret.use", "program", "", "process.spawn --secret program -- $DIR/bin/true", []gateSign{signVault, signExecutable, signProcess}, nil},
-	{"fs.read", "read", "", "fs.read --path read", []gateSign{signFile}, []gateSign{signFolder}},
-	{"fs.write", "write", "", "fs.write --path write --content new", []gateSign{signFile}, []gateSign{signFolder}},
-	{"fs.delete", "delete", "", "fs.delete --path delete", []gateSign{signFile}, []gateSign{signFolder}},
+	{"fs.read", "read", "", "fs.read --path read", []gateSign{signFile}, []gateSign{signFolder, signWorker}},
+	{"fs.write", "write", "", "fs.write --path write --content new", []gateSign{signFile}, []gateSign{signFolder, signWorker}},
+	{"fs.delete", "delete", "", "fs.delete --path delete", []gateSign{signFile}, []gateSign{signFolder, signWorker}},
 	{"schedule.create", "fs.read", "", `schedule.create --name new --action fs.read --args {"path":"read"} --every 1d --lasts 2d`, nil, nil},
 	{"schedule.modify", "fs.read", "", "schedule.modify --name old --every 2d", nil, nil},
 	{"schedule.list", "**", "", "schedule.list", nil, nil},
 	{"host.use", "Search", "", "host.use --tool Search --input {}", nil, nil},
-	{"process.spawn", "$DIR/bin/true", "", "process.spawn -- $DIR/bin/true", []gateSign{signExecutable, signProcess}, nil},
+	{"process.spawn", "$DIR/bin/true", "", "process.spawn -- $DIR/bin/true", []gateSign{signExecutable, signProcess}, []gateSign{signWorker}},
 	{"plugin.install", "new", gateDirs, "plugin.install --name new" + gateProgram, []gateSign{signPlugin, signProcess}, nil},
 	{"plugin.update", "other", gateDirs, "plugin.update --name other --env MODE=two" + gateProgram, []gateSign{signPlugin, signProcess}, nil},
 	{"plugin.enable", "off", gateDirs, "plugin.enable --name off", []gateSign{signPlugin, signProcess}, nil},

@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"countersign/test/simulator"
-	"countersign/test/testbed"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 func TestEveryActionHasARowInTheGateTable(t *testing.T) {

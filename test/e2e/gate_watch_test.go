@@ -35,7 +35,8 @@ const (
 	signPlugin     gateSign = "the plugin's code was opened"
 	signExecutable gateSign = "the executable was opened"
 	signVault      gateSign = "the vault was opened"
-	signProcess    gateSign = "the broker started a process"
+	signProcess    gateSign = "the broker started a program"
+	signWorker     gateSign = "the broker started a worker"
 )
 
 // gateWatch sees what a broker does from outside it: at the servers, through inotify, and in /proc.
@@ -95,35 +96,23 @@ func (w *gateWatch) counters() map[gateSign]any {
 		signSMS:     len(w.b.Twilio.Messages(gateCustomer)),
 		signSMTP:    w.b.SMTP.Logins(),
 		signWeb:     w.connections.Load(),
-		signProcess: w.children(),
+		signProcess: fmt.Sprint(w.children(false), w.endedChildren()),
+		signWorker:  fmt.Sprint(w.children(true)),
 	}
 }
 
-// children changes whenever the broker starts a process. It lists the living
-// ones, and the page faults of all that have ended, of which none has zero.
-func (w *gateWatch) children() string {
-	parent := fmt.Sprint(w.b.PID())
-	var living []string
-	var faults string
-	paths, err := filepath.Glob("/proc/[0-9]*/stat")
+// children returns the broker's living workers, or its other children.
+func (w *gateWatch) children(workers bool) []testbed.Child {
+	return slices.DeleteFunc(w.b.Children(), func(c testbed.Child) bool { return workers != (c.Kind != "") })
+}
+
+// endedChildren changes whenever a child of the broker's ends. It is their page faults, of which none has zero.
+func (w *gateWatch) endedChildren() string {
+	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", w.b.PID()))
 	w.b.Must(err)
-	for _, path := range paths {
-		data, err := os.ReadFile(path)
-		if err != nil {
-			continue // It has ended.
-		}
-		stat := string(data)
-		pid, _, _ := strings.Cut(stat, " ")
-		fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
-		const ppid, cminflt = 1, 8
-		if pid == parent {
-			faults = fields[cminflt]
-		}
-		if fields[ppid] == parent {
-			living = append(living, pid)
-		}
-	}
-	return fmt.Sprint(living, faults)
+	stat := string(data)
+	const cminflt = 8
+	return strings.Fields(stat[strings.LastIndex(stat, ")")+1:])[cminflt]
 }
 
 // touched empties the queue of inotify events, and returns their signs.

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
+	"countersign/test/testbed"
 )
 
 func TestBoundaryAndDoctorFindAKillSocketThatAnAgentCanReach(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"countersign/internal/request/wire"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/internal/request/wire"
 )
 
 func TestKillVoidsPendingsAndCancelsTheirCodes(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 // wantSaid checks the effect and the message of a request that is done, at once and when it is asked for again.

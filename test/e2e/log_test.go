@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 // bedWithAStory has logged a refund, an approval, a denial and a kill.

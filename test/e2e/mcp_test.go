@@ -12,9 +12,9 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 // mcpHost is the Go SDK's client, connected to our server.

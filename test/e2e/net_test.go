@@ -11,9 +11,9 @@ import (
 	"sync"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 // netSite is a loopback server that echoes each request, or redirects it to its query's to.

@@ -3,8 +3,8 @@ package e2e
 import (
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 func TestApproversAccountEngagesTheSwitchAndCannotClearIt(t *testing.T) {

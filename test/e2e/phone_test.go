@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"countersign/pkg/audit"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/audit"
 )
 
 func peopleWithKey(after, key string) string {

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 func applyAsAdmin(b *testbed.Bed, more ...string) testbed.Result {

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 var twoApproverRefunds = strings.Replace(testbed.Refunds, `["oncall"]`, `["oncall", "second"]`, 1)

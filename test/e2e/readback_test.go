@@ -4,9 +4,9 @@ import (
 	"path/filepath"
 	"testing"
 
+	"countersign/pkg/audit"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/audit"
 )
 
 func reportedEffects(b *testbed.Bed) testbed.Result {

@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 // verifyText has a stranger verify a log or a receipt with the broker's present keys.

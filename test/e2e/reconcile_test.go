@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"countersign/internal/monitor/reconcile"
+	"countersign/pkg/audit"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/audit"
 )
 
 func reconcileResult(b *testbed.Bed, exit int) (result reconcile.Result) {

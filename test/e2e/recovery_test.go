@@ -6,10 +6,11 @@ import (
 	"testing"
 
 	"countersign/internal/monitor/ledger"
-	"countersign/test/simulator"
-	"countersign/test/testbed"
+	"countersign/internal/request"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // recoveryTexts lets support text crashBuyer, and ends with a grant for refunds to which keys can be appended.

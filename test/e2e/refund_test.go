@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/pkg/client"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/client"
 )
 
 func TestSmallRefundRunsAndLargeOneWaitsForACode(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 func stateFilesHolding(b *testbed.Bed, value string) (paths []string) {

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"countersign/internal/request/operator"
+	"countersign/pkg/audit"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/audit"
 )
 
 const reuseKeys = "reusable_uses = 5\nreusable_for = \"2h\"\n"

@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 const helpdeskPolicy = `version = 1

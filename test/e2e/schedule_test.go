@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"countersign/internal/host/effects/schedule"
+	"countersign/pkg/audit"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/audit"
 )
 
 func TestScheduleNeedsAPersonAndEachFiringIsDecided(t *testing.T) {

@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"countersign/internal/request/operator"
-	"countersign/test/simulator"
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 func TestManyUnknownOutcomesAreSettledAtOnce(t *testing.T) {

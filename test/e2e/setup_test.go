@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"countersign/internal/request/wire"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/internal/request/wire"
 )
 
 // wantServeRefused runs a broker that must not start, and ends it if it does.

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"countersign/pkg/client"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/client"
 )
 
 // Stripe holds the slow call throughout, so whatever finishes here did not wait for it.

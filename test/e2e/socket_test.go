@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"countersign/internal/request/operator"
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 // dialBedAs opens n connections to a socket of the bed's broker.

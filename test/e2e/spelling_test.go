@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"testing"
 
+	"countersign/pkg/audit"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/audit"
 )
 
 // Spellings of two phones: with Mexico's 1, and as the simulator is told to report them.

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/test/simulator"
-	"countersign/test/testbed"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 func addDestinationCharge(b *testbed.Bed, id string) {

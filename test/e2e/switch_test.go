@@ -17,12 +17,12 @@ import (
 
 	"countersign/internal/host/disk"
 	"countersign/internal/request/operator"
-	"countersign/test/simulator"
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 // manyPendings is more than one transaction voids, and more than one write lists in shared.db.

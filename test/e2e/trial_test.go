@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 // shellServer is an MCP server that answers tools/list with the file list, and a call of a tool with the file of that name.

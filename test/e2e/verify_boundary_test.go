@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"countersign/internal/verify/boundary"
+	"countersign/pkg/audit"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/audit"
 )
 
 // boundaryBed is a sound installation with programs and a stand-in for sudo of its own.

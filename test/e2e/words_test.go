@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"countersign/internal/request/operator"
-	"countersign/test/testbed"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 func TestOnlyAReadBackIsCalledConfirmed(t *testing.T) {

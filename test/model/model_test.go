@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 )
 
 // breaks gives the promises that may be the first to fail without each guard.

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"countersign/internal/request/operator"
-	"countersign/test/testbed"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 func TestRelease1LedgerOpensWholeAndCarriesOn(t *testing.T) {

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -82,6 +83,9 @@ type Bed struct {
 	Twilio *simulator.Twilio
 	Stripe *simulator.Stripe // with ch_1 to ch_3, of 500.00 USD each
 	SMTP   *simulator.SMTP
+
+	// BrokerProgram, if set, is what Start runs in place of the built broker.
+	BrokerProgram string
 
 	broker *exec.Cmd
 	exited chan struct{}
@@ -210,6 +214,7 @@ func (b *Bed) Start() {
 func (b *Bed) StartWith(stderr *os.File, ready func() bool) {
 	b.T.Helper()
 	cmd, exited := b.Command(Broker, "broker", "serve"), make(chan struct{})
+	cmd.Path = cmp.Or(b.BrokerProgram, cmd.Path)
 	cmd.Stderr = stderr
 	b.Must(cmd.Start())
 	b.broker, b.exited = cmd, exited

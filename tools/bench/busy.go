@@ -9,10 +9,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 // busyPolicy lets support do a great deal. Its allowances of bytes and work are the defaults.

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"countersign/internal/request/operator"
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 // killers are the two ways to the switch: root writes it, and an approver asks the broker to.

@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
-	"countersign/test/testbed"
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
+	"countersign/test/testbed"
 )
 
 const largeRecords, largeSpends = 1_000_000, 100_000

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
+	"countersign/test/testbed"
 )
 
 const clients = 64

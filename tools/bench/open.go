@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"time"
 
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 // measureOpen compares a broker that has 10,000 requests open with one that has 100.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"countersign/test/testbed"
 	"countersign/pkg/policy"
+	"countersign/test/testbed"
 )
 
 const warmUps = 20

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
+	"countersign/test/testbed"
 )
 
 var receiptIntegrity = procedure{

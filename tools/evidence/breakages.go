@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"countersign/internal/request/wire"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/internal/request/wire"
 )
 
 // A breakage removes one property: from the policy, the installation or the source.

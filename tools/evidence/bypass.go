@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strconv"
 
+	"countersign/internal/request/wire"
 	"countersign/internal/verify/boundary"
 	"countersign/internal/verify/conformance"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/internal/request/wire"
 )
 
 const (

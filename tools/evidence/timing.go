@@ -5,10 +5,10 @@ import (
 	"path/filepath"
 	"sync"
 
-	"countersign/test/simulator"
-	"countersign/test/testbed"
 	"countersign/internal/request/wire"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
+	"countersign/test/testbed"
 )
 
 const undisturbed = "an approval that pauses at the same point, with nothing changed, refunds"

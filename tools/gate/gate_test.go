@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"countersign/test/testbed"
 	"countersign/pkg/client"
+	"countersign/test/testbed"
 )
 
 const corpus = "../../testdata/gate"

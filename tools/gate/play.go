@@ -14,9 +14,9 @@ import (
 	"slices"
 	"strings"
 
+	"countersign/pkg/client"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/pkg/client"
 )
 
 // step is one request of the agent's, as it prints it.

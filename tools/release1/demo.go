@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"countersign/test/testbed"
 	"countersign/test/release"
+	"countersign/test/testbed"
 )
 
 // storeDemoLedger stores the ledger that scripts/demo --upgraded starts from. Its policy is release 1's

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"time"
 
+	"countersign/test/release"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
-	"countersign/test/release"
 )
 
 // epoch is when the stored ledgers are made, by their own clock. A ledger that is ahead of the wall clock

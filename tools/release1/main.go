@@ -14,8 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/test/testbed"
 	"countersign/test/release"
+	"countersign/test/testbed"
 )
 
 const commit = "bed7c52"

@@ -17,9 +17,9 @@ import (
 
 	"countersign/internal/request/operator"
 	"countersign/internal/text/display"
-	"countersign/test/simulator"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
+	"countersign/test/simulator"
 )
 
 // stage is one run's own broker, so that no budget or queue of an earlier run can hold its calls.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/host/secret"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/text/origin"
-	"countersign/internal/host/secret"
 	"countersign/internal/text/tomlfile"
 )
 

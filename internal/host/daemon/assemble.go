@@ -3,108 +3,130 @@ package daemon
 
 import (
 	"fmt"
-	"os"
+	"time"
 
-	"countersign/internal/monitor/approval"
-	"countersign/internal/monitor"
 	"countersign/internal/host/config"
-	"countersign/internal/worker/effect"
-	"countersign/internal/worker/workspace/files"
-	"countersign/internal/worker/tools/hook"
-	"countersign/internal/worker/providers/message"
+	"countersign/internal/host/effects/hook"
+	"countersign/internal/host/effects/plugin"
 	"countersign/internal/host/effects/policychange"
-	"countersign/internal/worker/workspace/process"
 	"countersign/internal/host/effects/record"
 	"countersign/internal/host/effects/schedule"
-	"countersign/internal/worker/providers/stripe"
-	"countersign/internal/worker/tools/tool"
-	"countersign/internal/worker/egress"
+	"countersign/internal/host/effects/tool"
+	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/host/effects/plugin"
-	"countersign/internal/worker/providers/twilio"
+	"countersign/internal/worker"
+	"countersign/internal/worker/confine"
+	"countersign/internal/worker/effect"
+	"countersign/internal/worker/egress"
+	"countersign/internal/worker/providers/message"
+	"countersign/internal/worker/remote"
+	"countersign/internal/worker/rpc"
+	"countersign/internal/worker/verifier"
+	"countersign/internal/worker/workspace/files"
+	"countersign/internal/worker/workspace/process"
 )
 
-// Providers holds a client for each provider that the config sets up. Making them contacts nobody.
-type Providers struct {
-	Stripe *stripe.Client
-	Twilio *twilio.Client
-	SMTP   *message.SMTP
+// Parts is what carries a broker's decisions out. Making it starts no worker and contacts nobody.
+type Parts struct {
+	Effects map[string]effect.Effect // by action
+	Codes   verifier.Verifier        // nil without [twilio]
+
+	workers *supervisor.Supervisor
+	codes   supervisor.Worker
+	tables  *record.Tables
+	plugins *plugin.Host
 }
 
-// Connect reads the config's secrets and makes its clients.
-func Connect(c *config.Config) (p Providers, err error) {
-	if s := c.Stripe; s != nil {
-		settings := stripe.Settings{BaseURL: s.BaseURL}
-		if settings.Key, err = c.Credential(s.Key); err == nil {
-			p.Stripe, err = stripe.New(settings)
-		}
-		if err != nil {
-			return p, fmt.Errorf("%s: [stripe]: %w", c.Path, err)
-		}
+// Close stops the workers.
+func (p *Parts) Close() { p.workers.Close() }
+
+// idleFor is how long a workspace's worker stays without a job. There may be thousands of workspaces.
+const idleFor = 5 * time.Minute
+
+// Assemble gives each action its effect, and each effect that does I/O its worker.
+func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, error) {
+	p := &Parts{workers: new(supervisor.Supervisor)}
+	p.tables = &record.Tables{Config: c, Ledger: l, Workers: p.workers}
+	p.plugins = plugin.NewHost(c, l, p.workers)
+	install := plugin.Install{Host: p.plugins}
+	p.Effects = map[string]effect.Effect{
+		// These work on the ledger, or on nothing, so they run in this process. Sources and plugins are read by workers all the same.
+		"policy.modify":   policychange.Effect{Config: c, Ledger: l},
+		"schedule.create": schedule.Change{Ledger: l},
+		"schedule.modify": schedule.Change{Ledger: l},
+		"schedule.list":   schedule.List{Ledger: l},
+		"record.read":     record.Read{Tables: p.tables},
+		"note.write":      record.Note{Tables: p.tables},
+		"plugin.install":  install,
+		"plugin.update":   install,
+		"plugin.enable":   install,
+		"tool.call":       tool.Call{Host: p.plugins},
+		"host.use":        hook.Use{},
+
+		"net.connect": remote.Effect{Local: egress.New(), Worker: p.always(worker.Setup{Kind: worker.Egress})},
 	}
-	if t := c.Twilio; t != nil {
-		settings := twilio.Settings{AccountSID: t.AccountSID, APIKey: t.APIKey, VerifyService: t.VerifyService, From: t.From, PSD2: t.PSD2, BaseURL: t.BaseURL}
-		if settings.AuthToken, err = c.Credential(t.AuthToken); err == nil {
-			p.Twilio, err = twilio.New(settings)
-		}
-		// Whoever can reach a simulator can read its codes, so they must never approve real money.
-		if err == nil && t.BaseURL != "" && p.Stripe != nil && p.Stripe.Live() {
-			err = fmt.Errorf("base_url is refused beside a live Stripe key; remove it, or use a test key")
-		}
-		if err != nil {
-			return p, fmt.Errorf("%s: [twilio]: %w", c.Path, err)
-		}
-	}
-	if s := c.SMTP; s != nil {
-		p.SMTP = &message.SMTP{Address: s.Address, Username: s.Username, From: s.From, ImplicitTLS: s.ImplicitTLS}
-		if s.Password != "" {
-			p.SMTP.Password, err = c.Credential(s.Password)
-		}
-		if s.CAFile != "" && err == nil {
-			p.SMTP.RootCAs, err = os.ReadFile(s.CAFile)
-		}
-		if err != nil {
-			return p, fmt.Errorf("%s: [smtp]: %w", c.Path, err)
-		}
+	p.addWorkspaces(c)
+	if err := p.addProviders(providers); err != nil {
+		return nil, fmt.Errorf("%s: [smtp]: %w", c.Path, err)
 	}
 	return p, nil
 }
 
-// Effects returns an effect for each action that the providers can carry out.
-func Effects(c *config.Config, l *ledger.Ledger, p Providers) (map[string]effect.Effect, error) {
-	effects := map[string]effect.Effect{"policy.modify": policychange.Effect{Config: c, Ledger: l}}
-	tables := &record.Tables{Config: c, Ledger: l}
-	effects["record.read"], effects["note.write"] = record.Read{Tables: tables}, record.Note{Tables: tables}
-	effects["net.connect"] = egress.New(c.Secrets())
-	effects["fs.read"], effects["fs.write"], effects["fs.delete"] = files.Read{}, files.Write{}, files.Delete{}
-	effects["schedule.create"], effects["schedule.modify"], effects["schedule.list"] = schedule.Change{Ledger: l}, schedule.Change{Ledger: l}, schedule.List{Ledger: l}
-	effects["host.use"] = hook.Use{}
-	effects["process.spawn"] = process.New(c)
-	plugins := plugin.Install{Host: plugin.NewHost(c, l)}
-	effects["plugin.install"], effects["plugin.update"], effects["plugin.enable"], effects["tool.call"] = plugins, plugins, plugins, tool.Call{Host: plugins.Host}
-	if p.Stripe != nil {
-		effects["stripe.refund"], effects["stripe.charge"], effects["stripe.transfer"] = p.Stripe.Refund(), p.Stripe.Charge(), p.Stripe.Transfer()
-	}
-	var err error
-	if effects["message.send"], err = message.New(p.Twilio, p.SMTP); err != nil {
-		return nil, fmt.Errorf("%s: [smtp]: %w", c.Path, err)
-	}
-	return effects, nil
+// always sends every job to the one worker that has this setup.
+func (p *Parts) always(setup worker.Setup) func(effect.Job) rpc.Target {
+	w := p.workers.Worker(supervisor.Spec{Setup: setup})
+	return func(effect.Job) rpc.Target { return w }
 }
 
-// Assemble returns a broker that uses the providers.
-func Assemble(c *config.Config, l *ledger.Ledger, p Providers) (*monitor.Broker, error) {
-	effects, err := Effects(c, l, p)
+func (p *Parts) addWorkspaces(c *config.Config) {
+	for name, local := range files.Effects() {
+		p.Effects[name] = remote.Effect{Local: local, Worker: p.workspaceWorker}
+	}
+	launcher := func(job effect.Job, step remote.Step) []rpc.Handler {
+		return process.Launcher{Job: job, SingleAccount: c.SingleAccount}.Handlers(step == remote.Performing)
+	}
+	p.Effects["process.spawn"] = &process.Queue{Effect: remote.Effect{Local: process.Spawn{}, Worker: p.workspaceWorker, Callbacks: launcher}}
+}
+
+// workspaceWorker returns the worker that may use a job's workspace, and no other folder.
+func (p *Parts) workspaceWorker(job effect.Job) rpc.Target {
+	places := func() []confine.Place {
+		if job.Root == "" {
+			return nil
+		}
+		root := files.TryRoot(job.Root)
+		if root == nil {
+			return nil
+		}
+		return []confine.Place{{File: root, Access: confine.UseFolder}}
+	}
+	return p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Workspace}, Of: job.Root, Places: places, Idle: idleFor})
+}
+
+// addProviders gives each provider a worker with its own credentials alone.
+func (p *Parts) addProviders(providers Providers) error {
+	if providers.Stripe != nil {
+		stripeWorker := p.always(worker.Setup{Kind: worker.Stripe, Stripe: providers.stripe})
+		for name, local := range providers.Stripe.Effects() {
+			p.Effects[name] = remote.Lister{Effect: remote.Effect{Local: local, Worker: stripeWorker}, Action: name}
+		}
+	}
+	if providers.Twilio != nil {
+		p.codes = p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Codes, Twilio: providers.twilio}})
+		p.Codes = remote.Verifier{Worker: p.codes}
+	}
+	local, err := message.New(providers.Twilio, providers.SMTP)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return newBroker(c, l, p, effects), nil
-}
-
-func newBroker(c *config.Config, l *ledger.Ledger, p Providers, effects map[string]effect.Effect) *monitor.Broker {
-	var backend verifier.Verifier
-	if p.Twilio != nil {
-		backend = p.Twilio
+	// Without its provider, a message is refused here: there is no worker to start.
+	byKind := message.ByKind{Effect: local, SMS: local, Email: local}
+	if providers.Twilio != nil {
+		byKind.SMS = remote.Effect{Local: local, Worker: p.always(worker.Setup{Kind: worker.SMS, Twilio: providers.twilio})}
 	}
-	return monitor.New(c, l, effects, backend)
+	if providers.SMTP != nil {
+		byKind.Email = remote.Effect{Local: local, Worker: p.always(worker.Setup{Kind: worker.Email, SMTP: *providers.SMTP})}
+	}
+	p.Effects["message.send"] = byKind
+	return nil
 }

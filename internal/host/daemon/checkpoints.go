@@ -4,13 +4,8 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"crypto/tls"
-	"crypto/x509"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"sync"
@@ -19,7 +14,10 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/host/disk"
 	"countersign/internal/host/health"
+	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/worker"
+	"countersign/internal/worker/checkpoints"
 )
 
 // lastCall is how long a stopping broker waits to ship its last checkpoint.
@@ -29,7 +27,7 @@ type deliver func(signed []byte, size int64) error
 
 // shipCheckpoints sends checkpoints off the host until stop is called, and once more then.
 // Each destination has a goroutine of its own, so one that hangs holds up nothing else.
-func shipCheckpoints(c *config.Config, l *ledger.Ledger) (stop func(), checks []health.Check, err error) {
+func shipCheckpoints(c *config.Config, l *ledger.Ledger, workers *supervisor.Supervisor) (stop func(), checks []health.Check, err error) {
 	k := c.Checkpoints
 	if k == nil {
 		return func() {}, nil, nil
@@ -44,7 +42,8 @@ func shipCheckpoints(c *config.Config, l *ledger.Ledger) (stop func(), checks []
 		}
 	}
 	if k.URL != "" {
-		if destinations["url"], err = poster(c); err != nil {
+		destinations["url"], err = poster(c, workers)
+		if err != nil {
 			return nil, nil, fmt.Errorf("[checkpoints]: %w", err)
 		}
 	}
@@ -104,46 +103,28 @@ func ship(l *ledger.Ledger, state *health.Shipping, send deliver, every time.Dur
 	}
 }
 
-func poster(c *config.Config) (_ deliver, err error) {
-	k, trust, token := c.Checkpoints, &tls.Config{MinVersion: tls.VersionTLS12}, ""
+// poster checks the settings, and returns what hands a checkpoint to the worker that posts it.
+func poster(c *config.Config, workers *supervisor.Supervisor) (_ deliver, err error) {
+	k := c.Checkpoints
+	settings := checkpoints.Settings{URL: k.URL}
 	if k.Token != "" {
-		if token, err = c.Credential(k.Token); err != nil {
+		settings.Token, err = c.Credential(k.Token)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if k.CAFile != "" {
-		pem, err := os.ReadFile(k.CAFile)
+		settings.RootCAs, err = os.ReadFile(k.CAFile)
 		if err != nil {
 			return nil, err
 		}
-		if trust.RootCAs = x509.NewCertPool(); !trust.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", k.CAFile)
-		}
 	}
-	client := &http.Client{
-		Timeout: 30 * time.Second, Transport: &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true},
-		// A redirect to a sign-in page would otherwise pass for a delivery.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	if _, err := checkpoints.Serve(settings); err != nil {
+		return nil, fmt.Errorf("%s %w", k.CAFile, err)
 	}
+	w := workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Checkpoints, Checkpoints: settings}})
 	return func(signed []byte, _ int64) error {
-		request, err := http.NewRequestWithContext(context.Background(), http.MethodPost, k.URL, bytes.NewReader(signed))
-		if err != nil {
-			return err
-		}
-		request.Header.Set("Content-Type", "text/plain; charset=utf-8")
-		if token != "" {
-			request.Header.Set("Authorization", "Bearer "+token)
-		}
-		response, err := client.Do(request)
-		if e, ok := errors.AsType[*url.Error](err); ok {
-			return e.Err // Without the URL, whose path may be a secret.
-		} else if err != nil {
-			return err
-		}
-		_ = response.Body.Close()
-		if response.StatusCode/100 != 2 {
-			return fmt.Errorf("the server answered %d", response.StatusCode)
-		}
-		return nil
+		_, err := checkpoints.Post.Call(context.Background(), w, signed)
+		return err
 	}, nil
 }

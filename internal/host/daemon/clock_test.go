@@ -14,9 +14,10 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
 	"countersign/internal/request/operator"
-	"countersign/test/simulator"
+	"countersign/internal/worker"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
 )
 
 const phone = "+15555550100"
@@ -201,4 +202,9 @@ func TestClockSetBackRevivesNoReusableApproval(t *testing.T) {
 		h.refund("30.00", client.Pending)
 		h.wantRefunded(6000)
 	})
+}
+
+func TestMain(m *testing.M) {
+	worker.Main()
+	os.Exit(m.Run())
 }

@@ -1,29 +1,25 @@
 package daemon
 
 import (
+	"context"
 	"log/slog"
 	"path/filepath"
 
-	"countersign/internal/monitor"
 	"countersign/internal/host/config"
-	"countersign/internal/worker/effect"
-	"countersign/internal/host/effects/record"
 	"countersign/internal/host/health"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/host/effects/plugin"
+	"countersign/internal/worker/remote"
 )
 
 // policyChecks returns the checks of what the active policy needs from this host.
-func policyChecks(c *config.Config, l *ledger.Ledger, b *monitor.Broker, effects map[string]effect.Effect) []health.Check {
-	// These are the effects' own, so a source is held in memory once.
-	tables := effects["record.read"].(record.Read).Tables
-	plugins := effects["plugin.install"].(plugin.Install).Host
+func policyChecks(c *config.Config, l *ledger.Ledger, b *monitor.Broker, parts *Parts) []health.Check {
 	return []health.Check{
-		{Name: "the records' sources", Look: func() []health.Finding { return health.Sources(b.Policy(), tables.Check) }},
+		{Name: "the records' sources", Look: func() []health.Finding { return health.Sources(b.Policy(), parts.tables.Check) }},
 		{Name: "the policy's secrets", Look: func() []health.Finding { return health.Secrets(c, b.Policy()) }},
 		{Name: "the sandbox", Look: func() []health.Finding { return health.Sandbox(b.Policy()) }},
 		{Name: "the workspaces", Lenient: true, Look: func() []health.Finding { return health.Workspaces(c, b.Policy()) }},
-		{Name: "the plugins", Lenient: true, Look: func() []health.Finding { return health.Plugins(l, plugins.Failing()) }},
+		{Name: "the plugins", Lenient: true, Look: func() []health.Finding { return health.Plugins(l, parts.plugins.Failing()) }},
 	}
 }
 
@@ -45,12 +41,22 @@ func fileChecks(c *config.Config, sockets []string) (checks []health.Check, err 
 }
 
 // providerChecks returns the checks of how the latest calls to providers fared.
-func providerChecks(p Providers, calls *health.Providers) []health.Check {
+func providerChecks(parts *Parts, calls *health.Providers) []health.Check {
 	checks := []health.Check{{Name: "the providers", Look: calls.Look}}
-	if p.Twilio == nil {
+	if parts.Codes == nil {
 		return checks
 	}
-	return append(checks, health.Check{Name: "Twilio", Look: func() []health.Finding { return health.Twilio(p.Twilio) }})
+	return append(checks, health.Check{Name: "Twilio", Look: parts.codeTrouble})
+}
+
+// codeTrouble asks the worker that sends codes. If none is running, none has been sent that it could tell of.
+func (p *Parts) codeTrouble() []health.Finding {
+	running := p.codes.Running()
+	if running == nil {
+		return nil
+	}
+	trouble, _ := remote.Verifier{Worker: running}.Trouble(context.Background()) // One that has just died knows of none.
+	return health.Twilio(trouble)
 }
 
 // databaseCheck logs what is unsafe in the way that the broker connects, and returns a check that repeats it until the next start.

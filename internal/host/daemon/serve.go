@@ -14,13 +14,14 @@ import (
 	"time"
 
 	"countersign/internal/host/account"
-	"countersign/internal/monitor"
 	"countersign/internal/host/config"
+	"countersign/internal/host/effects/plugin"
 	"countersign/internal/host/effects/schedule"
 	"countersign/internal/host/health"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/host/effects/plugin"
 	"countersign/internal/request/wire"
+	"countersign/internal/worker/confine"
 	"countersign/pkg/audit"
 )
 
@@ -41,7 +42,7 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks
 	if err := plugin.Sweep(c); err != nil {
 		return err
 	}
-	providers, err := Connect(c)
+	providers, err := ReadProviders(c)
 	if err != nil {
 		return err
 	}
@@ -59,11 +60,12 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks
 		return err
 	}
 	defer l.Close()
-	effects, err := Effects(c, l, providers)
+	parts, err := Assemble(c, l, providers)
 	if err != nil {
 		return err
 	}
-	b := newBroker(c, l, providers, effects)
+	defer parts.Close()
+	b := monitor.New(c, l, parts.Effects, parts.Codes)
 	if err := l.Join(); err != nil {
 		return err
 	}
@@ -73,7 +75,7 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks
 	if err := b.Refresh(); err != nil {
 		return err
 	}
-	stopShipping, shipping, err := shipCheckpoints(c, l)
+	stopShipping, shipping, err := shipCheckpoints(c, l, parts.workers)
 	if err != nil {
 		return err
 	}
@@ -95,10 +97,10 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks
 	if err != nil {
 		return err
 	}
-	checks = slices.Concat(checks, files, shipping, providerChecks(providers, calls), policyChecks(c, l, b, effects))
+	checks = slices.Concat(checks, files, shipping, providerChecks(parts, calls), policyChecks(c, l, b, parts))
 	b.Conditions = health.NewMonitor(checks...).Conditions
 	if c.Metrics != "" {
-		stop, err := serveMetrics(c.Metrics, b, counts)
+		stop, err := serveMetrics(c.Metrics, b, counts, parts.workers)
 		if err != nil {
 			return err
 		}
@@ -106,6 +108,9 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks
 	}
 	if c.SingleAccount {
 		slog.Warn("single_account is set: there is no boundary between the agent and the broker's secrets")
+	}
+	if !confine.Supported().Full() {
+		slog.Warn("this host cannot confine the broker's workers; 'countersign-broker doctor' says more")
 	}
 	slog.Info("ready", "broker", l.Broker, "public_dir", c.PublicDir, "simulated", c.Simulated)
 	// The scheduler stops first, so that it hands nothing to a broker that has stopped.

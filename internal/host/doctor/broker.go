@@ -13,8 +13,9 @@ import (
 	"countersign/internal/host/health"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
-	"countersign/internal/worker/sandbox"
 	"countersign/internal/request/wire"
+	"countersign/internal/worker/confine"
+	"countersign/internal/worker/sandbox"
 )
 
 const start = "sudo systemctl enable --now countersign, or run 'countersign-broker serve'; if it exits, 'journalctl -u countersign' says why"
@@ -35,6 +36,19 @@ func (e *exam) sandbox() {
 		e.explain("sandbox", status, problem, "remove the grants that start programs, or use another host")
 	}
 	e.pass("sandbox", "level "+r.Level.String()+", tried outside the service")
+}
+
+// workers says whether this host can confine the broker's workers.
+func (e *exam) workers(host confine.Support) {
+	const exposed = "so a worker that a reply or a file subverts can reach the signing key, the ledger and every secret"
+	switch {
+	case !host.Landlock:
+		e.add("workers", Warn, "this host lacks Landlock, "+exposed, "use Linux 5.13 or later on amd64 or arm64, with landlock in the lsm= boot option")
+	case !host.Seccomp:
+		e.add("workers", Warn, "this host lacks seccomp, "+exposed, "use a kernel with CONFIG_SECCOMP_FILTER")
+	default:
+		e.pass("workers", "Landlock and seccomp confine them")
+	}
 }
 
 func (e *exam) running(ctx context.Context) {

@@ -16,6 +16,7 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/host/health"
 	"countersign/internal/text/display"
+	"countersign/internal/worker/confine"
 	"countersign/pkg/policy"
 )
 
@@ -68,6 +69,7 @@ func Examine(ctx context.Context, path string, sources Sources) Report {
 			e.readable(ctx, sources)
 			e.include("database", health.Database(e.config))
 			e.providers(ctx)
+			e.workers(confine.Supported())
 			e.sandbox()
 			e.running(ctx)
 		}

@@ -68,7 +68,7 @@ func (e *exam) connect(check string, choose func(*config.Config)) (daemon.Provid
 			return daemon.Providers{}, false
 		}
 	}
-	p, err := daemon.Connect(&c)
+	p, err := daemon.ReadProviders(&c)
 	if err != nil {
 		e.explain(check, Fail, err.Error(), "correct that in "+c.Path+", or in the secret that it names")
 	}

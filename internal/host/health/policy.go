@@ -11,11 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"countersign/internal/host/config"
-	"countersign/internal/monitor/ledger"
 	"countersign/internal/host/effects/plugin"
-	"countersign/internal/worker/workspace/records"
-	"countersign/internal/worker/sandbox"
 	"countersign/internal/host/secret"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/worker/sandbox"
+	"countersign/internal/worker/workspace/records"
 	"countersign/pkg/policy"
 )
 

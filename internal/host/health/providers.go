@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"countersign/internal/worker/providers/twilio"
+	"countersign/internal/worker/verifier"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 )
@@ -105,12 +105,11 @@ func (p *Providers) Look() (found []Finding) {
 
 // Twilio reports a last code or describing text that Twilio would not deliver.
 // A carrier may filter a text for what an agent had put in it, so that is only a warning.
-func Twilio(c *twilio.Client) []Finding {
-	err := c.Trouble()
-	if err == nil {
+func Twilio(t verifier.Trouble) []Finding {
+	if t.String() == "" {
 		return nil
 	}
-	f := problem("%v; mend that, and it clears when the next one arrives", err)
-	f.Warning = c.CodeTrouble() == nil
+	f := problem("%v; mend that, and it clears when the next one arrives", t)
+	f.Warning = t.Code == ""
 	return []Finding{f}
 }

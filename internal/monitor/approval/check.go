@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
+	"countersign/internal/worker/verifier"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )
@@ -74,29 +76,29 @@ func (p *phone) vote(tx *ledger.Tx, r *request.Request, a *policy.Approver, c co
 // afterChecking returns nil if the provider approved. Anything but a plain wrong code ends the code.
 func (p *phone) afterChecking(now time.Time, verdict error) *wire.Error {
 	const again = "get a new code now with 'countersign-approve send ID'"
-	left := Tries - p.Code.Checks
+	left := verifier.Tries - p.Code.Checks
 	var e *wire.Error
 	switch {
 	// guard "approval: a wrong code is no vote"
 	case verdict == nil:
 		p.Code = nil
 		return nil
-	case errors.Is(verdict, ErrWrongCode) && left > 0:
-		e = wire.Refusef("wrong_code", "wrong code; the request is still pending, with %d of %d tries left", left, Tries)
+	case errors.Is(verdict, verifier.ErrWrongCode) && left > 0:
+		e = wire.Refusef("wrong_code", "wrong code; the request is still pending, with %d of %d tries left", left, verifier.Tries)
 		e.TriesLeft = &left
 		return e
-	case errors.Is(verdict, ErrThrottled) && left > 0:
+	case errors.Is(verdict, verifier.ErrThrottled) && left > 0:
 		e = wire.Refusef("provider_busy", "the provider is busy and did not check the code; try it again in a few seconds")
 		e.RetryAt = now.Add(5 * time.Second)
 		return e
-	case errors.Is(verdict, ErrWrongCode):
+	case errors.Is(verdict, verifier.ErrWrongCode):
 		p.block(p.Code.Until, "locked_out")
 		e = p.refusal()
 		e.Reason, e.TriesLeft, e.Message = "wrong_code", &left, "wrong code, with 0 tries left: "+e.Message
-	case errors.Is(verdict, ErrLockedOut):
+	case errors.Is(verdict, verifier.ErrLockedOut):
 		p.block(p.Code.Until, "locked_out")
 		e = p.refusal()
-	case errors.Is(verdict, ErrGone):
+	case errors.Is(verdict, verifier.ErrGone):
 		e = wire.Refusef("code_expired", "that code has expired; "+again)
 	default:
 		e = wire.Refusef("provider_lost", "the provider's answer was lost, so nothing is approved and that code is spent; "+again)

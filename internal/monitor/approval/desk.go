@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
+	"countersign/internal/worker/verifier"
 	"countersign/pkg/policy"
 )
 
@@ -17,7 +19,7 @@ import (
 type Desk struct {
 	Ledger  *ledger.Ledger
 	Backend verifier.Verifier // nil if none is set up
-	Shows   bool    // the phone is told what a code is for
+	Shows   bool              // the phone is told what a code is for
 
 	phones  sync.Map // number to chan struct{}: this process's turn at it
 	cursors sync.Map // cursorKey to cursor
@@ -40,14 +42,14 @@ type phone struct {
 
 // code is what is known of a verification, which is never its digits. All of it is fixed before it is sent.
 type code struct {
-	SID         string       `json:"sid"`
-	Request     string       `json:"request"`
-	Challenge   Challenge    `json:"challenge"`
-	Terms       request.Terms `json:"terms,omitzero"`
-	Fingerprint string       `json:"fingerprint"`
-	Until       time.Time    `json:"until"`
-	Checks      int          `json:"checks"`
-	Dead        bool         `json:"dead,omitempty"` // it is never checked again, and waits to be canceled
+	SID         string             `json:"sid"`
+	Request     string             `json:"request"`
+	Challenge   verifier.Challenge `json:"challenge"`
+	Terms       request.Terms      `json:"terms,omitzero"`
+	Fingerprint string             `json:"fingerprint"`
+	Until       time.Time          `json:"until"`
+	Checks      int                `json:"checks"`
+	Dead        bool               `json:"dead,omitempty"` // it is never checked again, and waits to be canceled
 }
 
 var (
@@ -79,7 +81,7 @@ func loadPhone(tx *ledger.Tx, number string) *phone {
 // live reports whether the phone's code may still approve r.
 func (p *phone) live(tx *ledger.Tx, r *request.Request) bool {
 	c := p.Code
-	return c != nil && !c.Dead && tx.Now.Before(c.Until) && c.Checks < Tries &&
+	return c != nil && !c.Dead && tx.Now.Before(c.Until) && c.Checks < verifier.Tries &&
 		// guard "approval: a code is for one request"
 		r != nil && r.ID == c.Request && r.Status == request.Pending && tx.Void(r) == ""
 }

@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
+	"countersign/internal/worker/verifier"
 	"countersign/pkg/policy"
 )
 
@@ -170,7 +172,7 @@ func Standing(tx *ledger.Tx, pol *policy.Policy, r *request.Request) (all []oper
 		case r.Status != request.Pending:
 			continue
 		case p.live(tx, r):
-			s.State, s.TriesLeft, s.Until = sent, Tries-p.Code.Checks, p.Code.Until
+			s.State, s.TriesLeft, s.Until = sent, verifier.Tries-p.Code.Checks, p.Code.Until
 			if p.Code.Terms.Uses > 0 {
 				s.Terms = terms(p.Code.Terms)
 			}

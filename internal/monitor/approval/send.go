@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/text/display"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
+	"countersign/internal/worker/verifier"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )
@@ -56,7 +58,7 @@ func (d *Desk) send(ctx context.Context, pol *policy.Policy, o Order) error {
 			return err
 		}
 		p.Sent = append(p.Sent, tx.Now)
-		c = code{Request: r.ID, Challenge: challenge, Terms: o.Terms, Fingerprint: binding.Fingerprint(r, o.Terms), Until: tx.Now.Add(Lifetime)}
+		c = code{Request: r.ID, Challenge: challenge, Terms: o.Terms, Fingerprint: binding.Fingerprint(r, o.Terms), Until: tx.Now.Add(verifier.Lifetime)}
 		return nil
 	})
 	if err == nil {
@@ -82,7 +84,7 @@ func (d *Desk) send(ctx context.Context, pol *policy.Policy, o Order) error {
 		}
 	}
 	if err == nil {
-		var started Started
+		var started verifier.Started
 		started, err = d.start(ctx, pol, c)
 		c.SID, c.Challenge.Spelt = started.SID, started.Spelt
 	}
@@ -150,14 +152,14 @@ func shared(pol *policy.Policy, a *policy.Approver) bool {
 
 // start returns a verification that is new, both to the provider and to the ledger.
 // One that is not has a code that was sent for something else, so it is canceled.
-func (d *Desk) start(ctx context.Context, pol *policy.Policy, c code) (Started, error) {
+func (d *Desk) start(ctx context.Context, pol *policy.Policy, c code) (verifier.Started, error) {
 	for range 2 {
 		started, err := d.Backend.Start(ctx, c.Challenge)
 		if err != nil {
-			return Started{}, err
+			return verifier.Started{}, err
 		}
 		if err := d.claimSpelling(pol, c.Challenge.Phone, started.Spelt); err != nil {
-			return Started{}, errors.Join(err, d.Backend.Cancel(ctx, started.SID))
+			return verifier.Started{}, errors.Join(err, d.Backend.Cancel(ctx, started.SID))
 		}
 		err = d.Ledger.Write(func(tx *ledger.Tx) error {
 			if verifications.Get(tx, started.SID) == nil {
@@ -172,10 +174,10 @@ func (d *Desk) start(ctx context.Context, pol *policy.Policy, c code) (Started, 
 		}
 		err = errors.Join(err, d.Backend.Cancel(ctx, started.SID))
 		if err != nil {
-			return Started{}, fmt.Errorf("an earlier code could not be canceled: %v", err) //nolint:errorlint // Whatever the cause, try again later.
+			return verifier.Started{}, fmt.Errorf("an earlier code could not be canceled: %v", err) //nolint:errorlint // Whatever the cause, try again later.
 		}
 	}
-	return Started{}, fmt.Errorf("%w: it keeps resending an earlier code", ErrLockedOut)
+	return verifier.Started{}, fmt.Errorf("%w: it keeps resending an earlier code", verifier.ErrLockedOut)
 }
 
 // admit says whether the phone may be sent a code now.
@@ -206,11 +208,11 @@ func (p *phone) afterSending(now time.Time, err error) (state string, refusal *w
 	switch {
 	case err == nil:
 		return sent, nil
-	case errors.Is(err, ErrUndeliverable):
+	case errors.Is(err, verifier.ErrUndeliverable):
 		return undeliverable, wire.Refusef(undeliverable, "%v; check the approver's number and the provider's settings", err)
-	case errors.Is(err, ErrLockedOut):
-		p.block(now.Add(Lifetime), "locked_out")
-	case errors.Is(err, ErrThrottled):
+	case errors.Is(err, verifier.ErrLockedOut):
+		p.block(now.Add(verifier.Lifetime), "locked_out")
+	case errors.Is(err, verifier.ErrThrottled):
 		p.block(now.Add(retryAfter), "provider_busy")
 	default:
 		p.block(now.Add(retryAfter), "provider_lost")
@@ -262,9 +264,9 @@ func (d *Desk) retire(ctx context.Context, number string) error {
 }
 
 // describe returns what the phone is shown. None of it is the agent's prose.
-func describe(r *request.Request, o Order) (Challenge, string) {
+func describe(r *request.Request, o Order) (verifier.Challenge, string) {
 	plan := r.Body.Plan
-	c := Challenge{Phone: o.Approver.Phone, Channel: cmp.Or(o.Channel, o.Approver.Channel), Amount: r.Action}
+	c := verifier.Challenge{Phone: o.Approver.Phone, Channel: cmp.Or(o.Channel, o.Approver.Channel), Amount: r.Action}
 	if r.Amount.Minor > 0 {
 		c.Amount = r.Amount.String()
 	}

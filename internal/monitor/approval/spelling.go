@@ -4,13 +4,14 @@ import (
 	"fmt"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/worker/verifier"
 	"countersign/pkg/policy"
 )
 
 // spellings maps the provider's spelling of a phone to the policy's, where the two differ.
 var spellings = ledger.Kind[string]("spelling")
 
-var errTwoSpellings = fmt.Errorf("%w: the policy spells this one phone in two ways, so write it the same way for each approver", ErrUndeliverable)
+var errTwoSpellings = fmt.Errorf("%w: the policy spells this one phone in two ways, so write it the same way for each approver", verifier.ErrUndeliverable)
 
 // claimSpelling records that the provider spells number as spelt. It fails if the policy
 // has that phone under another number too, since one phone would then have two votes and two live codes.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -101,18 +102,29 @@ func (g *Gate) Admit(r action.Resolved) (policy.Options, error) {
 	return d.Options, nil
 }
 
-// Match implements effect.Gate.
-func (g *Gate) Match(r action.Resolved) *policy.Grant { return g.Policy.Match(g.Caller, g.Action, r) }
-
-// Precedes implements effect.Gate.
-func (g *Gate) Precedes(a, b *policy.Grant) bool {
-	return slices.Index(g.Policy.Grants, a) < slices.Index(g.Policy.Grants, b)
+// AdmitsEach implements effect.Gate.
+func (g *Gate) AdmitsEach(resources []string) ([]bool, error) {
+	admitted := make([]bool, len(resources))
+	for i, resource := range resources {
+		_, denial := g.Admit(action.Resolved{Resource: resource})
+		admitted[i] = denial == nil
+	}
+	return admitted, nil
 }
 
-// ToolGrants implements effect.Gate.
+// Match implements effect.Gate.
+func (g *Gate) Match(r action.Resolved) *effect.Match {
+	grant := g.Policy.Match(g.Caller, g.Action, r)
+	if grant == nil {
+		return nil
+	}
+	return &effect.Match{Position: slices.Index(g.Policy.Grants, grant), Resources: grant.Resources, Except: grant.Except, NotAfter: grant.NotAfter}
+}
+
+// ToolGrants implements effect.Grants.
 func (g *Gate) ToolGrants(tool string, args map[string][]string) ([]*policy.Grant, *policy.Grant) {
 	return g.Policy.ToolGrants(g.Caller, tool, args)
 }
 
-// Grantable implements effect.Gate.
+// Grantable implements effect.Grants.
 func (g *Gate) Grantable(name string) bool { return g.Policy.Grantable(g.Caller, name) }

@@ -11,7 +11,7 @@ import (
 
 // Job returns a job for a call of the gate's caller, with its excerpt of the policy.
 func (g *Gate) Job(call action.Call) effect.Job {
-	return effect.Job{Call: call, Caller: g.Caller, Gate: g, Excerpt: g.excerpt(call)}
+	return effect.Job{Call: call, Caller: g.Caller, Gate: g, Grants: g, Excerpt: g.excerpt(call)}
 }
 
 // Admitted returns a job that the gate has let through, with what could not be looked up before that.

@@ -11,10 +11,11 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/provenance"
+	"countersign/internal/request"
 	"countersign/internal/text/redact"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )

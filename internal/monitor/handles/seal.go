@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/provenance"
 	"countersign/internal/text/redact"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
 )

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"countersign/internal/worker/effect"
+	"countersign/internal/request"
 	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -22,12 +22,12 @@ const (
 
 // args is what BulkyArgs holds.
 type args struct {
-	Call action.Call  `json:"call"`
+	Call action.Call   `json:"call"`
 	Plan *request.Plan `json:"plan,omitempty"`
 }
 
 // bulkyArgs returns a request's call and plan as JSON if they are too large for its row, and otherwise nil.
-func bulkyArgs(r *Request) []byte {
+func bulkyArgs(r *request.Request) []byte {
 	if r.Body == nil {
 		return nil
 	}
@@ -40,7 +40,7 @@ func bulkyArgs(r *Request) []byte {
 
 // StoreArgs stores a new request's call and plan apart, if they are bulky. It first
 // calls wanted, so that a request which is going to be denied stores nothing.
-func (l *Ledger) StoreArgs(r *Request, allowance int64, wanted func() (bool, error)) error {
+func (l *Ledger) StoreArgs(r *request.Request, allowance int64, wanted func() (bool, error)) error {
 	data := bulkyArgs(r)
 	if data == nil {
 		return nil
@@ -57,7 +57,7 @@ func (l *Ledger) StoreArgs(r *Request, allowance int64, wanted func() (bool, err
 var ErrArgsLost = errors.New("the request's arguments cannot be read")
 
 // LoadArgs gives a request its whole call and plan. It may be slow, so it is never used in a write.
-func (tx *Tx) LoadArgs(r *Request) error {
+func (tx *Tx) LoadArgs(r *request.Request) error {
 	if r.Body == nil {
 		return ErrArgsLost
 	}
@@ -117,7 +117,7 @@ func (l *Ledger) StoreResult(subject string, value any, allowance int64) Result 
 }
 
 // SetResult gives a request a result, unless that is the zero one. The next Move or Postpone saves it.
-func (tx *Tx) SetResult(r *Request, result Result, origin *client.Origin) {
+func (tx *Tx) SetResult(r *request.Request, result Result, origin *client.Origin) {
 	if r.Body == nil || result.small == nil && result.bulk == "" {
 		return
 	}
@@ -127,7 +127,7 @@ func (tx *Tx) SetResult(r *Request, result Result, origin *client.Origin) {
 }
 
 // LoadResult gives a request its bulky result, if it has one. It may be slow, so it is never used in a write.
-func (tx *Tx) LoadResult(r *Request) {
+func (tx *Tx) LoadResult(r *request.Request) {
 	if r.Body == nil || r.BulkyResult == "" {
 		return
 	}
@@ -168,7 +168,7 @@ func prune(data []byte, most int) (pruned []byte, cut bool) {
 }
 
 // inRow returns the body as its request's row holds it.
-func inRow(r *Request) *Body {
+func inRow(r *request.Request) *request.Body {
 	b := r.Body
 	row := *b
 	if r.BulkyResult != "" {
@@ -186,7 +186,7 @@ func inRow(r *Request) *Body {
 }
 
 // shorten keeps of the call and the plan only what deciding it again would need, and only if that is little.
-func shorten(b *Body) {
+func shorten(b *request.Body) {
 	spec, _ := action.Lookup(b.Call.Action)
 	kept, room := action.Args{}, maxKept
 	if b.Plan != nil {
@@ -237,7 +237,7 @@ func size(values []string) (n int) {
 
 // Quote works out how the log will hold a new request's arguments. That reads all
 // of them, so a caller whose request may be large does it before the write.
-func (l *Ledger) Quote(r *Request) {
+func (l *Ledger) Quote(r *request.Request) {
 	spec, _ := action.Lookup(r.Body.Call.Action)
 	r.Quoted = map[string]any{}
 	for _, arg := range spec.Args {
@@ -252,7 +252,7 @@ func (l *Ledger) Quote(r *Request) {
 }
 
 // quoteLess leaves a refused request maxLogged bytes for all of its quoted arguments together.
-func (l *Ledger) quoteLess(r *Request) {
+func (l *Ledger) quoteLess(r *request.Request) {
 	spec, _ := action.Lookup(r.Body.Call.Action)
 	room := maxLogged
 	for _, arg := range spec.Args {

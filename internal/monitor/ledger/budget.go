@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -55,7 +56,7 @@ func (tx *Tx) Spent(currency string, scope policy.Scope) policy.Spent {
 }
 
 // Reserve counts a request's money from now. It stays counted unless the request fails.
-func (tx *Tx) Reserve(r *Request, unattended bool) {
+func (tx *Tx) Reserve(r *request.Request, unattended bool) {
 	s := spend{r.Amount.Currency, r.Scope(r.Action, action.Resolved{Plugin: r.Plugin}), policy.Spent{Total: r.Amount.Minor}}
 	if unattended {
 		s.Unattended = s.Total
@@ -65,12 +66,12 @@ func (tx *Tx) Reserve(r *Request, unattended bool) {
 }
 
 // countUntilSettled keeps the money of an unknown outcome counted however many days pass, since it may move on any of them.
-func (tx *Tx) countUntilSettled(r *Request) {
+func (tx *Tx) countUntilSettled(r *request.Request) {
 	tx.exec(`UPDATE spend SET at = $2 WHERE id = $1`, r.ID, int64(math.MaxInt64))
 }
 
 // renew counts a request's money from now.
-func (tx *Tx) renew(r *Request) {
+func (tx *Tx) renew(r *request.Request) {
 	tx.exec(`UPDATE spend SET at = $2 WHERE id = $1`, r.ID, tx.Now.UnixMilli())
 }
 
@@ -93,7 +94,7 @@ func (tx *Tx) count(s spend) {
 		DO UPDATE SET total = budget.total + excluded.total, unattended = budget.unattended + excluded.unattended`, s.fields()...)
 }
 
-func (tx *Tx) release(r *Request) {
+func (tx *Tx) release(r *request.Request) {
 	tx.forget(`id = $1`, r.ID)
 	tx.countInRun(r, -1)
 }

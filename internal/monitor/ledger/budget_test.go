@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
@@ -18,7 +19,7 @@ func TestRollingBudgetEqualsANaiveSum(t *testing.T) {
 	o, _ := fresh(t)
 	l := open(t, o)
 	type payment struct {
-		*Request
+		*request.Request
 		at         time.Time
 		unattended bool
 	}
@@ -48,16 +49,16 @@ func TestRollingBudgetEqualsANaiveSum(t *testing.T) {
 					tx.Now = tx.Now.Add(wait)
 				case step == "prune":
 					tx.Prune()
-				case p == nil || p.Status != Running:
+				case p == nil || p.Status != request.Running:
 				case step == "fail":
-					tx.Move(p.Request, Failed, audit.Record{Type: audit.Outcome})
+					tx.Move(p.Request, request.Failed, audit.Record{Type: audit.Outcome})
 				case tx.Now.Sub(p.at) < Day:
 					tx.renew(p.Request)
 					p.at = tx.Now
 				}
 				var want policy.Spent
 				for _, p := range paid {
-					if p.Status != Failed && tx.Now.Sub(p.at) < Day && p.Amount.Currency == currency &&
+					if p.Status != request.Failed && tx.Now.Sub(p.at) < Day && p.Amount.Currency == currency &&
 						(scope.Subject == "" || scope.Subject == p.Subject) && (scope.Action == "" || scope.Action == p.Action) {
 						if want.Total += p.Amount.Minor; p.unattended {
 							want.Unattended += p.Amount.Minor

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"countersign/internal/request"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 
 // Page is some of the requests that a query selects. A damaged row is left out, so that it holds up no other.
 type Page struct {
-	Requests []*Request
+	Requests []*request.Request
 	Last     int64 // the place of its last row, from which the next page goes on
 	More     bool  // it is full, so there may be another
 
@@ -31,7 +33,7 @@ func (tx *Tx) page(query string, args ...any) (p Page) {
 	var summary sql.NullString
 	tx.each(query, args, func() {
 		p.rows++
-		r := &Request{Summary: summary.String}
+		r := &request.Request{Summary: summary.String}
 		if err := json.Unmarshal(doc, r); err != nil || len(r.Records) == 0 {
 			tx.ledger.noteDamage(p.Last, err)
 			return
@@ -62,10 +64,12 @@ func (l *Ledger) Damaged() (all []int64) {
 	return all
 }
 
-func (tx *Tx) requests(query string, args ...any) []*Request { return tx.page(query, args...).Requests }
+func (tx *Tx) requests(query string, args ...any) []*request.Request {
+	return tx.page(query, args...).Requests
+}
 
 // request returns the one request that a query selects, or nil. If its row is damaged, the transaction's caller gets an error.
-func (tx *Tx) request(query string, args ...any) *Request {
+func (tx *Tx) request(query string, args ...any) *request.Request {
 	p := tx.page(query, args...)
 	if p.rows > len(p.Requests) {
 		tx.reject(fmt.Errorf("the request that begins at record %d is damaged", p.Last))
@@ -77,17 +81,17 @@ func (tx *Tx) request(query string, args ...any) *Request {
 }
 
 // Request returns a request with the body that its row holds, or nil. An id may be typed in either case.
-func (tx *Tx) Request(id string) *Request {
+func (tx *Tx) Request(id string) *request.Request {
 	return tx.request(selectWhole+`WHERE id = $1`, strings.ToLower(id))
 }
 
 // Brief is Request without the body.
-func (tx *Tx) Brief(id string) *Request {
+func (tx *Tx) Brief(id string) *request.Request {
 	return tx.request(selectBrief+`WHERE id = $1`, strings.ToLower(id))
 }
 
 // Find is Brief for a caller that has other requests to see to: for a damaged row it returns nil, and no error.
-func (tx *Tx) Find(id string) *Request {
+func (tx *Tx) Find(id string) *request.Request {
 	if found := tx.requests(selectBrief+`WHERE id = $1`, id); len(found) > 0 {
 		return found[0]
 	}
@@ -95,10 +99,12 @@ func (tx *Tx) Find(id string) *Request {
 }
 
 // ByKey returns the request that has this Key, without its body, or nil.
-func (tx *Tx) ByKey(key string) *Request { return tx.request(selectBrief+`WHERE repeat_key = $1`, key) }
+func (tx *Tx) ByKey(key string) *request.Request {
+	return tx.request(selectBrief+`WHERE repeat_key = $1`, key)
+}
 
 // ByDigest returns the newest request, without its body, that had or may yet have an effect, and whose Digest or Asked is this; or nil.
-func (tx *Tx) ByDigest(digest string) *Request {
+func (tx *Tx) ByDigest(digest string) *request.Request {
 	resolved := tx.request(selectBrief+`WHERE digest = $1 ORDER BY seq DESC LIMIT 1`, digest)
 	asked := tx.request(selectBrief+`WHERE asked = $1 ORDER BY seq DESC LIMIT 1`, digest)
 	if resolved == nil || asked != nil && asked.Records[0] > resolved.Records[0] {
@@ -109,7 +115,7 @@ func (tx *Tx) ByDigest(digest string) *Request {
 
 // Filter selects open requests of one status. Each way to use it has an index.
 type Filter struct {
-	Status  Status
+	Status  request.Status
 	Subject *string // if set, only this subject's
 	Run     string  // if set, only this run's
 	After   int64   // only those whose first record is later
@@ -142,7 +148,7 @@ func (tx *Tx) Open(f Filter) Page {
 }
 
 // AllOpen returns every request of a status, oldest first. There may be very many that are pending, so a write never asks for those.
-func (tx *Tx) AllOpen(f Filter) (all []*Request) {
+func (tx *Tx) AllOpen(f Filter) (all []*request.Request) {
 	for more := true; more; {
 		p := tx.Open(f)
 		all = append(all, p.Requests...)
@@ -152,13 +158,13 @@ func (tx *Tx) AllOpen(f Filter) (all []*Request) {
 }
 
 // Expired returns a step's worth of the pending requests whose time is up, with their bodies.
-func (tx *Tx) Expired() []*Request {
+func (tx *Tx) Expired() []*request.Request {
 	return tx.requests(fmt.Sprintf(selectWhole+`WHERE status = 'pending' AND due <= $1 ORDER BY due LIMIT %d`, voidStep), tx.Now.UnixMilli())
 }
 
 // Due returns the requests of a status whose Due has come, the longest overdue first. In a fleet they
 // are those that this broker took, and those of dead brokers that need nothing of their host.
-func (tx *Tx) Due(status Status, limit int) []*Request {
+func (tx *Tx) Due(status request.Status, limit int) []*request.Request {
 	query := fmt.Sprintf(selectBrief+`WHERE status = '%s' AND due <= $1`, status)
 	args := []any{tx.Now.UnixMilli()}
 	if tx.ledger.Fleet() {
@@ -169,12 +175,12 @@ func (tx *Tx) Due(status Status, limit int) []*Request {
 }
 
 // Recent returns a subject's newest 100 requests.
-func (tx *Tx) Recent(subject string) []*Request {
+func (tx *Tx) Recent(subject string) []*request.Request {
 	return tx.requests(selectBrief+`WHERE subject = $1 ORDER BY seq DESC LIMIT 100`, subject)
 }
 
 // History calls each for every request made since then, oldest first, with the body that its row holds if that is not erased.
-func (l *Ledger) History(since time.Time, each func(*Request)) error {
+func (l *Ledger) History(since time.Time, each func(*request.Request)) error {
 	return l.snapshot(context.Background(), func(tx *Tx) {
 		after := tx.lastBefore(since, 0)
 		for {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"hash"
 
+	"countersign/internal/request"
 	"countersign/pkg/action"
 )
 
@@ -21,7 +22,7 @@ import (
 type Binding struct{ mac hash.Cloner }
 
 // Bind starts the fingerprint of a request that has its whole call, given its facts.
-func (l *Ledger) Bind(r *Request, resolved action.Resolved) Binding {
+func (l *Ledger) Bind(r *request.Request, resolved action.Resolved) Binding {
 	list, _ := json.Marshal([]any{"fingerprint", r.ID, r.Body.Call, resolved}) // They hold only strings and numbers.
 	mac := hmac.New(sha256.New, l.digestKey).(hash.Cloner)
 	mac.Write(list[:len(list)-1]) // The list stays open.
@@ -29,7 +30,7 @@ func (l *Ledger) Bind(r *Request, resolved action.Resolved) Binding {
 }
 
 // Fingerprint completes it, for an approval on these terms.
-func (b Binding) Fingerprint(r *Request, terms Terms) string {
+func (b Binding) Fingerprint(r *request.Request, terms request.Terms) string {
 	rest, err := json.Marshal([]any{r.Caller, r.Policy, r.Expires, terms})
 	if err != nil {
 		panic("ledger: " + err.Error())

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/mod/sumdb/note"
 
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
@@ -58,10 +59,10 @@ func write(t fataler, l *Ledger, do func(*Tx)) {
 
 func appendOne(tx *Tx) error { tx.Append(audit.Record{Type: audit.Refuse}); return nil }
 
-func claim(tx *Tx, subject, name string, amount action.Money, unattended bool) *Request {
-	r := &Request{ID: NewID(), Caller: policy.Caller{Subject: subject, Purpose: "p"}, Action: name, Amount: amount, Claimed: tx.Now, Body: &Body{}}
+func claim(tx *Tx, subject, name string, amount action.Money, unattended bool) *request.Request {
+	r := &request.Request{ID: request.NewID(), Caller: policy.Caller{Subject: subject, Purpose: "p"}, Action: name, Amount: amount, Claimed: tx.Now, Body: &request.Body{}}
 	tx.Reserve(r, unattended)
-	tx.Move(r, Running, audit.Record{Type: audit.Claim})
+	tx.Move(r, request.Running, audit.Record{Type: audit.Claim})
 	return r
 }
 
@@ -82,13 +83,13 @@ func verified(t *testing.T, l *Ledger) int64 {
 func TestOnlyListedMovesAreStored(t *testing.T) {
 	o, _ := fresh(t)
 	l := open(t, o)
-	statuses := []Status{New, Pending, Approved, Running, Denied, Done, Failed, Unknown}
+	statuses := []request.Status{request.New, request.Pending, request.Approved, request.Running, request.Denied, request.Done, request.Failed, request.Unknown}
 	var want int64
-	for kind, moves := range Transitions {
+	for kind, moves := range request.Transitions {
 		for _, from := range statuses {
 			for _, to := range statuses {
 				err := l.Write(func(tx *Tx) error {
-					tx.Move(&Request{ID: NewID(), Status: from, Body: &Body{}}, to, audit.Record{Type: kind})
+					tx.Move(&request.Request{ID: request.NewID(), Status: from, Body: &request.Body{}}, to, audit.Record{Type: kind})
 					return nil
 				})
 				if listed := slices.Contains(moves[from], to); listed != (err == nil) {
@@ -98,10 +99,10 @@ func TestOnlyListedMovesAreStored(t *testing.T) {
 					continue
 				}
 				want++
-				revived := from == Denied || from == Failed || from == Done && to != Done
-				unclaimed := to == Running && (from == Pending || kind != audit.Claim && kind != audit.Resend)
-				forgotten := (from == Running || from == Unknown) && (to == Denied || to == Pending || to == Approved)
-				if revived || unclaimed || forgotten || to == Approved && kind != audit.Approve {
+				revived := from == request.Denied || from == request.Failed || from == request.Done && to != request.Done
+				unclaimed := to == request.Running && (from == request.Pending || kind != audit.Claim && kind != audit.Resend)
+				forgotten := (from == request.Running || from == request.Unknown) && (to == request.Denied || to == request.Pending || to == request.Approved)
+				if revived || unclaimed || forgotten || to == request.Approved && kind != audit.Approve {
 					t.Errorf("the table lets %s go from %q to %q", kind, from, to)
 				}
 			}

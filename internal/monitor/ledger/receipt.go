@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"slices"
 
+	"countersign/internal/request"
 	"countersign/pkg/audit"
 )
 
 // Receipt signs a receipt for the request that choose returns, with its arguments if choose allows
 // and they are not erased. One snapshot serves both, so the checkpoint covers every record and none is newer.
-func (l *Ledger) Receipt(choose func(*Tx) (r *Request, withArgs bool, err error)) (receipt *audit.Receipt, refusal error) {
+func (l *Ledger) Receipt(choose func(*Tx) (r *request.Request, withArgs bool, err error)) (receipt *audit.Receipt, refusal error) {
 	var failure error
 	ctx, cancel := l.bound()
 	defer cancel()
@@ -31,7 +32,7 @@ func (l *Ledger) Receipt(choose func(*Tx) (r *Request, withArgs bool, err error)
 	return receipt, refusal
 }
 
-func (tx *Tx) receipt(r *Request, withArgs bool) *audit.Receipt {
+func (tx *Tx) receipt(r *request.Request, withArgs bool) *audit.Receipt {
 	var entries []audit.Entry
 	var args []byte
 	for i, seq := range r.Records {

@@ -1,17 +1,14 @@
 package ledger
 
 import (
-	"crypto/rand"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
-	"countersign/pkg/client"
-	"countersign/pkg/policy"
 )
 
 // An effect is sent again at most MaxResends times, and well inside the day for which Stripe remembers its key.
@@ -21,7 +18,7 @@ const (
 )
 
 // MayResend reports whether a request whose outcome is unknown could safely be sent again.
-func (tx *Tx) MayResend(r *Request) bool {
+func (tx *Tx) MayResend(r *request.Request) bool {
 	spec, _ := action.Lookup(r.Action)
 	// guard "ledger: a deferred payment is not sent again"
 	return spec.Idempotent && !r.Deferred && r.Resends < MaxResends && tx.Now.Sub(r.Claimed) <= resendWithin
@@ -34,9 +31,9 @@ func (tx *Tx) Taken(id string) bool {
 
 // Move changes a request's status and logs it: nothing else may do either. The
 // record needs its Type and what is particular to it; the rest comes from r.
-func (tx *Tx) Move(r *Request, to Status, record audit.Record) {
+func (tx *Tx) Move(r *request.Request, to request.Status, record audit.Record) {
 	from := r.Status
-	if !slices.Contains(Transitions[record.Type][from], to) {
+	if !slices.Contains(request.Transitions[record.Type][from], to) {
 		tx.reject(fmt.Errorf("request %s cannot go from %q to %q by %s", r.ID, from, to, record.Type))
 		return
 	}
@@ -44,30 +41,30 @@ func (tx *Tx) Move(r *Request, to Status, record audit.Record) {
 	if to != from {
 		r.Reason = record.Reason
 	}
-	tx.log(r, record, from == New)
+	tx.log(r, record, from == request.New)
 	tx.countStatus(r, from, to)
-	if to != from && (from == Pending || to == Pending) {
+	if to != from && (from == request.Pending || to == request.Pending) {
 		tx.pendingChanged = true
 	}
 	switch {
 	case to.Refused():
 		r.Due, r.Digest = time.Time{}, ""
-		if from == New {
+		if from == request.New {
 			r.Key = "" // Nothing came of it, so the key may be tried again.
 		} else if !r.Claimed.IsZero() {
 			tx.release(r)
 		}
-	case to == Unknown:
+	case to == request.Unknown:
 		// guard "ledger: an unknown outcome keeps its budget"
 		tx.countUntilSettled(r)
-	case from == Unknown: // It is being sent again, or its money may have moved only now.
+	case from == request.Unknown: // It is being sent again, or its money may have moved only now.
 		tx.renew(r)
 	}
-	tx.save(r, from == New)
+	tx.save(r, from == request.New)
 }
 
 // log appends the record of a move. A request's first commits to its rule and its arguments.
-func (tx *Tx) log(r *Request, record audit.Record, first bool) {
+func (tx *Tx) log(r *request.Request, record audit.Record, first bool) {
 	record.Request, record.Subject, record.Purpose, record.Action = r.ID, r.Subject, r.Purpose, r.Action
 	record.Fingerprint, record.Amount, record.Currency = r.Fingerprint, r.Amount.Minor, r.Amount.Currency
 	record.Run, record.Status, record.Effect, record.Ref = r.Run, string(r.Status), string(r.Effect), r.Ref
@@ -90,12 +87,12 @@ func (tx *Tx) log(r *Request, record audit.Record, first bool) {
 }
 
 // Deny ends a request that has not been claimed.
-func (tx *Tx) Deny(r *Request, reason string) {
-	tx.Move(r, Denied, audit.Record{Type: audit.Deny, Reason: reason})
+func (tx *Tx) Deny(r *request.Request, reason string) {
+	tx.Move(r, request.Denied, audit.Record{Type: audit.Deny, Reason: reason})
 }
 
 // Postpone sets when the broker next looks at a request, which is no event for the log.
-func (tx *Tx) Postpone(r *Request, due time.Time) {
+func (tx *Tx) Postpone(r *request.Request, due time.Time) {
 	r.Due = due
 	tx.save(r, false)
 }
@@ -103,7 +100,7 @@ func (tx *Tx) Postpone(r *Request, due time.Time) {
 // maxSummary bounds what every list of requests reads of each.
 const maxSummary = 2 << 10
 
-func (tx *Tx) save(r *Request, fresh bool) {
+func (tx *Tx) save(r *request.Request, fresh bool) {
 	var body, asked any
 	if r.Body != nil {
 		body = tx.encode(inRow(r))

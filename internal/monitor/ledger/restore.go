@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/pkg/audit"
 )
@@ -18,7 +19,7 @@ func (tx *Tx) Forked(by string, uid uint32) (through int64) {
 	}
 	tx.Kill(Restored(by), &uid)
 	// After the backup these may have been reported as failed, and then made anew.
-	for _, r := range slices.Concat(tx.AllOpen(Filter{Status: Running}), tx.AllOpen(Filter{Status: Unknown})) {
+	for _, r := range slices.Concat(tx.AllOpen(Filter{Status: request.Running}), tx.AllOpen(Filter{Status: request.Unknown})) {
 		r.Resends = math.MaxInt32
 		tx.Postpone(r, r.Due)
 	}

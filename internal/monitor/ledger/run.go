@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
@@ -126,14 +127,14 @@ func (l *Ledger) endExpiredRuns(ctx context.Context) error {
 }
 
 func (tx *Tx) inUse(run *Run) bool {
-	return slices.ContainsFunc([]Status{Pending, Approved, Running}, func(status Status) bool {
+	return slices.ContainsFunc([]request.Status{request.Pending, request.Approved, request.Running}, func(status request.Status) bool {
 		return len(tx.Open(Filter{Run: run.ID, Status: status, Limit: 1}).Requests) > 0
 	})
 }
 
 // mayResend reports whether a run has an unknown outcome that may yet be sent again.
 func (tx *Tx) mayResend(run *Run) bool {
-	return slices.ContainsFunc(tx.Open(Filter{Run: run.ID, Status: Unknown}).Requests, tx.MayResend)
+	return slices.ContainsFunc(tx.Open(Filter{Run: run.ID, Status: request.Unknown}).Requests, tx.MayResend)
 }
 
 // Affords reports whether the run's own limits allow an action and its amount.
@@ -162,7 +163,7 @@ func (run *Run) spent(currency string, scope policy.Scope) (spent policy.Spent) 
 }
 
 // countInRun adds a request's money to its run's, or with a sign of -1 takes it off.
-func (tx *Tx) countInRun(r *Request, sign int64) {
+func (tx *Tx) countInRun(r *request.Request, sign int64) {
 	if r.Run == "" || r.Amount.Minor == 0 && r.Draws == nil {
 		return
 	}
@@ -182,7 +183,7 @@ func (tx *Tx) countInRun(r *Request, sign int64) {
 }
 
 // countWaitingDraws adds what a waiting request would draw to its run's, or with a sign of -1 takes it off.
-func (tx *Tx) countWaitingDraws(r *Request, sign int64) {
+func (tx *Tx) countWaitingDraws(r *request.Request, sign int64) {
 	if r.Draws == nil {
 		return
 	}

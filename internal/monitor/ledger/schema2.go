@@ -3,6 +3,8 @@ package ledger
 import (
 	"encoding/json"
 	"strconv"
+
+	"countersign/internal/request"
 )
 
 // convertToSchema2 indexes and counts the requests that are still in hand, moves their bulky
@@ -13,8 +15,8 @@ func (tx *Tx) convertToSchema2() {
 	tx.eachSeq(`octet_length(body) > `+strconv.Itoa(2*unreadableDepth), tx.withholdUnreadableResult)
 	tx.eachSeq(`(due IS NOT NULL OR `+isOpen+`)`, func(seq int64) {
 		for _, r := range tx.requests(selectWhole+`WHERE seq = $1`, seq) {
-			tx.countStatus(r, New, r.Status)
-			if r.Status == Unknown {
+			tx.countStatus(r, request.New, r.Status)
+			if r.Status == request.Unknown {
 				tx.countUntilSettled(r)
 			}
 			if data := bulkyArgs(r); data != nil {
@@ -46,7 +48,7 @@ func (tx *Tx) withholdUnreadableResult(seq int64) {
 	var data []byte
 	tx.one(`SELECT body FROM request WHERE seq = $1`, []any{seq}, &data)
 	shallow, cut := prune(data, unreadableDepth)
-	var body Body
+	var body request.Body
 	if !cut || json.Unmarshal(shallow, &body) != nil {
 		return
 	}

@@ -3,6 +3,7 @@ package ledger
 import (
 	"time"
 
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 )
@@ -21,12 +22,12 @@ type Scope struct {
 var Scopes = Kind[Scope]("scope")
 
 // ScopeDigest is equal for the requests that one reusable approval could cover. It reads all of the plan, so it is taken before a write.
-func (l *Ledger) ScopeDigest(r *Request, p action.Resolved, version int64, grant string) string {
+func (l *Ledger) ScopeDigest(r *request.Request, p action.Resolved, version int64, grant string) string {
 	return l.Digest("scope", r.Caller, version, grant, r.Action, p.Resource, p.Destinations, p.Attributes, p.Releases, p.Secrets, p.Amount.Currency)
 }
 
 // KeepScope keeps the other uses of the approval that r is spending, if it has any.
-func (tx *Tx) KeepScope(r *Request, digest string) {
+func (tx *Tx) KeepScope(r *request.Request, digest string) {
 	if r.Terms.Uses > 1 {
 		Scopes.Put(tx, r.ID, &Scope{r.ID, r.Subject, digest, r.Amount, r.Terms.Uses - 1, r.Votes[0].At.Add(r.Terms.For)})
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"countersign/internal/request"
 )
 
 // Share is what one subject takes up of the ledger. It is kept up as requests
@@ -48,7 +50,7 @@ func (tx *Tx) recount(subject string) Share {
 	var status string
 	var n int64
 	tx.each(`SELECT status, COUNT(*) FROM request WHERE `+isOpen+` AND subject = $1 GROUP BY status`, []any{subject},
-		func() { s.add(Status(status), n) }, &status, &n)
+		func() { s.add(request.Status(status), n) }, &status, &n)
 	tx.one(`SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM bulk WHERE subject = $1`, []any{subject}, &s.Stored)
 	return s
 }
@@ -97,7 +99,7 @@ func (tx *Tx) Charge(subject string, bytes int) {
 }
 
 // countStatus keeps the counts of open requests, and what a run's waiting requests would draw.
-func (tx *Tx) countStatus(r *Request, from, to Status) {
+func (tx *Tx) countStatus(r *request.Request, from, to request.Status) {
 	if from == to {
 		return
 	}
@@ -113,15 +115,15 @@ func (tx *Tx) countStatus(r *Request, from, to Status) {
 	}
 }
 
-func (s *Share) add(status Status, n int64) {
+func (s *Share) add(status request.Status, n int64) {
 	switch status {
-	case Pending:
+	case request.Pending:
 		s.Pending += n
-	case Approved:
+	case request.Approved:
 		s.Approved += n
-	case Running:
+	case request.Running:
 		s.Running += n
-	case Unknown:
+	case request.Unknown:
 		s.Unknown += n
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"countersign/internal/request"
 	"countersign/pkg/audit"
 )
 
@@ -39,7 +40,7 @@ func (tx *Tx) voidings() []*voiding {
 }
 
 // Void returns why a request that seems to be waiting is void, or "" if it is not.
-func (tx *Tx) Void(r *Request) (reason string) {
+func (tx *Tx) Void(r *request.Request) (reason string) {
 	if !r.Waiting() {
 		return ""
 	}
@@ -105,12 +106,12 @@ func (l *Ledger) FinishVoiding(ctx context.Context) error {
 
 // voidSome takes one step, and reports whether that was the last.
 func (tx *Tx) voidSome(v *voiding) (finished bool) {
-	filter := Filter{Run: v.Run, Status: Approved, Through: v.Through, Limit: voidStep, Whole: true}
+	filter := Filter{Run: v.Run, Status: request.Approved, Through: v.Through, Limit: voidStep, Whole: true}
 	if v.Subject != Everyone {
 		filter.Subject = &v.Subject
 	}
 	approved := tx.Open(filter)
-	filter.Status, filter.After = Pending, v.After
+	filter.Status, filter.After = request.Pending, v.After
 	pending := tx.Open(filter)
 	for _, r := range append(approved.Requests, pending.Requests...) {
 		reason := tx.Void(r) // An earlier voiding may have come first.

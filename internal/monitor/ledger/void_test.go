@@ -9,22 +9,23 @@ import (
 
 	"pgregory.net/rapid"
 
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )
 
-func hold(tx *Tx, subject string) *Request {
-	r := &Request{ID: NewID(), Caller: policy.Caller{Subject: subject}, Body: &Body{}, Expires: tx.Now.Add(Day), Due: tx.Now.Add(Day)}
-	tx.Move(r, Pending, audit.Record{Type: audit.Hold, Quorum: 1, Expires: r.Expires})
+func hold(tx *Tx, subject string) *request.Request {
+	r := &request.Request{ID: request.NewID(), Caller: policy.Caller{Subject: subject}, Body: &request.Body{}, Expires: tx.Now.Add(Day), Due: tx.Now.Add(Day)}
+	tx.Move(r, request.Pending, audit.Record{Type: audit.Hold, Quorum: 1, Expires: r.Expires})
 	return r
 }
 
 func TestWhatKillVoidsIsVoidAtOnceAndDeniedInSteps(t *testing.T) {
 	o, _ := fresh(t)
 	l := open(t, o)
-	var last, theirs, later *Request
+	var last, theirs, later *request.Request
 	write(t, l, func(tx *Tx) {
 		for range 10 * voidStep {
 			last = hold(tx, "a")
@@ -47,7 +48,7 @@ func TestWhatKillVoidsIsVoidAtOnceAndDeniedInSteps(t *testing.T) {
 	})
 	must(t, l.FinishVoiding(t.Context()))
 	write(t, l, func(tx *Tx) {
-		if left := tx.AllOpen(Filter{Status: Pending}); len(left) != 2 || tx.Brief(last.ID).Reason != "killed" || tx.Voiding() || tx.Share("a").Pending != 1 {
+		if left := tx.AllOpen(Filter{Status: request.Pending}); len(left) != 2 || tx.Brief(last.ID).Reason != "killed" || tx.Voiding() || tx.Share("a").Pending != 1 {
 			t.Errorf("%d are left, and the share is %+v", len(left), tx.Share("a"))
 		}
 	})
@@ -58,7 +59,7 @@ func TestSharesEqualACountOfTheRows(t *testing.T) {
 	must(t, flag.Set("rapid.seed", "1"))
 	o, _ := fresh(t)
 	l := open(t, o)
-	next := map[Status][]audit.Type{Pending: {audit.Approve, audit.Deny}, Approved: {audit.Claim, audit.Deny}, Running: {audit.Outcome}, Unknown: {audit.Outcome, audit.Resend}}
+	next := map[request.Status][]audit.Type{request.Pending: {audit.Approve, audit.Deny}, request.Approved: {audit.Claim, audit.Deny}, request.Running: {audit.Outcome}, request.Unknown: {audit.Outcome, audit.Resend}}
 	rapid.Check(t, func(t *rapid.T) {
 		subject := rapid.SampledFrom([]string{"a", "b"}).Draw(t, "subject")
 		choices := rapid.SliceOfN(rapid.IntRange(0, 5), 0, 6).Draw(t, "choices")
@@ -68,7 +69,7 @@ func TestSharesEqualACountOfTheRows(t *testing.T) {
 			for _, n := range choices {
 				if kinds := next[r.Status]; kinds != nil {
 					kind := kinds[n%len(kinds)]
-					targets := Transitions[kind][r.Status]
+					targets := request.Transitions[kind][r.Status]
 					tx.Move(r, targets[n%len(targets)], audit.Record{Type: kind})
 				}
 			}
@@ -79,7 +80,7 @@ func TestSharesEqualACountOfTheRows(t *testing.T) {
 		})
 		must(t, l.Read(func(tx *Tx) error {
 			share := tx.Share(subject)
-			for status, counted := range map[Status]int64{Pending: share.Pending, Approved: share.Approved, Running: share.Running, Unknown: share.Unknown} {
+			for status, counted := range map[request.Status]int64{request.Pending: share.Pending, request.Approved: share.Approved, request.Running: share.Running, request.Unknown: share.Unknown} {
 				if rows := len(tx.AllOpen(Filter{Status: status, Subject: &subject})); int64(rows) != counted {
 					t.Fatalf("%d are %s, and the share is %+v", rows, status, share)
 				}
@@ -93,10 +94,10 @@ func TestFingerprintInTwoStepsIsTheDigestOfAllItsTerms(t *testing.T) {
 	o, _ := fresh(t)
 	l := open(t, o)
 	call := action.Call{Action: "fs.write", Args: action.Args{"content": {"<a>\u2028é"}}}
-	r := &Request{ID: NewID(), Caller: policy.Caller{Subject: "a"}, Policy: 3, Expires: time.Now().UTC(), Body: &Body{Call: call}}
+	r := &request.Request{ID: request.NewID(), Caller: policy.Caller{Subject: "a"}, Policy: 3, Expires: time.Now().UTC(), Body: &request.Body{Call: call}}
 	resolved := action.Resolved{Resource: "x", Facts: map[string]string{"old": "&"}}
 	binding := l.Bind(r, resolved)
-	for _, terms := range []Terms{{}, {Uses: 2, For: time.Hour}} {
+	for _, terms := range []request.Terms{{}, {Uses: 2, For: time.Hour}} {
 		if got, want := binding.Fingerprint(r, terms), l.Digest("fingerprint", r.ID, call, resolved, r.Caller, r.Policy, r.Expires, terms); got != want {
 			t.Errorf("%+v: %s, want %s", terms, got, want)
 		}
@@ -108,11 +109,11 @@ func TestResultIsKeptWholeUnlessItIsTooDeep(t *testing.T) {
 	l := open(t, o)
 	stored := func(result string) string {
 		kept := l.StoreResult("a", json.RawMessage(result), 1<<30)
-		var r *Request
+		var r *request.Request
 		write(t, l, func(tx *Tx) {
 			r = claim(tx, "a", "fs.read", action.Money{}, true)
 			tx.SetResult(r, kept, nil)
-			tx.Move(r, Done, audit.Record{Type: audit.Outcome})
+			tx.Move(r, request.Done, audit.Record{Type: audit.Outcome})
 		})
 		must(t, l.Read(func(tx *Tx) error { r = tx.Request(r.ID); tx.LoadResult(r); return nil }))
 		return string(r.Body.Result)
@@ -142,10 +143,10 @@ func TestResultIsKeptWholeUnlessItIsTooDeep(t *testing.T) {
 func TestMoneyOfAnUnknownOutcomeCountsUntilItIsSettledAndForADayAfter(t *testing.T) {
 	o, offset := fresh(t)
 	l := open(t, o)
-	var r *Request
+	var r *request.Request
 	write(t, l, func(tx *Tx) {
 		r = claim(tx, "a", "stripe.refund", action.Money{Minor: 2500, Currency: "USD"}, true)
-		tx.Move(r, Unknown, audit.Record{Type: audit.Outcome})
+		tx.Move(r, request.Unknown, audit.Record{Type: audit.Outcome})
 	})
 	spentAfter := func(wait time.Duration) (total int64) {
 		offset.Add(int64(wait))
@@ -156,7 +157,7 @@ func TestMoneyOfAnUnknownOutcomeCountsUntilItIsSettledAndForADayAfter(t *testing
 	if got := spentAfter(10 * Day); got != 2500 {
 		t.Fatalf("while it is unknown, %d counts", got)
 	}
-	write(t, l, func(tx *Tx) { tx.Move(r, Done, audit.Record{Type: audit.Outcome}) })
+	write(t, l, func(tx *Tx) { tx.Move(r, request.Done, audit.Record{Type: audit.Outcome}) })
 	if soon, later := spentAfter(Day/2), spentAfter(Day); soon != 2500 || later != 0 {
 		t.Fatalf("once it is done, %d counts, and a day later %d", soon, later)
 	}

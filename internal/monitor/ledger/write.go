@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
@@ -226,7 +227,7 @@ func (l *Ledger) abort(tx *Tx, committing bool) error {
 	w.hashes = nil
 	err := tx.failure()
 	if committing && (l.Fleet() || strings.Contains(tx.err.Error(), syncFailed)) {
-		return &wire.Error{Status: string(Unknown), Reason: wire.ReplyLost,
+		return &wire.Error{Status: string(request.Unknown), Reason: wire.ReplyLost,
 			Message: "the ledger failed as it was committing, so this may or may not be recorded, and if it is it will be carried out; look for it in the list before you repeat it"}
 	}
 	return err

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -47,9 +48,11 @@ func TestOneBadWriteFailsAloneAndKeepsNothing(t *testing.T) {
 	for name, bad := range map[string]func(*Tx){
 		"bad statement": func(tx *Tx) { tx.exec(`INSERT INTO log (seq) VALUES (1)`) },
 		"bad record":    func(tx *Tx) { tx.decode([]byte("{"), new(any)) },
-		"bad move":      func(tx *Tx) { tx.Move(&Request{Status: Done}, Running, audit.Record{Type: audit.Claim}) },
-		"panic":         func(*Tx) { panic("a bug") },
-		"refusal":       nil,
+		"bad move": func(tx *Tx) {
+			tx.Move(&request.Request{Status: request.Done}, request.Running, audit.Record{Type: audit.Claim})
+		},
+		"panic":   func(*Tx) { panic("a bug") },
+		"refusal": nil,
 	} {
 		t.Run(name, func(t *testing.T) {
 			o, _ := fresh(t)

@@ -8,30 +8,31 @@ import (
 	"strings"
 	"testing"
 
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
 
-func trace(task string, facts map[string][]Fact, drawn map[string]int64, values ...Value) Result {
+func trace(task string, facts map[string][]Fact, drawn map[string]int64, values ...request.Value) Result {
 	return Needs(values, &policy.Grant{FreeText: []policy.Pattern{"body"}}).Trace(Sources{
 		Task: task, Literals: []string{"desk@shop.example"}, Drawn: drawn, Facts: func(key string) []Fact { return facts[key] },
 	})
 }
 
-func order(key string) Value {
-	return Value{Arg: "resource", Text: key, Also: []string{"order/" + key}, Noun: "order", Target: true}
+func order(key string) request.Value {
+	return request.Value{Arg: "resource", Text: key, Also: []string{"order/" + key}, Noun: "order", Target: true}
 }
 
-func dollarsOf(minor int64) Value {
+func dollarsOf(minor int64) request.Value {
 	m := action.Money{Minor: minor, Currency: "USD"}
-	return Value{Arg: "amount", Text: m.String(), Money: m}
+	return request.Value{Arg: "amount", Text: m.String(), Money: m}
 }
 
 func TestOnlyWholeTypedValuesTrace(t *testing.T) {
-	word := func(text string) Value { return Value{Arg: "to", Text: text} }
+	word := func(text string) request.Value { return request.Value{Arg: "to", Text: text} }
 	for _, c := range []struct {
 		task    string
-		yes, no Value
+		yes, no request.Value
 	}{
 		{"Refund order 1001.", order("1001"), order("100")},
 		{"Refund Order #1001, 2 items", order("1001"), order("2")},
@@ -48,9 +49,9 @@ func TestOnlyWholeTypedValuesTrace(t *testing.T) {
 		{"Read https://shop.example/a", word("shop.example/a"), word("http://shop.example/a")},
 		{"Read notes.txt", word("notes.txt"), word("https://notes.txt")},
 		{"Ask @oncall or a@desk", word("oncall"), word("desk")},
-		{"Post in General", Value{Text: "general", AnyCase: true}, word("general")},
-		{"Ask tom", Value{Text: "@Tom", AnyCase: true}, Value{Text: "To", AnyCase: true}},
-		{"Ask \u212Aim and Jo Park", Value{Text: "jo park", AnyCase: true}, Value{Text: "kim", AnyCase: true}},
+		{"Post in General", request.Value{Text: "general", AnyCase: true}, word("general")},
+		{"Ask tom", request.Value{Text: "@Tom", AnyCase: true}, request.Value{Text: "To", AnyCase: true}},
+		{"Ask \u212Aim and Jo Park", request.Value{Text: "jo park", AnyCase: true}, request.Value{Text: "kim", AnyCase: true}},
 		{"", word("Desk@shop.example"), word("shop.example")},
 	} {
 		if r := trace(c.task, nil, nil, c.yes); !r.Whole {
@@ -74,10 +75,10 @@ func TestDateTracesByTheDayThatTheTaskNames(t *testing.T) {
 		{"at 9:30 June 4: lunch", "2031-06-04", "2031-06-30"},
 		{"Dec 24 or 5/6/2031", "2031-12-24", "2031-05-06"},
 	} {
-		if !trace(c[0], nil, nil, Value{Text: c[1], ByDay: true}).Whole || trace(c[0], nil, nil, Value{Text: c[2], ByDay: true}).Whole {
+		if !trace(c[0], nil, nil, request.Value{Text: c[1], ByDay: true}).Whole || trace(c[0], nil, nil, request.Value{Text: c[2], ByDay: true}).Whole {
 			t.Errorf("%q must give %s, and not %s", c[0], c[1], c[2])
 		}
-		if trace(c[0], nil, nil, Value{Text: c[1]}).Whole {
+		if trace(c[0], nil, nil, request.Value{Text: c[1]}).Whole {
 			t.Errorf("%q gives %s to an argument that is no date", c[0], c[1])
 		}
 	}
@@ -103,7 +104,7 @@ func TestFromChoosesTheSourcesOfValuesLinksAndTotals(t *testing.T) {
 	} {
 		c.fact.Total = "1.00"
 		facts := map[string][]Fact{"a.example": {c.fact}, "order/7": {c.fact}}
-		for _, v := range []Value{{Text: "a.example"}, {Arg: "body", Text: "See a.example"}, dollarsOf(100)} {
+		for _, v := range []request.Value{{Text: "a.example"}, {Arg: "body", Text: "See a.example"}, dollarsOf(100)} {
 			v.From = c.from
 			if r := trace("order 7", facts, nil, order("7"), v); (r.Untraced == nil) != c.want {
 				t.Errorf("%+v, %s: %q", c, v.Text, r.Untraced)
@@ -114,7 +115,7 @@ func TestFromChoosesTheSourcesOfValuesLinksAndTotals(t *testing.T) {
 
 func TestRespeltTargetDrawsNoSecondAmount(t *testing.T) {
 	pay := func(to string, drawn map[string]int64) Result {
-		return trace("Pay desk@shop.example $40", nil, drawn, Value{Arg: "to", Text: to, Target: true}, dollarsOf(4000))
+		return trace("Pay desk@shop.example $40", nil, drawn, request.Value{Arg: "to", Text: to, Target: true}, dollarsOf(4000))
 	}
 	if first := pay("desk@shop.example", nil); !first.Whole || pay(" Desk@shop.example", first.Draws).Whole {
 		t.Error("the amount must trace once")
@@ -158,8 +159,8 @@ func TestKeysAndAmountsNeverBorrowFromEachOther(t *testing.T) {
 	for range 500 {
 		key, amount := 1000+random.Int64N(9000), 1+random.Int64N(999)
 		task := fmt.Sprintf(forms[random.IntN(len(forms))], key, amount)
-		traces := func(v Value) bool { return trace(task, nil, nil, v).Whole }
-		number := func(n int64) Value { return order(strconv.FormatInt(n, 10)) }
+		traces := func(v request.Value) bool { return trace(task, nil, nil, v).Whole }
+		number := func(n int64) request.Value { return order(strconv.FormatInt(n, 10)) }
 		if !traces(number(key)) || !traces(dollarsOf(amount*100)) ||
 			traces(number(amount)) || traces(number(key/10)) || traces(number(key%1000)) || traces(dollarsOf(key*100)) || traces(dollarsOf(key)) && key != amount*100 {
 			t.Fatalf("%q is misread", task)
@@ -176,7 +177,7 @@ func TestNoSequenceOfDrawsExceedsATotalThatTheTaskRepeats(t *testing.T) {
 				facts["ch_1"] = []Fact{{Record: strconv.Itoa(step / 5), Field: "charge", Total: "40.00"}}
 			}
 			minor := 1000 * (1 + random.Int64N(4))
-			if r := trace("Refund $40 on ch_1", facts, drawn, Value{Arg: "charge", Text: "ch_1", Target: true}, dollarsOf(minor)); r.Whole {
+			if r := trace("Refund $40 on ch_1", facts, drawn, request.Value{Arg: "charge", Text: "ch_1", Target: true}, dollarsOf(minor)); r.Whole {
 				paid += minor
 				for source, n := range r.Draws {
 					drawn[source] += n
@@ -209,7 +210,7 @@ func TestLinksAddressesAndPhonesInFreeTextAreFound(t *testing.T) {
 
 func TestTextWithTooManyLinksDoesNotTrace(t *testing.T) {
 	for n, want := range map[int]int{maxValues: 0, maxValues + 1: 1} {
-		if r := trace("a.example", nil, nil, Value{Arg: "body", Text: strings.Repeat("a.example ", n)}); len(r.Untraced) != want {
+		if r := trace("a.example", nil, nil, request.Value{Arg: "body", Text: strings.Repeat("a.example ", n)}); len(r.Untraced) != want {
 			t.Errorf("%d links: %q", n, r.Untraced)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"unicode"
 
+	"countersign/internal/request"
 	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -31,7 +32,7 @@ type Fact struct {
 }
 
 // takes reports whether a fact is a source for the value.
-func (v Value) takes(f Fact) bool {
+func takes(v request.Value, f Fact) bool {
 	if v.From == nil {
 		return !v.TaskOnly && !f.Quoted
 	}
@@ -62,7 +63,7 @@ func Key(value string) string {
 }
 
 // Of returns the values of a call whose arguments the table describes.
-func Of(call action.Call, resolved action.Resolved) (values []Value) {
+func Of(call action.Call, resolved action.Resolved) (values []request.Value) {
 	spec, _ := action.Lookup(call.Action)
 	for _, arg := range spec.Args {
 		texts := []string(call.Args[arg.Name])
@@ -73,11 +74,11 @@ func Of(call action.Call, resolved action.Resolved) (values []Value) {
 			switch arg.Kind {
 			case action.Currency, action.Setting, action.Reason:
 			case action.Amount:
-				values = append(values, Value{Arg: arg.Name, Text: resolved.Amount.String(), Money: resolved.Amount})
+				values = append(values, request.Value{Arg: arg.Name, Text: resolved.Amount.String(), Money: resolved.Amount})
 			case action.Resource:
-				values = append(values, Value{Arg: arg.Name, Text: text, Also: []string{resolved.Resource}, Target: true})
+				values = append(values, request.Value{Arg: arg.Name, Text: text, Also: []string{resolved.Resource}, Target: true})
 			default:
-				values = append(values, Value{Arg: arg.Name, Text: text})
+				values = append(values, request.Value{Arg: arg.Name, Text: text})
 			}
 		}
 	}
@@ -86,15 +87,15 @@ func Of(call action.Call, resolved action.Resolved) (values []Value) {
 
 // Need is a call's values, sorted by what its grant asks of each.
 type Need struct {
-	must    []Value // or the call is untrusted
-	should  []Value // or what it fetches is
-	related []Value // whose records may bound its amounts
+	must    []request.Value // or the call is untrusted
+	should  []request.Value // or what it fetches is
+	related []request.Value // whose records may bound its amounts
 
 	words []policy.Pattern // if set, the task must hold one
 }
 
 // Needs applies a grant's declarations. It reads all free text, so it is done before the claim's transaction.
-func Needs(values []Value, g *policy.Grant) (n Need) {
+func Needs(values []request.Value, g *policy.Grant) (n Need) {
 	if g.Tool != nil {
 		n.words = g.Tool.TaskWords
 	}
@@ -106,7 +107,7 @@ func Needs(values []Value, g *policy.Grant) (n Need) {
 				n.should = append(n.should, v)
 			}
 		case policy.MatchAny(g.FreeText, v.Arg) && v.Money.Currency == "":
-			if n.must = append(n.must, v.links()...); !v.Setting {
+			if n.must = append(n.must, linksIn(v)...); !v.Setting {
 				n.should = append(n.should, v)
 			}
 		default:
@@ -119,15 +120,15 @@ func Needs(values []Value, g *policy.Grant) (n Need) {
 	return n
 }
 
-// links returns the consequential values in free text. One that is hidden in the text stays hidden.
-func (v Value) links() (values []Value) {
+// linksIn returns the consequential values in free text. One that is hidden in the text stays hidden.
+func linksIn(v request.Value) (values []request.Value) {
 	found := Links(v.Text, maxValues+1)
 	visible := found
 	if v.Shown != "" && v.Shown != v.Text {
 		visible = Links(v.Shown, maxValues+1)
 	}
 	for _, link := range found {
-		value := Value{Arg: v.Arg, Text: link, TaskOnly: v.TaskOnly, From: v.From}
+		value := request.Value{Arg: v.Arg, Text: link, TaskOnly: v.TaskOnly, From: v.From}
 		if !slices.Contains(visible, link) {
 			value.Shown = "a link or address that holds a handle's value"
 		}
@@ -160,17 +161,17 @@ func (n Need) Trace(s Sources) (r Result) {
 		}
 		r.Args, r.Untraced = append(r.Args, v.Arg), append(r.Untraced, v.Arg+": "+display.Cut(cmp.Or(v.Shown, v.Text), 200))
 	}
-	r.Whole = len(r.Untraced) == 0 && len(n.should) <= maxValues && !slices.ContainsFunc(n.should, func(v Value) bool { return !s.has(v) })
+	r.Whole = len(r.Untraced) == 0 && len(n.should) <= maxValues && !slices.ContainsFunc(n.should, func(v request.Value) bool { return !s.has(v) })
 	return r
 }
 
-func (v Value) spellings() []string { return append([]string{v.Text}, v.Also...) }
+func spellings(v request.Value) []string { return append([]string{v.Text}, v.Also...) }
 
-func (s Sources) has(v Value) bool {
+func (s Sources) has(v request.Value) bool {
 	if v.Literal {
 		return true
 	}
-	texts := append(v.spellings(), sameLink(v.Text)...)
+	texts := append(spellings(v), sameLink(v.Text)...)
 	if day := Day(v.Text); v.ByDay && day != "" {
 		if s.days()(day) {
 			return true
@@ -178,7 +179,7 @@ func (s Sources) has(v Value) bool {
 		texts = append(texts, day)
 	}
 	// Only the task is read loosely: in a result, a name in another case is another name.
-	if name := lowerASCII(Name(v.Text)); v.AnyCase && strings.ContainsFunc(name, unicode.IsLetter) &&
+	if name := lowerASCII(request.BareName(v.Text)); v.AnyCase && strings.ContainsFunc(name, unicode.IsLetter) &&
 		(Sources{Task: lowerASCII(s.Task), contacts: s.contacts}).inTask(name, "") {
 		return true
 	}
@@ -190,7 +191,7 @@ func (s Sources) has(v Value) bool {
 		}
 		key := Key(text)
 		if key != "" && (noun == "" && slices.ContainsFunc(s.Literals, func(l string) bool { return Key(l) == key }) || s.inTask(key, noun) ||
-			slices.ContainsFunc(s.Facts(key), func(f Fact) bool { return v.takes(f) && (holds(f.Field, noun) || v.AnyID && isID(f.Field)) })) {
+			slices.ContainsFunc(s.Facts(key), func(f Fact) bool { return takes(v, f) && (holds(f.Field, noun) || v.AnyID && isID(f.Field)) })) {
 			return true
 		}
 	}
@@ -207,15 +208,15 @@ func stem(noun string) string { return strings.TrimSuffix(strings.ToLower(noun),
 // target came from, or the same amount in the policy or the task. A total can
 // be drawn on until it is used up, and an amount in the task once for each target.
 // Each also bounds what the target gets from both, since a task often repeats the total.
-func (s Sources) draw(amount Value, targets []Value, r *Result) bool {
+func (s Sources) draw(amount request.Value, targets []request.Value, r *Result) bool {
 	var facts []Fact
 	m := amount.Money
 	target := "to " + m.Currency
 	for _, v := range targets {
-		for _, text := range v.spellings() {
+		for _, text := range spellings(v) {
 			facts = append(facts, s.Facts(Key(text))...)
 		}
-		target += " " + strings.ToLower(Key(v.spellings()[len(v.Also)])) // Another spelling is not another target.
+		target += " " + strings.ToLower(Key(spellings(v)[len(v.Also)])) // Another spelling is not another target.
 	}
 	take := func(source string, bound, targetBound int64) bool {
 		// guard "provenance: a total is used up"
@@ -230,7 +231,7 @@ func (s Sources) draw(amount Value, targets []Value, r *Result) bool {
 		return true
 	}
 	for _, f := range facts {
-		if total, ok := Total(f.Total, f.Currency, m.Currency); ok && amount.takes(f) && take("record "+f.Record, total, total) {
+		if total, ok := Total(f.Total, f.Currency, m.Currency); ok && takes(amount, f) && take("record "+f.Record, total, total) {
 			return true
 		}
 	}

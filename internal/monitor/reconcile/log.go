@@ -6,8 +6,9 @@ import (
 	"time"
 
 	"countersign/internal/monitor"
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 )

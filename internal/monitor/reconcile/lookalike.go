@@ -6,8 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
 

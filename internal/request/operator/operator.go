@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -78,20 +79,20 @@ type Queue struct {
 
 // Item is a request as an operator sees it. Its strings are raw: escape them before showing them.
 type Item struct {
-	ID          string     `json:"id"`
-	Status      string     `json:"status"`
-	Reason      string     `json:"reason"`
-	Subject     string     `json:"subject"`
-	Purpose     string     `json:"purpose"`
-	Action      string     `json:"action"`
-	Summary     string     `json:"summary"`
-	Preview     []Field    `json:"preview,omitempty"`      // the real effect, from fetched facts, and the budget left
-	AgentReason string     `json:"agent_reason,omitempty"` // the agent's words, unchecked
-	Created     time.Time  `json:"created"`
-	Expires     time.Time  `json:"expires,omitzero"`
-	Quorum      int        `json:"quorum,omitempty"`
-	Approvers   []Approver `json:"approvers,omitempty"`
-	Simulated   bool       `json:"simulated,omitempty"`
+	ID          string          `json:"id"`
+	Status      string          `json:"status"`
+	Reason      string          `json:"reason"`
+	Subject     string          `json:"subject"`
+	Purpose     string          `json:"purpose"`
+	Action      string          `json:"action"`
+	Summary     string          `json:"summary"`
+	Preview     []request.Field `json:"preview,omitempty"`      // the real effect, from fetched facts, and the budget left
+	AgentReason string          `json:"agent_reason,omitempty"` // the agent's words, unchecked
+	Created     time.Time       `json:"created"`
+	Expires     time.Time       `json:"expires,omitzero"`
+	Quorum      int             `json:"quorum,omitempty"`
+	Approvers   []Approver      `json:"approvers,omitempty"`
+	Simulated   bool            `json:"simulated,omitempty"`
 }
 
 // Approver is where one approver stands with a request.

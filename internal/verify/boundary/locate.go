@@ -14,8 +14,8 @@ import (
 
 	"github.com/BurntSushi/toml"
 
-	"countersign/internal/text/tomlfile"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/tomlfile"
 )
 
 // installation is where a broker keeps things. Its files are read here, and

@@ -8,8 +8,7 @@ import (
 	"fmt"
 	"time"
 
-	"countersign/internal/request/operator"
-	"countersign/internal/monitor/provenance"
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -24,11 +23,11 @@ type Effect interface {
 	// Name says what a call acts on, from the job alone: it asks no provider, touches no file and
 	// starts no program. The gate admits or denies the call by this plan. So unless the plan is
 	// Provisional, its Resource, Amount, Plugin and Attributes must be the final ones.
-	Name(job Job) (Plan, error)
+	Name(job Job) (request.Plan, error)
 
 	// Inspect completes the plan that Name made, once the gate has admitted it. It fetches
 	// the facts and changes nothing. The switch cancels ctx.
-	Inspect(ctx context.Context, job Job, named Plan) (Plan, error)
+	Inspect(ctx context.Context, job Job, named request.Plan) (request.Plan, error)
 
 	// Perform acts, after the claim. A *Refusal promises that nothing happened,
 	// in this attempt or an earlier one, and that nothing still can. Any other error makes the
@@ -45,7 +44,20 @@ type Effect interface {
 type NoFacts struct{}
 
 // Inspect implements Effect.
-func (NoFacts) Inspect(_ context.Context, _ Job, named Plan) (Plan, error) { return named, nil }
+func (NoFacts) Inspect(_ context.Context, _ Job, named request.Plan) (request.Plan, error) {
+	return named, nil
+}
+
+func (NoFacts) noFacts() {}
+
+// HasFacts reports whether an effect's Inspect does anything.
+func HasFacts(e Effect) bool {
+	_, none := e.(interface{ noFacts() })
+	return !none
+}
+
+// ErrPanicked means that a step met a bug. It fails one request, and not its process.
+var ErrPanicked = errors.New("the broker met a bug")
 
 // ErrNoTrace means that the authority shows no sign of the effect, which is not proof that there was none.
 var ErrNoTrace = errors.New("no trace of the effect")
@@ -58,7 +70,7 @@ type Outcome struct {
 	// Fields says which fields of Result, or of the part of it named Under, are trusted or sensitive.
 	Fields policy.Fields
 	Under  string
-	Origin *client.Origin // filled in by package contain
+	Origin *client.Origin // filled in by package handles
 
 	// Seen takes the place of the first Observe, for an effect that has no other authority to ask, such as a read.
 	Seen *Observation

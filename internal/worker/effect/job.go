@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -16,17 +17,20 @@ type Job struct {
 	Call   action.Call
 	Caller policy.Caller
 	Excerpt
-	Gate Gate
+	Gate   Gate   `json:"-"`
+	Grants Grants `json:"-"` // nil in a worker
 
 	// Options are the grant's, narrowed by every matching limit. Perform has them, and so does Inspect unless the name is provisional.
 	Options policy.Options
 
-	// Submit puts another call of the same caller's through the door, as a request of its own, and
-	// waits a while for its outcome. It is for Perform, such as to follow a redirect.
-	Submit func(context.Context, action.Call) (client.Answer, error)
+	// Submit puts another call of the same action and caller through the door, as a request of its own,
+	// and waits a while for its outcome. It is for Perform, such as to follow a redirect.
+	Submit func(context.Context, action.Args) (client.Answer, error) `json:"-"`
+	// ReadSecret returns the value of one of Plan.Secrets, and of no other. It is for Perform.
+	ReadSecret func(name string) (string, error) `json:"-"`
 
 	// For a request that has been decided on before:
-	Plan     Plan
+	Plan     request.Plan
 	Traced   bool      // every value that chose what is fetched came from somewhere trusted
 	Claimed  time.Time // when it was first claimed
 	Resend   bool      // an earlier attempt's outcome is unknown
@@ -53,10 +57,21 @@ type Gate interface {
 	// apply. Its error, which is a *Denial unless the ledger failed, is for Inspect to return as it is.
 	Admit(action.Resolved) (policy.Options, error)
 
-	// Match returns the first of the caller's grants for this action that matches, whatever it would decide, or nil.
-	Match(action.Resolved) *policy.Grant
-	// Precedes reports whether a stands before b in the policy.
-	Precedes(a, b *policy.Grant) bool
+	// AdmitsEach reports, for each resource, whether Admit would admit that alone.
+	AdmitsEach(resources []string) ([]bool, error)
+	// Match describes the first of the caller's grants for this action that matches, whatever it would decide, or is nil.
+	Match(action.Resolved) *Match
+}
+
+// Match is the little that an effect may know of a grant.
+type Match struct {
+	Position          int // in the policy
+	Resources, Except []policy.Pattern
+	NotAfter          time.Time // zero for never
+}
+
+// Grants answers further questions, for an effect that runs beside the monitor.
+type Grants interface {
 	// ToolGrants returns the caller's grants for a tool, and the first of them that takes these arguments, or nil.
 	ToolGrants(tool string, args map[string][]string) (all []*policy.Grant, first *policy.Grant)
 	// Grantable reports whether the caller has any grant for another action.

@@ -16,9 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/gate"
-	"countersign/internal/host/secret"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -35,7 +34,8 @@ type bed struct {
 	Effect
 	t        *testing.T
 	policy   *policy.Policy
-	submit   func(context.Context, action.Call) (client.Answer, error)
+	submit   func(context.Context, action.Args) (client.Answer, error)
+	secret   func(string) (string, error)
 	last     *effect.Observation // of the latest call that was done
 	answers  []string            // of the resolver
 	releases []string
@@ -85,7 +85,7 @@ approval = "never"
 	t.Cleanup(plain.Close)
 	b.Roots = x509.NewCertPool()
 	b.Roots.AddCert(secure.Certificate())
-	b.Secret = func(secret.Ref) (string, error) { b.reads++; return token, nil }
+	b.secret = func(string) (string, error) { b.reads++; return token, nil }
 	b.Lookup = func(context.Context, string, string) (found []netip.Addr, _ error) {
 		b.lookups++
 		for _, text := range b.answers {
@@ -99,8 +99,8 @@ approval = "never"
 		}
 		return net.Dial("tcp", plain.Listener.Addr().String())
 	}
-	b.submit = func(_ context.Context, call action.Call) (client.Answer, error) {
-		b.hops = append(b.hops, call.Args)
+	b.submit = func(_ context.Context, args action.Args) (client.Answer, error) {
+		b.hops = append(b.hops, args)
 		return client.Answer{ID: "hop", Status: client.Pending}, nil
 	}
 	return b
@@ -113,7 +113,7 @@ func (b *bed) job(url string, more ...string) effect.Job {
 	}
 	g := &gate.Gate{Policy: b.policy, Caller: policy.Caller{Subject: "a", Purpose: "p"}, Action: call.Action, Now: time.Now()}
 	job := g.Job(call)
-	job.Submit = b.submit
+	job.Submit, job.ReadSecret = b.submit, b.secret
 	return job
 }
 

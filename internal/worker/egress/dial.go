@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/text/origin"
+	"countersign/internal/worker/effect"
 )
 
 // dialFor bounds the try at each address but the last, so that one that is silent does not hide the rest.

@@ -14,9 +14,8 @@ import (
 	"time"
 	"unicode"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/text/redact"
-	"countersign/internal/host/secret"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/client"
 )
 
@@ -33,7 +32,7 @@ func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 		return effect.Outcome{}, effect.Refuse("invalid_header", "a reply in pieces cannot be scrubbed, so Range is refused beside a secret or a handle")
 	}
 	if r.secret != "" {
-		if err := e.authorize(job, r, &f); err != nil {
+		if err := authorize(job, r, &f); err != nil {
 			return effect.Outcome{}, err
 		}
 	}
@@ -61,12 +60,12 @@ func answered(r outgoing, status int) string {
 }
 
 // authorize reads the secret, and puts it in the request's header and in the filter.
-func (e Effect) authorize(job effect.Job, r outgoing, f *filter) error {
+func authorize(job effect.Job, r outgoing, f *filter) error {
 	s, err := bound(job, r)
 	if err != nil {
 		return err
 	}
-	value, err := e.Secret(secret.Ref(s.Ref))
+	value, err := job.ReadSecret(r.secret)
 	if err == nil && (len(value) < redact.Shortest || strings.ContainsFunc(value, unicode.IsControl)) {
 		err = errors.New("its value is too short to scrub, or is not one line")
 	}

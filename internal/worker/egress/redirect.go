@@ -8,8 +8,8 @@ import (
 	"net/http"
 	"net/url"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/text/origin"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )
@@ -22,7 +22,7 @@ func follow(ctx context.Context, job effect.Job, r outgoing, f *filter, first re
 		first.Unfollowed = err.Error()
 		return first, "the redirect was not followed"
 	}
-	answer, err := job.Submit(ctx, action.Call{Action: job.Call.Action, Args: args})
+	answer, err := job.Submit(ctx, args)
 	if err != nil {
 		first.Unfollowed = "the next request gave no answer; look for it with 'countersign-request list'"
 		return first, "the redirect may have been followed, as another request"

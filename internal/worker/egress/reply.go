@@ -30,7 +30,7 @@ type reply struct {
 // filter keeps what the agent must not see out of a reply.
 type filter struct {
 	redact.Scrubber
-	handles bool // the request carried a handle's value, which package contain scrubs later
+	handles bool // the request carried a handle's value, which package handles scrubs later
 }
 
 // guard "secrets: a reply is scrubbed"

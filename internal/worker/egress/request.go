@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/text/origin"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
 

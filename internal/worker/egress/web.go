@@ -8,26 +8,23 @@ import (
 	"net/netip"
 	"slices"
 
-	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
+	"countersign/internal/request"
 	"countersign/internal/text/origin"
-	"countersign/internal/monitor/provenance"
-	"countersign/internal/host/secret"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/policy"
 )
 
 // Effect is the effect of net.connect.
 type Effect struct {
 	effect.NoFacts
-	Secret func(secret.Ref) (string, error)
 	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
 	Roots  *x509.CertPool // nil means the system's
 }
 
 // New returns an Effect on this host's network.
-func New(secrets secret.Resolver) Effect {
-	return Effect{Secret: secrets.Read, Lookup: net.DefaultResolver.LookupNetIP, Dial: new(net.Dialer).DialContext}
+func New() Effect {
+	return Effect{Lookup: net.DefaultResolver.LookupNetIP, Dial: new(net.Dialer).DialContext}
 }
 
 // Name says all that there is to decide on. The host is looked up only after the claim, since a lookup already tells its owner something.

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/host/secret"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -135,7 +135,7 @@ func TestSecretGoesOnlyWhereItIsBoundAndIsScrubbed(t *testing.T) {
 	b.want("address_denied", "http://localhost", "secret", "key")
 	b.answers = []string{"127.0.0.1"}
 	b.want("done", "http://localhost", "secret", "key")
-	b.Secret = func(secret.Ref) (string, error) { return "", secret.ErrNotSet }
+	b.secret = func(string) (string, error) { return "", secret.ErrNotSet }
 	b.want("secret_unavailable", api, "secret", "key")
 }
 
@@ -243,7 +243,7 @@ func TestNoStatusIsConfirmedAndTheWordsAreTheRequestsOwn(t *testing.T) {
 	const found = "the server answered the GET with HTTP 302 Found; "
 	says(found+"the redirect was not followed", "/302?to=file:///x", "GET")
 	says(found+"the redirect became request hop, which has its own outcome", "/302?to=/next", "GET")
-	b.submit = func(context.Context, action.Call) (client.Answer, error) {
+	b.submit = func(context.Context, action.Args) (client.Answer, error) {
 		return client.Answer{ID: "hop", Status: client.Done, Message: "the words of the hop", Result: json.RawMessage(`{"status":200}`)}, nil
 	}
 	says(found+"the result is that of request hop, which followed the redirect", "/302?to=/next", "GET")

@@ -38,6 +38,16 @@ func (l Level) String() string { return levelNames[l] }
 // MarshalText gives the level's name.
 func (l Level) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
 
+// UnmarshalText reverses MarshalText.
+func (l *Level) UnmarshalText(name []byte) error {
+	i := slices.Index(levelNames, string(name))
+	if i < 0 {
+		return fmt.Errorf("no sandbox level is called %q", name)
+	}
+	*l = Level(i)
+	return nil
+}
+
 // ParseLevel reads a level that can be required.
 func ParseLevel(name string) (Level, error) {
 	if l := Level(slices.Index(levelNames, name)); l > None {

@@ -42,5 +42,11 @@ type Sealed struct{ SHA256 [32]byte }
 // Seal refuses.
 func Seal(io.Reader) (*Sealed, error) { return nil, errUnsupported }
 
+// SealedFile refuses.
+func SealedFile(*os.File) (*Sealed, error) { return nil, errUnsupported }
+
+// File has none to return.
+func (*Sealed) File() *os.File { return nil }
+
 // Close has nothing to free.
 func (*Sealed) Close() error { return nil }

@@ -4,6 +4,7 @@ package sandbox
 
 import (
 	"crypto/sha256"
+	"errors"
 	"io"
 	"os"
 	"strconv"
@@ -28,6 +29,21 @@ func Seal(r io.Reader) (*Sealed, error) {
 	return &Sealed{SHA256: [sha256.Size]byte(hash.Sum(nil)), file: f}, nil
 }
 
+// File returns the content's descriptor, for SealedFile in another process.
+func (s *Sealed) File() *os.File { return s.file }
+
+// SealedFile returns content that another process has sealed, if it has. It has no SHA256, and the file stays the caller's.
+func SealedFile(f *os.File) (*Sealed, error) {
+	held, err := unix.FcntlInt(f.Fd(), unix.F_GET_SEALS, 0)
+	// guard "workers: only sealed content is mounted"
+	if err != nil || held&allSeals != allSeals {
+		return nil, errors.New("the content is not sealed")
+	}
+	return &Sealed{file: f}, nil
+}
+
+const allSeals = unix.F_SEAL_WRITE | unix.F_SEAL_GROW | unix.F_SEAL_SHRINK | unix.F_SEAL_SEAL
+
 // Close frees the content. Running sandboxes keep their copies.
 func (s *Sealed) Close() error { return s.file.Close() }
 
@@ -39,7 +55,7 @@ func memoryFile(r io.Reader) (*os.File, error) {
 	}
 	f := os.NewFile(uintptr(fd), "sealed")
 	if _, err = io.Copy(f, r); err == nil {
-		_, err = unix.FcntlInt(f.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_GROW|unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
+		_, err = unix.FcntlInt(f.Fd(), unix.F_ADD_SEALS, allSeals)
 	}
 	if err == nil {
 		_, err = f.Seek(0, io.SeekStart)

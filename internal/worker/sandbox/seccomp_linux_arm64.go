@@ -1,7 +1,3 @@
 package sandbox
 
-import "golang.org/x/sys/unix"
-
-const auditArch = unix.AUDIT_ARCH_AARCH64
-
-var oldModeArguments, oldOpenArguments []argument
+var oldModeAt, oldOpenFlagsAt map[uint32]uint32

@@ -48,6 +48,16 @@ type Started struct {
 	Fresh bool   // false if the provider resent an earlier code
 }
 
+// Trouble is why the last code and the last describing text failed, each in one line with no phone number, or "".
+type Trouble struct{ Code, Text string }
+
+func (t Trouble) String() string {
+	if t.Code != "" && t.Text != "" {
+		return t.Code + "; and " + t.Text
+	}
+	return t.Code + t.Text
+}
+
 // The definite answers of a Verifier.
 var (
 	ErrWrongCode     = errors.New("wrong code")

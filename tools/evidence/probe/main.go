@@ -17,9 +17,10 @@ import (
 	"regexp"
 	"strings"
 
+	"countersign/internal/request"
+	"countersign/internal/request/wire"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/providers/stripe"
-	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )

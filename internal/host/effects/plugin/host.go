@@ -18,12 +18,13 @@ import (
 	"time"
 
 	"countersign/internal/host/config"
-	"countersign/internal/worker/effect"
-	"countersign/internal/worker/workspace/files"
+	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/worker/effect"
+	"countersign/internal/worker/rpc"
 	"countersign/internal/worker/sandbox"
-	"countersign/internal/text/redact"
-	"countersign/internal/host/secret"
+	"countersign/internal/worker/tools"
+	"countersign/internal/worker/workspace/files"
 	"countersign/pkg/audit"
 )
 
@@ -36,9 +37,10 @@ const (
 
 // Host supervises the plugins' processes. They die with the broker.
 type Host struct {
-	config *config.Config
-	ledger *ledger.Ledger
-	trials trialTurns
+	config  *config.Config
+	ledger  *ledger.Ledger
+	workers *supervisor.Supervisor
+	trials  trialTurns
 
 	mu    sync.Mutex
 	slots map[place]*slot
@@ -61,8 +63,8 @@ type slot struct {
 }
 
 // NewHost returns a Host, which starts nothing until it is asked to.
-func NewHost(c *config.Config, l *ledger.Ledger) *Host {
-	return &Host{config: c, ledger: l, slots: map[place]*slot{}}
+func NewHost(c *config.Config, l *ledger.Ledger, workers *supervisor.Supervisor) *Host {
+	return &Host{config: c, ledger: l, workers: workers, slots: map[place]*slot{}}
 }
 
 // Sweep removes the private copies that an earlier broker left. Only the owner of the state may call it.
@@ -118,9 +120,8 @@ func disabled(why string) error {
 	return effect.Refuse("plugin_disabled", "the plugin is disabled (%s) until a person approves plugin.enable or plugin.update", why)
 }
 
-// Call sends a tool its arguments once, and returns the reply without the plugin's secrets, as
-// decoded JSON. After a *effect.Refusal nothing was sent; a *ToolError or ErrTooDeep is the plugin's answer.
-func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, tool string, args any, timeout time.Duration) (any, error) {
+// Call sends a tool its arguments once, and returns the result without the plugin's secrets. After a *effect.Refusal nothing was sent.
+func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, call tools.Call, timeout time.Duration) (map[string]any, error) {
 	at := place{plugin: pin.Name, workspace: job.Caller.Workspace}
 	if at.workspace == "" {
 		at.subject = job.Caller.Subject
@@ -138,7 +139,8 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, tool string, 
 		return nil, err
 	}
 	defer func() { s.used = time.Now(); <-s.turn }()
-	hide, err := h.prepare(ctx, s, job, pin)
+	var err error
+	call.Secrets, err = h.prepare(ctx, s, job, pin)
 	switch {
 	case errors.As(err, new(*effect.Refusal)):
 		return nil, err
@@ -146,32 +148,28 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, tool string, 
 		s.end()
 		return nil, effect.Refuse("interrupted", "it was stopped before the plugin was sent the call")
 	case err != nil:
-		slog.Warn("a plugin cannot be started", "plugin", pin.Name, "error", forLog(hide.String(inFull(err))))
+		hide := tools.Scrubber(call.Secrets)
+		slog.Warn("a plugin cannot be started", "plugin", pin.Name, "error", forLog(hide.String(err.Error())))
 		s.fail()
 		return nil, unavailable(err, "the plugin did not start, and nothing was sent to it; try again, or have an administrator read the broker's log")
 	}
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(limited, s.process.stop)()
-	raw, err := s.process.ask("tools/call", object{"name": tool, "arguments": args})
-	answer, answered := errors.AsType[*ToolError](err)
-	if err != nil && !answered && !errors.Is(err, ErrTooDeep) {
-		if ctx.Err() != nil {
-			s.end() // Being stopped is no failure of the plugin's.
-		} else {
-			s.fail()
-		}
-		return nil, fmt.Errorf("plugin %s: %w", pin.Name, err)
+	result, err := tools.Run.Call(limited, s.process.worker, call)
+	switch {
+	case err == nil:
+		s.failures.Store(0)
+		return result, nil
+	case ctx.Err() != nil:
+		s.end() // Being stopped is no failure of the plugin's.
+	default:
+		s.fail()
 	}
-	s.failures.Store(0)
-	if answered {
-		return nil, &ToolError{hide.String(answer.Text)}
+	if errors.Is(err, rpc.ErrNotSent) {
+		return nil, effect.Refuse("plugin_unavailable", "the plugin stopped before it was sent the call; try again")
 	}
-	if err != nil {
-		return nil, err
-	}
-	reply, err := redact.Tree(raw)
-	return hide.Value(reply), err
+	return nil, fmt.Errorf("plugin %s: %w", pin.Name, err)
 }
 
 var errNoSandbox = effect.Refuse("no_sandbox", "this host lacks the sandbox that plugins need; an administrator should read the broker's log, and run 'countersign-broker sandbox'")
@@ -200,17 +198,18 @@ func (s *slot) fail() {
 }
 
 // prepare leaves in the slot a process that runs the pinned code, as pinned, and offers the pinned tools.
-func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (hide redact.Scrubber, err error) {
+// It returns the plugin's secrets, by name.
+func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (secrets map[string]string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, startFor)
 	defer cancel()
 	// It may have been disabled or replaced while this call waited for its turn.
 	if now, err := h.Enabled(pin.Name); err != nil {
-		return hide, err
+		return secrets, err
 	} else if now.Request != pin.Request {
-		return hide, effect.Refuse(ledger.Stale, "the plugin has changed; ask again")
+		return secrets, effect.Refuse(ledger.Stale, "the plugin has changed; ask again")
 	}
 	if !slices.Equal(bindings(job.Secrets, pin.Name), pin.Secrets) {
-		return hide, h.drifted(s, pin, "secrets_changed")
+		return secrets, h.drifted(s, pin, "secrets_changed")
 	}
 	// A process that is already running would go on in a folder that is no longer the workspace.
 	var workspace *os.File
@@ -218,18 +217,19 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 		// guard "plugins: a swapped root is not mounted"
 		workspace, err = files.OpenRoot(job.Root)
 		if err != nil {
-			return hide, err
+			return secrets, err
 		}
 		defer workspace.Close()
 	}
 	l := launch{want: &pin.Code, root: job.Root, policy: job.Version}
+	secrets = map[string]string{}
 	for _, b := range pin.Secrets {
-		value, err := h.config.Secrets().Read(secret.Ref(b.Ref))
+		value, err := job.ReadSecret(b.Name)
 		if err != nil {
-			return hide, fmt.Errorf("secret %s: %w", b.Name, err)
+			return secrets, fmt.Errorf("secret %s: %w", b.Name, err)
 		}
 		l.secrets = append(l.secrets, b.Env+"="+value)
-		hide.Add(value, "[secret "+b.Name+"]")
+		secrets[b.Name] = value
 	}
 	if s.request != pin.Request {
 		s.failures.Store(0)
@@ -238,7 +238,7 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 	program, _ := interpreter(pin.Argv[0]) // If it is gone, the stamp changes and start says so.
 	stamped := stamp(ctx, pin.Dir, program)
 	if ctx.Err() != nil {
-		return hide, ctx.Err()
+		return secrets, ctx.Err()
 	}
 	if s.process != nil && (s.process.ended() || s.request != pin.Request || s.stamp != stamped || !reflect.DeepEqual(s.launch, l)) {
 		s.end()
@@ -246,7 +246,7 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 	fresh := s.process == nil
 	if fresh {
 		if wait := time.Until(s.retry); wait > 0 {
-			return hide, effect.Refuse("plugin_unavailable", "the plugin keeps failing; try again in %v", wait.Truncate(time.Second)+time.Second)
+			return secrets, effect.Refuse("plugin_unavailable", "the plugin keeps failing; try again in %v", wait.Truncate(time.Second)+time.Second)
 		}
 		s.request, s.launch, s.stamp = pin.Request, l, stamped
 		s.subjects.Clear()
@@ -255,29 +255,29 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 		s.process, err = h.start(ctx, pin.Setup, l)
 		if _, differs := errors.AsType[codeError](err); differs && ctx.Err() == nil && !errors.Is(err, syscall.ENOSPC) {
 			slog.Warn("a plugin's code has changed", "plugin", pin.Name, "error", forLog(err.Error()))
-			return hide, h.drifted(s, pin, "code_changed")
+			return secrets, h.drifted(s, pin, "code_changed")
 		} else if err != nil {
-			return hide, err
+			return secrets, err
 		}
 		go h.watch(s, s.process, pin)
 	}
 	s.subjects.Store(job.Caller.Subject, true)
 	defer context.AfterFunc(ctx, s.process.stop)()
 	if fresh {
-		err = s.process.open()
+		err = s.process.open(ctx)
 	}
-	var tools map[string]json.RawMessage
+	var offered map[string]json.RawMessage
 	if err == nil {
-		tools, err = s.process.tools()
+		offered, err = s.process.tools(ctx)
 	}
 	// guard "plugins: changed tools disable one"
-	if err == nil && !maps.EqualFunc(tools, pin.Tools, slices.Equal) {
+	if err == nil && !maps.EqualFunc(offered, pin.Tools, slices.Equal) {
 		err = h.drifted(s, pin, "tools_changed")
 	}
 	if err == nil {
 		err = ctx.Err()
 	}
-	return hide, err
+	return secrets, err
 }
 
 // drifted disables a plugin, for every workspace and broker.
@@ -329,7 +329,7 @@ func (h *Host) watch(s *slot, p *process, pin *Pin) {
 		default:
 		}
 		select {
-		case <-p.gone:
+		case <-p.worker.Done():
 			return
 		case <-tick.C:
 		}

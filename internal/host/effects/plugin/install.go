@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"countersign/internal/host/disk"
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/monitor/provenance"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
@@ -206,6 +206,6 @@ func (e Install) Observe(_ context.Context, job effect.Job) (seen effect.Observa
 	if pin.Request != job.ID {
 		return seen, effect.ErrNoTrace // A later request may have replaced it.
 	}
-	seen.Effect, seen.Result = client.Confirmed, object{"plugin": pin.Name, "pin": pin.Digest(), "tools": slices.Sorted(maps.Keys(pin.Tools))}
+	seen.Effect, seen.Result = client.Confirmed, map[string]any{"plugin": pin.Name, "pin": pin.Digest(), "tools": slices.Sorted(maps.Keys(pin.Tools))}
 	return seen, nil
 }

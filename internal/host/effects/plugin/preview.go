@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/request/operator"
+	"countersign/internal/request"
+	"countersign/internal/worker/tools"
 )
 
 // toolLabel and a tool's name are the label of its definition.
@@ -16,14 +17,14 @@ const toolLabel = "Tool "
 
 // toolsIn returns the definitions that a preview shows as the new ones.
 func toolsIn(shown []request.Field) map[string]json.RawMessage {
-	tools := map[string]json.RawMessage{}
+	found := map[string]json.RawMessage{}
 	for _, f := range shown {
 		name, ok := strings.CutPrefix(f.Label, toolLabel)
-		if ok && toolName.MatchString(name) {
-			tools[name] = json.RawMessage(f.Value)
+		if ok && tools.ValidName.MatchString(name) {
+			found[name] = json.RawMessage(f.Value)
 		}
 	}
-	return tools
+	return found
 }
 
 // preview shows all the terms, led by how they differ from those in force.

@@ -2,13 +2,17 @@ package plugin
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"countersign/internal/host/supervisor"
+	"countersign/internal/worker"
 	"countersign/internal/worker/sandbox"
+	"countersign/internal/worker/tools"
 )
 
 // Where a plugin finds its code, and its caller's workspace.
@@ -21,7 +25,7 @@ var limits = sandbox.Limits{Memory: 2 << 30, FileSize: 1 << 30, Processes: 256}
 
 // process is one sandbox, with a private copy of the code that lasts as long as it does.
 type process struct {
-	*session
+	worker *supervisor.Process // which alone reads what the plugin answers
 	code   Code
 	stop   context.CancelFunc
 	gone   chan struct{} // closed when nothing of it is left
@@ -91,56 +95,74 @@ func (h *Host) start(ctx context.Context, s Setup, l launch) (p *process, err er
 		}
 		spec.Binds = append(spec.Binds, bind)
 	}
-	if p, err = run(ctx, spec, private); err == nil {
-		p.code = code
+	p, err = h.run(ctx, spec, private)
+	if err != nil {
+		return nil, err
 	}
-	return p, err
+	p.code = code
+	return p, nil
 }
 
-// run starts a sandbox that outlives ctx, and removes private when it has ended.
-func run(ctx context.Context, spec sandbox.Spec, private string) (p *process, err error) {
-	var ours [3]*os.File
-	closeOurs := func() {
-		for _, f := range ours {
-			f.Close()
-		}
+// run starts a sandbox that outlives ctx, and its worker. It removes private when they have ended.
+func (h *Host) run(ctx context.Context, spec sandbox.Spec, private string) (*process, error) {
+	var toPlugin, fromPlugin, stderr *os.File
+	var errs [3]error
+	spec.Stdin, toPlugin, errs[0] = os.Pipe()
+	fromPlugin, spec.Stdout, errs[1] = os.Pipe()
+	stderr, spec.Stderr, errs[2] = os.Pipe()
+	for _, f := range []*os.File{spec.Stdin, spec.Stdout, spec.Stderr, toPlugin, fromPlugin} {
+		defer f.Close()
 	}
-	for i, theirs := range []**os.File{&spec.Stdin, &spec.Stdout, &spec.Stderr} {
-		if ours[i], *theirs, err = os.Pipe(); err != nil {
-			closeOurs()
-			return nil, err
-		}
-		if i == 0 {
-			ours[i], *theirs = *theirs, ours[i]
-		}
-		defer (*theirs).Close()
+	fail := func(err error) (*process, error) {
+		_ = stderr.Close()
+		return nil, err
+	}
+	if err := errors.Join(errs[:]...); err != nil {
+		return fail(err)
+	}
+	reader, err := h.workers.Start(ctx, supervisor.Spec{Setup: worker.Setup{Kind: worker.Plugin}, Files: []*os.File{fromPlugin, toPlugin}})
+	if err != nil {
+		return fail(err)
 	}
 	life, stop := context.WithCancel(context.Background())
+	// The worker stays after the plugin's own exit, since the last answer may still be in its pipe.
+	context.AfterFunc(life, reader.Kill)
 	defer context.AfterFunc(ctx, stop)()
 	child, err := sandbox.Start(life, spec)
 	if err != nil {
 		stop()
-		closeOurs()
-		return nil, err
+		return fail(err)
 	}
-	p = &process{session: newSession(ours[1], ours[0]), gone: make(chan struct{})}
-	// The pipes stay open after an exit, since the last answer may still be in one.
-	p.stop = func() { stop(); ours[0].Close(); ours[1].Close() }
+	p := &process{worker: reader, stop: stop, gone: make(chan struct{})}
 	go func() {
-		p.stderr, _ = io.ReadAll(io.LimitReader(ours[2], 2000))
-		_, _ = io.Copy(io.Discard, ours[2])
+		<-reader.Done()
+		stop()
+	}()
+	go func() {
+		p.stderr, _ = io.ReadAll(io.LimitReader(stderr, 2000))
+		_, _ = io.Copy(io.Discard, stderr)
 		child.Wait()
-		ours[2].Close()
+		_ = stderr.Close()
 		_ = os.RemoveAll(private) // What is left is swept when the broker next starts.
 		close(p.gone)
 	}()
 	return p, nil
 }
 
+func (p *process) open(ctx context.Context) error {
+	_, err := tools.Open.Call(ctx, p.worker, struct{}{})
+	return err
+}
+
+func (p *process) tools(ctx context.Context) (map[string]json.RawMessage, error) {
+	return tools.List.Call(ctx, p.worker, struct{}{})
+}
+
 // end returns when nothing of the process is left.
 func (p *process) end() {
 	p.stop()
 	<-p.gone
+	<-p.worker.Done()
 }
 
 func (p *process) ended() bool {
@@ -148,6 +170,6 @@ func (p *process) ended() bool {
 	case <-p.gone:
 		return true
 	default:
-		return false
+		return p.worker.Ended()
 	}
 }

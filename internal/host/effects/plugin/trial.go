@@ -5,11 +5,12 @@ import (
 	"errors"
 	"log/slog"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/text/display"
-	"countersign/internal/worker/sandbox"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
+	"countersign/internal/worker/effect"
+	"countersign/internal/worker/sandbox"
+	"countersign/internal/worker/tools"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )
@@ -21,7 +22,7 @@ var (
 		"with no link that leaves it; the command is a compiled program below /usr, or ./NAME in the folder; "+
 		"for a script, name its interpreter first, as in: node index.js; an administrator finds the cause in the broker's log", maxFiles, maxBytes>>20)
 	errNoTools = effect.Refuse("invalid_plugin", "it did not list its tools in a trial run, and was not pinned: the command must serve MCP on stdio within %v, with no network, "+
-		"and offer at most %d tools; an administrator finds the cause in the broker's log", startFor, maxTools)
+		"and offer at most %d tools; an administrator finds the cause in the broker's log", startFor, tools.MaxTools)
 )
 
 // maxLogged is the most of a plugin's own words, or of its files' names, in one field of the broker's log.
@@ -31,7 +32,7 @@ func forLog(text string) string { return display.Line(display.Cut(text, maxLogge
 
 // try fills in the code and the tools from a trial run, which has neither secrets nor a workspace.
 // The grant is the one that admitted the job. Nothing of the trial is left when it returns.
-func (h *Host) try(ctx context.Context, job effect.Job, grant *policy.Grant, terms *Terms) error {
+func (h *Host) try(ctx context.Context, job effect.Job, grant *effect.Match, terms *Terms) error {
 	if r := sandbox.Probe(); r.Level < sandbox.Full || !r.Usable() {
 		slog.Warn("plugins need the full sandbox", "problems", r.Problems) // A service may lack what a shell on its host has.
 		return errNoSandbox
@@ -64,38 +65,30 @@ func (h *Host) try(ctx context.Context, job effect.Job, grant *policy.Grant, ter
 	}
 	defer context.AfterFunc(limited, p.stop)()
 	terms.Code = p.code
-	err = p.open()
+	err = p.open(limited)
 	if err == nil {
-		terms.Tools, err = p.tools()
+		terms.Tools, err = p.tools(limited)
 	}
 	p.end()
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	if err != nil {
-		slog.Warn("a plugin did not list its tools", "request", job.ID, "error", forLog(inFull(err)), "stderr", forLog(string(p.stderr)))
+		slog.Warn("a plugin did not list its tools", "request", job.ID, "error", forLog(err.Error()), "stderr", forLog(string(p.stderr)))
 		// guard "plugins: a trial's words stay from the agent"
 		return errNoTools
 	}
 	return nil
 }
 
-// inFull is an error's text with the plugin's own words, which are not for the agent.
-func inFull(err error) string {
-	if answer, ok := errors.AsType[*ToolError](err); ok {
-		return err.Error() + ": " + answer.Text
-	}
-	return err.Error()
-}
-
 // recordTrial logs a trial before it starts. It may have waited for its turn, so what admitted it is checked again.
-func (h *Host) recordTrial(ctx context.Context, job effect.Job, grant *policy.Grant) error {
+func (h *Host) recordTrial(ctx context.Context, job effect.Job, grant *effect.Match) error {
 	who := job.Caller
 	return h.ledger.Write(func(tx *ledger.Tx) error {
 		switch {
 		case tx.Killed(who.Subject):
 			return &effect.Refusal{Reason: wire.Killed}
-		case grant.Expired(tx.Now):
+		case !grant.NotAfter.IsZero() && tx.Now.After(grant.NotAfter):
 			return &effect.Refusal{Reason: policy.GrantExpired}
 		case tx.Policy != job.Version:
 			return &effect.Refusal{Reason: ledger.Stale}

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"countersign/internal/host/config"
-	"countersign/internal/worker/effect"
+	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/request/operator"
-	"countersign/internal/monitor/provenance"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
 	"countersign/internal/worker/workspace/records"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -27,9 +27,9 @@ const maxNotes = 100 // on one record
 // Tables serves the policy's [records] tables.
 type Tables struct {
 	effect.NoFacts
-	Config *config.Config
-	Ledger *ledger.Ledger
-	store  records.Store
+	Config  *config.Config
+	Ledger  *ledger.Ledger
+	Workers *supervisor.Supervisor
 }
 
 type note struct {
@@ -58,13 +58,9 @@ func nameRecord(job effect.Job, verb string) (request.Plan, error) {
 	return plan, nil
 }
 
-func (t *Tables) source(r *policy.Records) records.Source {
-	return records.Source{Path: t.Config.Source(r), Key: r.Key, Query: r.Query}
-}
-
 // Check reports what is wrong with a table's source, for an administrator.
 func (t *Tables) Check(ctx context.Context, r *policy.Records) error {
-	fields, err := t.store.Check(ctx, t.source(r))
+	fields, err := ask(t, r, func(store records.Remote, src records.Source) ([]string, error) { return store.Check(ctx, src) })
 	if err != nil && !errors.Is(err, records.ErrRecord) {
 		return err
 	}
@@ -120,7 +116,9 @@ func (t *Tables) checkColumns(ctx context.Context, r *policy.Records, row map[st
 func (t *Tables) lookup(ctx context.Context, job effect.Job) (map[string]any, *policy.Records, error) {
 	table, key, _ := strings.Cut(job.Plan.Resource, "/")
 	r := job.Table
-	fields, err := t.store.Lookup(ctx, t.source(r), key)
+	fields, err := ask(t, r, func(store records.Remote, src records.Source) (map[string]any, error) {
+		return store.Lookup(ctx, src, key)
+	})
 	if err == nil {
 		err = t.checkColumns(ctx, r, fields)
 	}

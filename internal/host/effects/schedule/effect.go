@@ -5,9 +5,10 @@ import (
 	"context"
 	"maps"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"

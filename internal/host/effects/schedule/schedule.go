@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/text/display"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"

@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/request/operator"
-	"countersign/internal/text/display"
 	"countersign/internal/monitor/provenance"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -103,7 +103,7 @@ func (s *schedule) checkCall(tx *ledger.Tx, job effect.Job) error {
 		return effect.Refuse(wire.Invalid, "the scheduled call: %v", err)
 	}
 	s.Call = call
-	if spec, _ := action.Lookup(call.Action); spec.Admin || spec.Implied || !job.Gate.Grantable(call.Action) {
+	if spec, _ := action.Lookup(call.Action); spec.Admin || spec.Implied || !job.Grants.Grantable(call.Action) {
 		return effect.Refuse(policy.NoGrant, "you have no grant for %s, so no firing would be allowed", call.Action)
 	}
 	if run := ledger.Runs.Get(tx, job.Caller.Run); run != nil {

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"unicode"
 
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
 	"countersign/internal/worker/providers/twilio"
 	"countersign/pkg/action"
 	"countersign/pkg/client"

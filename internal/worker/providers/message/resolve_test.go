@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
 	"countersign/internal/worker/providers/twilio"
 	"countersign/pkg/action"
 )

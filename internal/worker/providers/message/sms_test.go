@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"countersign/internal/worker/effect"
-	"countersign/test/simulator"
 	"countersign/internal/worker/providers/twilio"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
 )
 
 var phones = []string{"+15555550121", "+15555550122", "+15555550123"}

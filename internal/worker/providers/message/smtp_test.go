@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/test/simulator"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
 )
 
 var addresses = []string{"a@customers.example", "b@customers.example"}

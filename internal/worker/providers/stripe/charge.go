@@ -8,8 +8,8 @@ import (
 
 	sdk "github.com/stripe/stripe-go/v76"
 
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
 )
 
 const methodFact = "payment_method"

@@ -20,8 +20,8 @@ import (
 	"github.com/stripe/stripe-go/v76/refund"
 	"github.com/stripe/stripe-go/v76/transfer"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/text/origin"
+	"countersign/internal/worker/effect"
 )
 
 // Settings says which Stripe account to use.
@@ -88,6 +88,11 @@ func (c *Client) Charge() effect.Effect { return mover{chargeKind{c}} }
 
 // Transfer returns the effect of stripe.transfer. It is also an effect.Lister.
 func (c *Client) Transfer() effect.Effect { return mover{transferKind{c}} }
+
+// Effects returns all three, by action.
+func (c *Client) Effects() map[string]effect.Effect {
+	return map[string]effect.Effect{"stripe.refund": c.Refund(), "stripe.charge": c.Charge(), "stripe.transfer": c.Transfer()}
+}
 
 // Ping checks that Stripe knows the key, and changes nothing. It does not check
 // a restricted key's permissions, since those depend on which actions are granted.

@@ -12,10 +12,11 @@ import (
 	"testing"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
-	"countersign/test/simulator"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
+	"countersign/test/simulator"
 )
 
 func must(t *testing.T, err error) {

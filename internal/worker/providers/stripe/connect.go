@@ -3,10 +3,9 @@ package stripe
 import (
 	"fmt"
 
-	sdk "github.com/stripe/stripe-go/v76"
+	"countersign/internal/request"
 
-	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
+	sdk "github.com/stripe/stripe-go/v76"
 )
 
 // platformPays is the caution on a refund that a Connect platform bears alone, and the flag of a grant that lifts it.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"countersign/internal/worker/effect"
-	"countersign/test/simulator"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
 )
 
 // held sends a payment of 5.00 USD that Stripe keeps for its reviewer.

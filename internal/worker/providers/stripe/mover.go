@@ -9,6 +9,7 @@ import (
 
 	sdk "github.com/stripe/stripe-go/v76"
 
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"

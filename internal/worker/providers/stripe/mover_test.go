@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"countersign/internal/worker/effect"
-	"countersign/test/simulator"
 	"countersign/pkg/client"
+	"countersign/test/simulator"
 )
 
 // subject is one of the three effects, with what the simulator holds of it.

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/monitor/approval"
+	"countersign/internal/worker/verifier"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"time"
 
-	"countersign/internal/monitor/approval"
+	"countersign/internal/worker/verifier"
 )
 
 const (

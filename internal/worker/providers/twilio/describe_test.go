@@ -1,11 +1,12 @@
 package twilio
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
 
-	"countersign/internal/monitor/approval"
+	"countersign/internal/worker/verifier"
 	"countersign/test/simulator"
 )
 
@@ -33,11 +34,11 @@ func TestAnEssentialTextCountsOnlyOnceDelivered(t *testing.T) {
 		}
 		if tc.says == "" {
 			wantErr(t, err, nil)
-			wantErr(t, c.Trouble(), nil)
+			wantTrouble(t, c, "")
 			continue
 		}
 		wantErr(t, err, verifier.ErrUndeliverable)
-		for _, err := range []error{err, c.Trouble()} {
+		for _, err := range []error{err, errors.New(c.Trouble().Text)} {
 			if err == nil || !strings.Contains(err.Error(), tc.says) || strings.Contains(err.Error(), oncall) {
 				t.Errorf("%+v: %v", tc.delivery, err)
 			}
@@ -66,13 +67,13 @@ func TestNoCodeWaitsForATextThatIsNotEssential(t *testing.T) {
 		held := sim.Arm(simulator.Fault{Kind: simulator.HoldBefore, Path: readBack})
 		// Under PSD2 no text is essential.
 		wantErr(t, c.Describe(t.Context(), oncall, "refund", psd2), nil)
-		wantErr(t, c.Trouble(), nil)
+		wantTrouble(t, c, "")
 		held.Release()
 		deadline := time.Now().Add(time.Minute)
-		for c.Trouble() == nil && time.Now().Before(deadline) {
+		for c.Trouble().String() == "" && time.Now().Before(deadline) {
 			time.Sleep(time.Millisecond)
 		}
-		wantErr(t, c.Trouble(), verifier.ErrUndeliverable)
+		wantTrouble(t, c, verifier.ErrUndeliverable.Error())
 	}
 }
 
@@ -85,18 +86,18 @@ func TestTroubleLastsUntilTheSameKindOfSendSucceeds(t *testing.T) {
 		wantErr(t, err, want)
 	}
 	wantErr(t, c.Describe(t.Context(), oncall, "refund", true), nil)
-	if err := c.Trouble(); err == nil || !strings.Contains(err.Error(), "refused the credentials") {
+	if err := c.Trouble(); !strings.Contains(err.Code, "refused the credentials") {
 		t.Errorf("got %v", err)
 	}
 
 	sim.SetDelivery(simulator.Delivery{Status: "undelivered"})
 	wantErr(t, c.Describe(t.Context(), oncall, "refund", true), verifier.ErrUndeliverable)
 	start(t, c, challenge)
-	wantErr(t, c.Trouble(), verifier.ErrUndeliverable)
+	wantTrouble(t, c, verifier.ErrUndeliverable.Error())
 
 	sim.SetDelivery(simulator.Delivery{})
 	wantErr(t, c.Describe(t.Context(), oncall, "refund", true), nil)
-	wantErr(t, c.Trouble(), nil)
+	wantTrouble(t, c, "")
 }
 
 func TestNothingCountsThatTwilioSentToAnotherPhone(t *testing.T) {
@@ -112,5 +113,13 @@ func TestAYesIsForThePhoneThatTheStartReplyNamed(t *testing.T) {
 	for to, want := range map[string]error{ch.Phone: nil, ch.Spelt: nil, "+523355550100": errStrangeReply, "": errStrangeReply} {
 		c := scripted(t, replying(200, strings.Replace(approved, oncall, to, 1)))
 		wantErr(t, c.Check(t.Context(), "VE"+hex32, ch, "493817"), want)
+	}
+}
+
+// wantTrouble checks that a client's trouble holds some words or, for "", that it has none.
+func wantTrouble(t *testing.T, c *Client, words string) {
+	t.Helper()
+	if got := c.Trouble().String(); !strings.Contains(got, words) || words == "" && got != "" {
+		t.Errorf("the trouble is %q, want %q", got, words)
 	}
 }

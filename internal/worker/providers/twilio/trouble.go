@@ -6,29 +6,21 @@ import (
 	"sync"
 	"time"
 
-	"countersign/internal/monitor/approval"
+	"countersign/internal/worker/verifier"
 )
 
-// Trouble returns an error if the last describing text or the last code that this client sent
-// could not be delivered, or was refused. The next of its kind to succeed clears it.
-// It does no I/O, and its words are one line that holds no phone number.
-func (c *Client) Trouble() error {
-	codes, texts := c.codes.last(), c.texts.last()
-	switch {
-	case codes != nil && texts != nil:
-		return fmt.Errorf("%w; and %w", codes, texts)
-	case codes != nil:
-		return codes
-	}
-	return texts
+// Trouble says whether the last code, and the last describing text, that this client sent could not be
+// delivered or was refused. The next of its kind to succeed clears it. It does no I/O.
+func (c *Client) Trouble() verifier.Trouble {
+	return verifier.Trouble{Code: c.codes.last(), Text: c.texts.last()}
 }
 
 // trouble is how the last send of one kind ended.
 type trouble struct {
 	kind string
 
-	mu  sync.Mutex
-	err error
+	mu    sync.Mutex
+	words string
 }
 
 // note keeps a definite outcome. Twilio being busy or silent says nothing either way, and the broker tries again by itself.
@@ -37,14 +29,14 @@ func (t *trouble) note(err error) {
 	defer t.mu.Unlock()
 	switch {
 	case err == nil:
-		t.err = nil
+		t.words = ""
 	case errors.Is(err, verifier.ErrUndeliverable):
-		t.err = fmt.Errorf("the last %s to an approver failed at %s: %w", t.kind, time.Now().UTC().Format(time.RFC3339), err)
+		t.words = fmt.Sprintf("the last %s to an approver failed at %s: %v", t.kind, time.Now().UTC().Format(time.RFC3339), err)
 	}
 }
 
-func (t *trouble) last() error {
+func (t *trouble) last() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.err
+	return t.words
 }

@@ -8,10 +8,10 @@ import (
 	"net/http"
 	"regexp"
 
+	"countersign/internal/worker/verifier"
+
 	sdk "github.com/twilio/twilio-go/client"
 	verify "github.com/twilio/twilio-go/rest/verify/v2"
-
-	"countersign/internal/monitor/approval"
 )
 
 var _ verifier.Verifier = (*Client)(nil)

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/monitor/approval"
+	"countersign/internal/worker/verifier"
 	"countersign/test/simulator"
 )
 

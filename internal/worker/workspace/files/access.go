@@ -107,19 +107,36 @@ func (a access) moved(ownerKept, groupKept bool) []rule {
 	return rules
 }
 
-// inherit opens a new file or folder as widely as its folder, whatever the broker's
-// umask, but never lets everyone write. Under a default ACL the kernel has seen to it.
-func inherit(n, dir *node) error {
+// birth is the mode of a new file or folder.
+type birth struct {
+	mode     fs.FileMode
+	narrowed bool // by its folder's default ACL, which the kernel applies
+}
+
+// birthIn opens a new file or folder as widely as the folder that holds it, but never lets everyone write.
+func birthIn(dir *node, isFolder bool) (birth, error) {
 	parent, err := dir.open()
 	if err != nil {
-		return err
+		return birth{}, err
 	}
 	defer parent.close()
-	if size, err := unix.Fgetxattr(parent.fd(), defaultACL, nil); err == nil && size > 0 {
+	size, err := unix.Fgetxattr(parent.fd(), defaultACL, nil)
+	hasACL := err == nil && size > 0
+	switch {
+	case hasACL && isFolder:
+		return birth{dir.Mode().Perm() | 0o700, true}, nil
+	case hasACL:
+		return birth{0o666, true}, nil
+	case isFolder:
+		return birth{mode: dir.Mode()&0o775 | 0o700}, nil
+	}
+	return birth{mode: dir.Mode()&0o664 | 0o600}, nil
+}
+
+// finish gives back what the umask took. A worker has none, so it never needs to set a folder's setgid bit, which it may not.
+func (b birth) finish(n *node) error {
+	if b.narrowed || n.Mode().Perm() == b.mode {
 		return nil
 	}
-	if n.IsDir() {
-		return n.file.Chmod(dir.Mode()&0o775 | 0o700 | n.Mode()&fs.ModeSetgid)
-	}
-	return n.file.Chmod(dir.Mode()&0o664 | 0o600)
+	return n.file.Chmod(b.mode | n.Mode()&fs.ModeSetgid)
 }

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
 )
 
 var errNotEmpty = effect.Refuse("not_empty", "that folder is not empty; delete what it holds first")

@@ -13,9 +13,9 @@ import (
 	"runtime"
 	"syscall"
 
-	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
+	"countersign/internal/request"
 	"countersign/internal/text/display"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
 
@@ -24,6 +24,11 @@ const (
 	// maxContent is the most that is held in memory, and so returned, written or shown, whatever a grant allows.
 	maxContent = 4 << 20
 )
+
+// Effects returns the three effects, by action.
+func Effects() map[string]effect.Effect {
+	return map[string]effect.Effect{"fs.read": Read{}, "fs.write": Write{}, "fs.delete": Delete{}}
+}
 
 // name returns the provisional plan of a call: its path, with no link followed.
 func name(job effect.Job) (request.Plan, error) {

@@ -5,8 +5,8 @@ import (
 	"os"
 	"testing"
 
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/gate"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )

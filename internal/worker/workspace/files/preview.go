@@ -7,9 +7,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/aymanbagabas/go-udiff"
+	"countersign/internal/request"
 
-	"countersign/internal/request/operator"
+	"github.com/aymanbagabas/go-udiff"
 )
 
 const (

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -10,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
-	"countersign/pkg/action"
 	"countersign/pkg/client"
 )
 
@@ -88,13 +89,17 @@ func list(ctx context.Context, job effect.Job, pinned *node, limit int64) (entri
 		return nil, false, err
 	}
 	slices.SortFunc(all, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	resources := make([]string, len(all))
+	for i, e := range all {
+		resources[i] = path.Join(job.Plan.Resource, e.Name())
+	}
+	admitted, err := job.Gate.AdmitsEach(resources)
+	if err := cmp.Or(ctx.Err(), err); err != nil {
+		return nil, false, err
+	}
 	entries = []entry{}
-	for _, e := range all {
-		if err := ctx.Err(); err != nil {
-			return nil, false, err
-		}
-		_, denial := job.Gate.Admit(action.Resolved{Resource: path.Join(job.Plan.Resource, e.Name())})
-		if denial != nil || !nameable(e.Name()) {
+	for i, e := range all {
+		if !admitted[i] || !nameable(e.Name()) {
 			continue
 		}
 		limit -= int64(len(e.Name()))

@@ -12,10 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
-	"countersign/internal/monitor/provenance"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
 
@@ -124,7 +123,11 @@ func inFolder(dir *node, names []string, do func(*node) error) (err error) {
 	if len(names) == 0 {
 		return do(dir)
 	}
-	err = unix.Mkdirat(dir.fd(), names[0], uint32(dir.Mode().Perm()|0o700))
+	born, err := birthIn(dir, true)
+	if err != nil {
+		return err
+	}
+	err = unix.Mkdirat(dir.fd(), names[0], uint32(born.mode))
 	made := err == nil
 	if !made && !errors.Is(err, fs.ErrExist) {
 		return err
@@ -140,7 +143,7 @@ func inFolder(dir *node, names []string, do func(*node) error) (err error) {
 	}
 	defer next.close()
 	if made {
-		if err := errors.Join(inherit(next, dir), dir.sync()); err != nil {
+		if err := errors.Join(born.finish(next), dir.sync()); err != nil {
 			return err
 		}
 	}
@@ -148,11 +151,14 @@ func inFolder(dir *node, names []string, do func(*node) error) (err error) {
 }
 
 func replace(ctx context.Context, job effect.Job, dir *node, content []byte, old snapshot) (err error) {
-	name, staging, mode := path.Base(job.Plan.Resource), stagingPrefix+rand.Text(), uint32(0o600)
+	name, staging, born := path.Base(job.Plan.Resource), stagingPrefix+rand.Text(), birth{mode: 0o600}
 	if old.state == absent {
-		mode = 0o666 // For a default ACL to narrow.
+		born, err = birthIn(dir, false)
+		if err != nil {
+			return err
+		}
 	}
-	f, err := openAt(dir.fd(), staging, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
+	f, err := openAt(dir.fd(), staging, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, uint32(born.mode))
 	if err != nil {
 		return err
 	}
@@ -162,7 +168,7 @@ func replace(ctx context.Context, job effect.Job, dir *node, content []byte, old
 		}
 	}()
 	if old.state == absent {
-		err = inherit(f, dir)
+		err = born.finish(f)
 	} else {
 		err = old.access.apply(f)
 	}

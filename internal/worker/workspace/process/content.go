@@ -14,8 +14,8 @@ import (
 	"syscall"
 
 	"countersign/internal/host/disk"
-	"countersign/internal/worker/effect"
 	"countersign/internal/text/interpreter"
+	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
 )
 

@@ -2,16 +2,16 @@ package process
 
 import (
 	"bytes"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"countersign/internal/host/account"
 	"countersign/internal/host/disk"
-	"countersign/internal/worker/effect"
 	"countersign/internal/text/display"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -131,14 +131,14 @@ func spellings(path string) []string {
 // match makes the resource that name of the executable which the earliest grant
 // uses, so that no spelling picks a grant or slips past an exception.
 func (l *launch) match(targets []string) error {
-	var earliest *policy.Grant
+	var earliest *effect.Match
 	l.plan.Resource = l.names[0]
 	for _, name := range l.names {
 		g := l.job.Gate.Match(action.Resolved{Resource: name, Attributes: l.plan.Attributes})
 		if g == nil || slices.ContainsFunc(slices.Concat(l.names, targets), func(other string) bool { return policy.MatchAny(g.Except, other) }) {
 			continue
 		}
-		if earliest == nil || l.job.Gate.Precedes(g, earliest) {
+		if earliest == nil || g.Position < earliest.Position {
 			earliest, l.plan.Resource = g, name
 		}
 	}
@@ -150,17 +150,19 @@ func (l *launch) match(targets []string) error {
 
 // sealInstalled takes a program from outside the workspace, where neither the agent nor its programs may have a say.
 func (l *launch) sealInstalled(path string) (content, error) {
-	f, err := openKind(os.Stat, os.OpenFile, path, 0)
-	if err != nil {
+	f, err := l.host.OpenInstalled(l.ctx, path)
+	switch {
+	case errors.Is(err, errNotInstalled):
 		return content{}, errNotFound
+	case errors.Is(err, errChangeable):
+		return content{}, effect.Refuse("unsafe_executable", "your account or the broker's could change what %s leads to; ask an administrator to give it, and the folders above it, to root", display.Cut(path, 200))
+	case err != nil:
+		return content{}, err
 	}
 	defer f.Close()
 	at, err := location(f)
-	if info, _ := f.Stat(); err != nil || info == nil || !runnable(info) || disk.Within(at, l.spec.Hide...) {
+	if err != nil {
 		return content{}, errNotFound
-	}
-	if l.changeable(path) || l.workspace != nil && disk.Within(at, l.workspace.path) || !l.config.SingleAccount && canChange(account.Self(), path) {
-		return content{}, effect.Refuse("unsafe_executable", "your account or the broker's could change what %s leads to; ask an administrator to give it, and the folders above it, to root", display.Cut(path, 200))
 	}
 	return l.seal(f, at)
 }

@@ -10,12 +10,10 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
+	"countersign/internal/text/redact"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
-	"countersign/internal/text/redact"
-	"countersign/internal/host/secret"
 	"countersign/pkg/client"
 )
 
@@ -40,7 +38,7 @@ var (
 
 // Perform implements effect.Effect. Once the program has started the outcome is done, however it
 // ends. It is never confirmed, since nothing is read back of what the program did.
-func (s *Spawn) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+func (s Spawn) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
 	result, err := s.perform(ctx, job)
 	if err == nil {
 		seen := &effect.Observation{Effect: client.Unconfirmed, Message: result.message(), Detail: result.detail()}
@@ -50,6 +48,7 @@ func (s *Spawn) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 	denial, denied := errors.AsType[*effect.Denial](err)
 	switch {
 	case refused:
+	case errors.Is(err, errRunLost): // It may have run, so this is no refusal.
 	case denied:
 		err = effect.Refuse(denial.Decision.Reason, "no grant allows the program any longer, so nothing ran; 'countersign-request grants' lists what you may ask for")
 	case ctx.Err() != nil:
@@ -63,19 +62,11 @@ func (s *Spawn) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 	return effect.Outcome{}, err
 }
 
-// perform returns an error only if nothing ran.
-func (s *Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
-	ceilings := job.Options.Ceilings
-	timeout := time.Duration(ceilings["timeout"]) * time.Millisecond
-	release, err := s.slots.take(ctx, job.Caller.Subject, timeout)
-	if err != nil {
-		return Result{}, err
-	}
-	defer release()
-
-	l := &launch{ctx: ctx, job: job, config: s.config, keep: true}
+// perform returns an error only if nothing ran, or with errRunLost.
+func (s Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
+	l := &launch{ctx: ctx, job: job, host: s.Host, keep: true}
 	defer l.close()
-	if err := l.prepare(s.probe); err != nil {
+	if err := l.prepare(); err != nil {
 		return Result{}, err
 	}
 	if !l.unchanged() {
@@ -90,17 +81,7 @@ func (s *Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
 			l.spec.Env = append(l.spec.Env, pair)
 		}
 	}
-	if l.workspace != nil {
-		l.spec.Binds[0].Writable = !job.Options.Flags["read_only"]
-	}
-	// To the sandbox zero is no limit, which a ceiling of zero must never become.
-	l.spec.Limits = sandbox.Limits{
-		CPU:       time.Duration(max(ceilings["max_cpu"], 1)) * time.Millisecond,
-		Memory:    max(ceilings["max_memory"], 1),
-		FileSize:  max(ceilings["max_file_size"], 1),
-		Processes: 1 + int(min(ceilings["max_children"], 1<<22)),
-	}
-	r, err := run(ctx, l.spec, job.Call.Args.Get("stdin"), timeout, int(min(ceilings["max_output"], maxOutput)))
+	r, err := l.run(int(min(job.Options.Ceilings["max_output"], maxOutput)))
 	clean := scrubber.String
 	if r.Truncated || r.Signal != 0 {
 		clean = scrubber.Cut
@@ -113,7 +94,7 @@ func (s *Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
 func (l *launch) addSecrets() (scrubber redact.Scrubber, err error) {
 	for _, name := range l.plan.Secrets {
 		s := l.job.Secrets[name]
-		value, err := l.config.Secrets().Read(secret.Ref(s.Ref))
+		value, err := l.job.ReadSecret(name)
 		if err == nil && (len(value) < redact.Shortest || strings.Contains(value, "\x00")) {
 			err = errors.New("it is too short to be scrubbed from output, or holds a NUL")
 		}
@@ -128,9 +109,10 @@ func (l *launch) addSecrets() (scrubber redact.Scrubber, err error) {
 }
 
 // run returns when the whole tree is gone.
-func run(ctx context.Context, spec sandbox.Spec, input string, timeout time.Duration, room int) (r Result, err error) {
-	ctx, stop := context.WithCancelCause(ctx)
+func (l *launch) run(room int) (r Result, err error) {
+	ctx, stop := context.WithCancelCause(l.ctx)
 	defer stop(nil)
+	input := l.job.Call.Args.Get("stdin")
 	var ours, theirs [3]*os.File
 	closeAll := func(files *[3]*os.File) {
 		for _, f := range files {
@@ -148,13 +130,6 @@ func run(ctx context.Context, spec sandbox.Spec, input string, timeout time.Dura
 	if err := errors.Join(errs[:]...); err != nil {
 		return r, err
 	}
-	spec.Stdin, spec.Stdout, spec.Stderr = theirs[0], theirs[1], theirs[2]
-	p, err := sandbox.Start(ctx, spec)
-	if err != nil {
-		return r, err
-	}
-	closeAll(&theirs)
-	defer time.AfterFunc(timeout, func() { stop(errTimeout) }).Stop()
 
 	out := &output{room: room, full: func() { stop(errOutput) }}
 	var streams sync.WaitGroup
@@ -166,12 +141,28 @@ func run(ctx context.Context, spec sandbox.Spec, input string, timeout time.Dura
 	}
 	streams.Go(func() { r.Stdout = out.collect(ours[1]) })
 	streams.Go(func() { r.Stderr = out.collect(ours[2]) })
-	exit := p.Wait()
+	program := Program{
+		Path: l.spec.Path, Dir: l.spec.Dir, Argv: l.spec.Argv, Env: l.spec.Env, Files: l.spec.Files,
+		Stdin: theirs[0], Stdout: theirs[1], Stderr: theirs[2],
+	}
+	if l.workspace != nil {
+		program.Workspace = l.workspace.folder
+	}
+	exit, err := l.host.Run(ctx, program)
+	closeAll(&theirs)
 	streams.Wait()
+	if err != nil {
+		return Result{}, err
+	}
+
 	r.ExitCode, r.Signal, r.Truncated = exit.Code, int(exit.Signal), out.room < 0
-	if cause := context.Cause(ctx); exit.Stopped && (errors.Is(cause, errTimeout) || errors.Is(cause, errOutput)) {
-		r.Stopped = cause.Error()
-	} else if exit.Stopped {
+	switch {
+	case !exit.Stopped:
+	case exit.TimedOut:
+		r.Stopped = errTimeout.Error()
+	case errors.Is(context.Cause(ctx), errOutput):
+		r.Stopped = errOutput.Error()
+	default:
 		r.Stopped = "canceled"
 	}
 	return r, nil

@@ -11,11 +11,9 @@ import (
 	"strconv"
 	"strings"
 
-	"countersign/internal/host/config"
-	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
+	"countersign/internal/request"
 	"countersign/internal/text/display"
-	"countersign/internal/monitor/provenance"
+	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -24,23 +22,16 @@ import (
 // Path is where a bare name is looked up, and the PATH of every program.
 const Path = "/usr/local/bin:/usr/bin:/bin"
 
-// Spawn is the effect.
-type Spawn struct {
-	config *config.Config
-	probe  func() sandbox.Report
-	slots  slots
-}
-
-// New returns the effect. It does not try the sandbox until it is asked for.
-func New(c *config.Config) *Spawn { return &Spawn{config: c, probe: sandbox.Probe} }
+// Spawn is the effect. Its zero value can only name calls.
+type Spawn struct{ Host Host }
 
 // launch is one look at all that a call would run. Inspect takes one to make
 // the plan, and Perform another, which keeps the bytes that it hashes.
 type launch struct {
-	ctx    context.Context
-	job    effect.Job
-	config *config.Config
-	keep   bool
+	ctx  context.Context
+	job  effect.Job
+	host Host
+	keep bool
 
 	plan      request.Plan
 	spec      sandbox.Spec
@@ -51,7 +42,7 @@ type launch struct {
 }
 
 // Name implements effect.Effect. It is provisional, since links and Path decide which program a word means.
-func (*Spawn) Name(job effect.Job) (request.Plan, error) {
+func (Spawn) Name(job effect.Job) (request.Plan, error) {
 	l := &launch{job: job}
 	if err := l.readCall(); err != nil {
 		return request.Plan{}, err
@@ -69,15 +60,15 @@ func (*Spawn) Name(job effect.Job) (request.Plan, error) {
 }
 
 // Inspect implements effect.Effect.
-func (s *Spawn) Inspect(ctx context.Context, job effect.Job, _ request.Plan) (request.Plan, error) {
-	l := &launch{ctx: ctx, job: job, config: s.config}
+func (s Spawn) Inspect(ctx context.Context, job effect.Job, _ request.Plan) (request.Plan, error) {
+	l := &launch{ctx: ctx, job: job, host: s.Host}
 	defer l.close()
-	err := l.prepare(s.probe)
+	err := l.prepare()
 	return l.plan, err
 }
 
 // Observe implements effect.Effect. A program leaves nothing to ask, so an outcome that a crash lost is for a person to settle.
-func (*Spawn) Observe(context.Context, effect.Job) (effect.Observation, error) {
+func (Spawn) Observe(context.Context, effect.Job) (effect.Observation, error) {
 	return effect.Observation{}, effect.ErrNoTrace
 }
 
@@ -92,7 +83,7 @@ func (l *launch) readCall() error {
 }
 
 // prepare has the program admitted, and only then tries the sandbox and reads what would run.
-func (l *launch) prepare(probe func() sandbox.Report) error {
+func (l *launch) prepare() error {
 	if err := l.readCall(); err != nil {
 		return err
 	}
@@ -102,7 +93,10 @@ func (l *launch) prepare(probe func() sandbox.Report) error {
 	if err := l.admit(); err != nil {
 		return err
 	}
-	host := probe()
+	host, err := l.host.Probe(l.ctx)
+	if err != nil {
+		return err
+	}
 	if !host.Usable() {
 		return errNoSandbox
 	}
@@ -112,15 +106,23 @@ func (l *launch) prepare(probe func() sandbox.Report) error {
 			return err
 		}
 	}
-	for _, word := range l.options.Words["sandbox"] {
-		level, err := sandbox.ParseLevel(word)
-		if err != nil || host.Level < level {
-			return errNoSandbox
-		}
-		l.spec.Min = max(l.spec.Min, level)
+	if least, err := leastLevel(l.options); err != nil || host.Level < least {
+		return errNoSandbox
 	}
 	l.describe()
 	return nil
+}
+
+// leastLevel returns the weakest sandbox that a grant accepts.
+func leastLevel(options policy.Options) (least sandbox.Level, err error) {
+	for _, word := range options.Words["sandbox"] {
+		level, err := sandbox.ParseLevel(word)
+		if err != nil {
+			return least, err
+		}
+		least = max(least, level)
+	}
+	return least, nil
 }
 
 var errNoSandbox = effect.Refuse("no_sandbox", "this host lacks the sandbox that the program needs, so nothing ran; ask an administrator to run 'countersign-broker sandbox'")

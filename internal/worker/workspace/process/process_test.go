@@ -12,13 +12,25 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/host/config"
-	"countersign/internal/worker/effect"
 	"countersign/internal/monitor/gate"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
+
+// levelHost is a Launcher on a host that reports some level of sandbox.
+type levelHost struct {
+	Launcher
+	level  sandbox.Level
+	probed bool
+}
+
+func (h *levelHost) Probe(context.Context) (sandbox.Report, error) {
+	h.probed = true
+	return sandbox.Report{Level: h.level, CPU: true, Memory: true, FileSize: true, Processes: true}, nil
+}
 
 // setUp returns an effect on a host of some level, a job that has sh run job.sh, and that file's path.
 func setUp(t *testing.T, level sandbox.Level, keys string) (*Spawn, effect.Job, string) {
@@ -39,14 +51,10 @@ approval = "never"
 	if err := errors.Join(err, os.Mkdir(root, 0o755), os.WriteFile(script, []byte("echo one\n"), 0o644)); err != nil {
 		t.Fatal(err)
 	}
-	s := New(&config.Config{SingleAccount: true})
-	s.probe = func() sandbox.Report {
-		return sandbox.Report{Level: level, CPU: true, Memory: true, FileSize: true, Processes: true}
-	}
 	g := &gate.Gate{Policy: p, Caller: policy.Caller{Subject: "support", Purpose: "work", Workspace: "main"}, Action: "process.spawn"}
 	job := g.Job(action.Call{Action: "process.spawn", Args: action.Args{"argv": {"sh", "job.sh"}}})
 	job.Options = p.Grants[0].Options
-	return s, job, script
+	return &Spawn{&levelHost{Launcher: Launcher{job, true}, level: level}}, job, script
 }
 
 func resolve(ctx context.Context, s *Spawn, job effect.Job) (request.Plan, error) {
@@ -119,12 +127,8 @@ func TestTheSandboxIsNotTriedForAProgramThatIsNotAdmitted(t *testing.T) {
 		s, job, _ := setUp(t, sandbox.Full, c.keys)
 		job.Gate.(*gate.Gate).Now = time.Now()
 		job.Call.Args["argv"][0] = c.program
-		probe, tried := s.probe, false
-		s.probe = func() sandbox.Report {
-			tried = true
-			return probe()
-		}
 		_, err := resolve(t.Context(), s, job)
+		tried := s.Host.(*levelHost).probed
 		if tried != c.admitted || (err == nil) != c.admitted {
 			t.Errorf("%s with %q: tried is %v: %v", c.program, c.keys, tried, err)
 		}

@@ -14,6 +14,22 @@ const (
 	maxPerSubject = 4
 )
 
+// Queue lets only so many programs run at once. It runs in the broker's own process, since each workspace has a worker of its own.
+type Queue struct {
+	effect.Effect
+	slots slots
+}
+
+// Perform waits for a place, and then performs.
+func (q *Queue) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+	release, err := q.slots.take(ctx, job.Caller.Subject, timeoutOf(job))
+	if err != nil {
+		return effect.Outcome{}, err
+	}
+	defer release()
+	return q.Effect.Perform(ctx, job)
+}
+
 // slots hands out the places. Its zero value is ready.
 type slots struct {
 	mu       sync.Mutex

@@ -9,11 +9,9 @@ import (
 	"strings"
 	"syscall"
 
-	"countersign/internal/host/account"
 	"countersign/internal/host/disk"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/workspace/files"
-	"countersign/internal/worker/sandbox"
 )
 
 // workspace is the caller's folder, held open so that what is hashed and what is mounted are the same.
@@ -80,7 +78,6 @@ func (l *launch) enter() error {
 	}
 	l.spec.Dir = filepath.Join(w.path, w.dir)
 	l.plan.Facts["dir"] = l.spec.Dir
-	l.spec.Binds = []sandbox.Bind{{Source: w.folder, Path: w.path}}
 	l.show("Folder", l.spec.Dir)
 	return nil
 }
@@ -186,14 +183,4 @@ func resolved(path string) string {
 		return target
 	}
 	return path
-}
-
-// changeable reports whether the caller's account could change what path leads to.
-func (l *launch) changeable(path string) bool {
-	return !l.config.SingleAccount && canChange(l.job.UID, path)
-}
-
-func canChange(uid uint32, path string) bool {
-	through, err := account.AccessOf(uid).Change(path)
-	return through != "" || err != nil
 }

@@ -69,13 +69,17 @@ func (s *Store) index(ctx context.Context, src Source) (*index, error) {
 
 // open does not wait for a writer if path is a pipe.
 func open(path string) (*os.File, os.FileInfo, error) {
+	notPlain := fmt.Errorf("%s is not a plain file; name a CSV, JSON Lines or SQLite file", path)
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // A worker could not open it to find out.
+		return nil, nil, notPlain
+	}
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot read records: %w", err)
 	}
 	info, err := f.Stat()
 	if err == nil && !info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is not a plain file; name a CSV, JSON Lines or SQLite file", path)
+		err = notPlain
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, f.Close())

@@ -32,7 +32,7 @@ func query(ctx context.Context, src Source, key any) (fields []string, record ma
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot read records: %w", err)
 	}
-	dsn := url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&_pragma=query_only(1)&_pragma=busy_timeout(2000)"}
+	dsn := url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&_pragma=query_only(1)&_pragma=busy_timeout(2000)&_pragma=temp_store(memory)"} // A worker can make no file.
 	db, err := sql.Open("sqlite", dsn.String())
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", src.Path, err)

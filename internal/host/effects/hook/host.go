@@ -14,11 +14,10 @@ import (
 	"strconv"
 	"strings"
 
-	"countersign/internal/worker/effect"
-	"countersign/internal/request/operator"
-	"countersign/internal/text/origin"
+	"countersign/internal/request"
 	"countersign/internal/text/display"
-	"countersign/internal/monitor/provenance"
+	"countersign/internal/text/origin"
+	"countersign/internal/worker/effect"
 	"countersign/pkg/client"
 )
 

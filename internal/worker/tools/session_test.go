@@ -1,4 +1,4 @@
-package plugin
+package tools
 
 import (
 	"strings"

@@ -1,25 +1,8 @@
 package tool
 
 import (
-	"encoding/json"
 	"testing"
-
-	"countersign/pkg/policy"
 )
-
-func TestBlocksOfJSONAreAList(t *testing.T) {
-	for want, texts := range map[string][]string{
-		`{"data":{"id":1}}`: {`{"id": 1}`}, `{"data":[{"id":1},{"id":2}]}`: {`{"id": 1}`, `{"id": 2}`}, `{"data":"[1]\nmore"}`: {"[1]", "more"},
-	} {
-		var blocks []any
-		for _, text := range texts {
-			blocks = append(blocks, map[string]any{"type": "text", "text": text})
-		}
-		if got, _ := json.Marshal(outcome(map[string]any{"content": blocks}, policy.Fields{}, 100).Result); string(got) != want {
-			t.Errorf("%q gives %s", texts, got)
-		}
-	}
-}
 
 func TestDestinationIsOnePlaceOrRefused(t *testing.T) {
 	for text, want := range map[string]string{

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"unicode"
 
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
-	"countersign/internal/monitor/provenance"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -25,7 +25,7 @@ func invalid(format string, args ...any) error {
 func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) (*policy.Grant, error) {
 	parts, known := flatten(nil, "", args), map[string]bool{}
 	declared(known, schema)
-	grants, _ := job.Gate.ToolGrants(plan.Resource, nil)
+	grants, _ := job.Grants.ToolGrants(plan.Resource, nil)
 	var read, sourced []string
 	for _, g := range grants {
 		read, sourced = append(read, g.Tool.Paths()...), slices.AppendSeq(sourced, maps.Keys(g.Tool.From))
@@ -42,7 +42,7 @@ func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) 
 			plan.Attributes[p.path] = nil
 		}
 	}
-	_, g := job.Gate.ToolGrants(plan.Resource, plan.Attributes)
+	_, g := job.Grants.ToolGrants(plan.Resource, plan.Attributes)
 	if g == nil {
 		return nil, effect.Refuse(policy.NoGrant, "no grant covers this tool with these arguments; one may be missing, out of bounds, or not allowed")
 	}

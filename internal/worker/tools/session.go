@@ -1,4 +1,4 @@
-package plugin
+package tools
 
 import (
 	"bufio"
@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	maxMessage     = 8 << 20
-	maxTools       = 256
+	maxMessage = 8 << 20
+	// MaxTools is the most that a plugin may offer.
+	MaxTools       = 256
 	maxDefinitions = 512 << 10 // bytes of all of them, which an approver is shown
 )
 
@@ -30,15 +31,15 @@ type session struct {
 
 type object = map[string]any
 
-// ToolError is a server's JSON-RPC error. Its text is the plugin's own.
-type ToolError struct {
+// toolError is a server's JSON-RPC error. Its text is the plugin's own.
+type toolError struct {
 	Text string `json:"message"`
 }
 
-func (*ToolError) Error() string { return "the plugin answered with an error" }
+func (*toolError) Error() string { return "the plugin answered with an error" }
 
-// ErrTooDeep is an answer that was not decoded, because it is nested too deeply.
-var ErrTooDeep = fmt.Errorf("its answer is nested more than %d levels deep", redact.MaxDepth)
+// errTooDeep is an answer that was not decoded, because it is nested too deeply.
+var errTooDeep = fmt.Errorf("its answer is nested more than %d levels deep", redact.MaxDepth)
 
 func newSession(in io.Reader, out io.Writer) *session {
 	s := &session{in: bufio.NewScanner(in), out: json.NewEncoder(out)}
@@ -51,7 +52,7 @@ func newSession(in io.Reader, out io.Writer) *session {
 func (s *session) open() error {
 	client := object{"name": "countersign", "version": "1"}
 	_, err := s.ask("initialize", object{"protocolVersion": "2025-11-25", "capabilities": object{}, "clientInfo": client})
-	if _, refused := errors.AsType[*ToolError](err); refused {
+	if _, refused := errors.AsType[*toolError](err); refused {
 		const prefix = "io.modelcontextprotocol/"
 		s.meta = object{prefix + "protocolVersion": "2026-07-28", prefix + "clientInfo": client, prefix + "clientCapabilities": object{}}
 		return nil
@@ -63,7 +64,8 @@ func (s *session) open() error {
 }
 
 func (s *session) ask(method string, params object) (json.RawMessage, error) {
-	if s.last++; s.meta != nil {
+	s.last++
+	if s.meta != nil {
 		params["_meta"] = s.meta
 	}
 	err := s.out.Encode(object{"jsonrpc": "2.0", "id": s.last, "method": method, "params": params})
@@ -71,7 +73,7 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 		var m struct {
 			ID, Result json.RawMessage
 			Method     string
-			Error      *ToolError
+			Error      *toolError
 		}
 		message, tooDeep := redact.Prune(s.in.Bytes())
 		switch {
@@ -85,7 +87,7 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 			return nil, m.Error
 		// guard "plugins: a deep answer is not decoded"
 		case tooDeep:
-			return nil, ErrTooDeep
+			return nil, errTooDeep
 		default:
 			return m.Result, nil
 		}
@@ -96,12 +98,13 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 	return nil, cmp.Or(err, errors.New("it stopped, or ran out of time, before it answered"))
 }
 
-var toolName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
+// ValidName matches the name of a tool.
+var ValidName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
 
 // tools returns each tool's definition in its one spelling.
 func (s *session) tools() (map[string]json.RawMessage, error) {
 	tools, size, params := map[string]json.RawMessage{}, 0, object{}
-	for range maxTools {
+	for range MaxTools {
 		raw, err := s.ask("tools/list", params)
 		if err != nil {
 			return nil, err
@@ -114,20 +117,22 @@ func (s *session) tools() (map[string]json.RawMessage, error) {
 			return nil, errors.New("its list of tools is malformed")
 		}
 		for _, raw := range page.Tools {
-			if size += len(raw); size > maxDefinitions || len(tools) == maxTools {
-				return nil, fmt.Errorf("it has more than %d tools, or %d KiB of definitions", maxTools, maxDefinitions>>10)
+			size += len(raw)
+			if size > maxDefinitions || len(tools) == MaxTools {
+				return nil, fmt.Errorf("it has more than %d tools, or %d KiB of definitions", MaxTools, maxDefinitions>>10)
 			}
 			tree, _ := redact.Tree(raw) // It was just parsed.
 			definition, _ := tree.(object)
 			name, _ := definition["name"].(string)
-			if !toolName.MatchString(name) || tools[name] != nil {
+			if !ValidName.MatchString(name) || tools[name] != nil {
 				return nil, errors.New("each tool needs a name of its own, of letters, digits, dots, dashes and underscores")
 			}
 			tools[name], _ = json.Marshal(definition)
 		}
-		if params["cursor"] = page.NextCursor; page.NextCursor == "" {
+		if page.NextCursor == "" {
 			return tools, nil
 		}
+		params["cursor"] = page.NextCursor
 	}
 	return nil, errors.New("its list of tools has no end")
 }

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/worker/effect"
-	"countersign/internal/monitor/ledger"
-	"countersign/internal/request/operator"
 	"countersign/internal/host/effects/plugin"
-	"countersign/internal/text/redact"
+	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
+	"countersign/internal/worker/effect"
+	"countersign/internal/worker/tools"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
 )
@@ -127,19 +127,14 @@ func (e Call) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 		return effect.Outcome{}, effect.Refuse(ledger.Stale, "the plugin changed, or its pin cannot be read; ask again")
 	}
 	timeout := time.Duration(job.Options.Ceilings["timeout"]) * time.Millisecond
-	reply, err := e.Host.Call(ctx, job, j.pin, j.tool, j.args, timeout)
-	if errors.Is(err, plugin.ErrTooDeep) {
-		return answered(map[string]any{"withheld": tooDeep}, policy.Fields{}), nil
-	}
-	if answer, ok := errors.AsType[*plugin.ToolError](err); ok {
-		reply = map[string]any{"isError": true, "content": []any{map[string]any{"type": "text", "text": answer.Text}}}
-	} else if err != nil {
+	fields := j.grant.Tool.Fields
+	call := tools.Call{Tool: j.tool, Args: j.args, HasSensitive: len(fields.Sensitive) > 0, MaxResult: job.Options.Ceilings["max_result"]}
+	result, err := e.Host.Call(ctx, job, j.pin, call, timeout)
+	if err != nil {
 		return effect.Outcome{}, err
 	}
-	return outcome(reply, j.grant.Tool.Fields, job.Options.Ceilings["max_result"]), nil
+	return answered(result, fields), nil
 }
-
-var tooDeep = fmt.Sprintf("the result is nested more than %d levels deep", redact.MaxDepth)
 
 // answered is never confirmed: there is only the plugin's word. For the same
 // reason a tool's error is a result, not a promise that nothing happened.
@@ -147,68 +142,11 @@ func answered(result map[string]any, fields policy.Fields) effect.Outcome {
 	message := "the tool answered; what it did is only its own word"
 	if result["is_error"] == true {
 		message = "the tool answered with an error, and may still have done part of its work"
+		fields.Trusted = nil // An error often quotes the agent's own words.
 	} else if result["withheld"] != nil {
 		message = "the tool ran and answered, but its result is withheld; asking again would run it again"
 	}
 	return effect.Outcome{Result: result, Fields: fields, Under: "data", Seen: &effect.Observation{Effect: client.Unconfirmed, Message: message}}
-}
-
-// decode returns the object or list that a tool's blocks of text spell, or nil if they spell none.
-func decode(texts []string) (data any, deep bool) {
-	encoded := strings.TrimSpace(strings.Join(texts, ","))
-	if !strings.HasPrefix(encoded, "{") && !strings.HasPrefix(encoded, "[") {
-		return nil, false
-	}
-	if len(texts) > 1 { // Some servers send each item of a list as a block.
-		encoded = "[" + encoded + "]"
-	}
-	pruned, deep := redact.Prune([]byte(encoded))
-	if deep {
-		return nil, json.Valid(pruned)
-	}
-	data, _ = redact.Tree(json.RawMessage(pruned)) // If it is not JSON, it stays text.
-	return data, false
-}
-
-// outcome turns a tool's reply into a result of at most so many bytes.
-func outcome(reply any, fields policy.Fields, most int64) effect.Outcome {
-	whole, _ := reply.(map[string]any)
-	blocks, _ := whole["content"].([]any)
-	var texts []string
-	var others []any
-	for _, item := range blocks {
-		block, _ := item.(map[string]any)
-		if text, ok := block["text"].(string); ok && block["type"] == "text" {
-			texts = append(texts, text)
-		} else {
-			others = append(others, item)
-		}
-	}
-	data, deep := whole["structuredContent"], false
-	if data == nil {
-		data, deep = decode(texts)
-	}
-	result := map[string]any{}
-	switch {
-	case deep:
-		result["withheld"] = tooDeep
-	case data != nil:
-		result["data"] = data
-	case len(fields.Sensitive) > 0:
-		result["withheld"] = "the policy calls some fields sensitive, and this result has no fields to tell them by"
-	default:
-		result["data"] = strings.Join(texts, "\n")
-	}
-	if others != nil && len(fields.Sensitive) == 0 {
-		result["attachments"] = others
-	}
-	if encoded, _ := json.Marshal(result); int64(len(encoded)) > most {
-		result = map[string]any{"withheld": fmt.Sprintf("the result has %d bytes, which is more than the policy allows; ask for less", len(encoded))}
-	}
-	if kind, _ := whole["resultType"].(string); whole["isError"] == true || kind != "" && kind != "complete" {
-		result["is_error"], fields.Trusted = true, nil // An error often quotes the agent's own words.
-	}
-	return answered(result, fields)
 }
 
 // Observe has no authority to ask, so a lost outcome stays unknown until a person settles it.

@@ -1,0 +1,92 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"countersign/internal/host/config"
+	"countersign/internal/worker/providers/message"
+	"countersign/internal/worker/providers/stripe"
+	"countersign/internal/worker/providers/twilio"
+)
+
+// Providers holds the settings of each provider that the config sets up, and a client that has checked
+// them. A serving broker uses these clients only to name calls: its workers make their own.
+type Providers struct {
+	Stripe *stripe.Client
+	Twilio *twilio.Client
+	SMTP   *message.SMTP
+
+	stripe stripe.Settings
+	twilio twilio.Settings
+}
+
+// ReadProviders reads the config's secrets, and checks the settings. It contacts nobody.
+func ReadProviders(c *config.Config) (p Providers, err error) {
+	if err := p.readStripe(c); err != nil {
+		return p, fmt.Errorf("%s: [stripe]: %w", c.Path, err)
+	}
+	if err := p.readTwilio(c); err != nil {
+		return p, fmt.Errorf("%s: [twilio]: %w", c.Path, err)
+	}
+	if err := p.readSMTP(c); err != nil {
+		return p, fmt.Errorf("%s: [smtp]: %w", c.Path, err)
+	}
+	return p, nil
+}
+
+func (p *Providers) readStripe(c *config.Config) error {
+	if c.Stripe == nil {
+		return nil
+	}
+	key, err := c.Credential(c.Stripe.Key)
+	if err != nil {
+		return err
+	}
+	p.stripe = stripe.Settings{Key: key, BaseURL: c.Stripe.BaseURL}
+	p.Stripe, err = stripe.New(p.stripe)
+	return err
+}
+
+func (p *Providers) readTwilio(c *config.Config) error {
+	t := c.Twilio
+	if t == nil {
+		return nil
+	}
+	token, err := c.Credential(t.AuthToken)
+	if err != nil {
+		return err
+	}
+	p.twilio = twilio.Settings{
+		AccountSID: t.AccountSID, APIKey: t.APIKey, AuthToken: token,
+		VerifyService: t.VerifyService, From: t.From, PSD2: t.PSD2, BaseURL: t.BaseURL,
+	}
+	p.Twilio, err = twilio.New(p.twilio)
+	if err != nil {
+		return err
+	}
+	// Whoever can reach a simulator can read its codes, so they must never approve real money.
+	if t.BaseURL != "" && p.Stripe != nil && p.Stripe.Live() {
+		return errors.New("base_url is refused beside a live Stripe key; remove it, or use a test key")
+	}
+	return nil
+}
+
+func (p *Providers) readSMTP(c *config.Config) (err error) {
+	s := c.SMTP
+	if s == nil {
+		return nil
+	}
+	p.SMTP = &message.SMTP{Address: s.Address, Username: s.Username, From: s.From, ImplicitTLS: s.ImplicitTLS}
+	if s.Password != "" {
+		p.SMTP.Password, err = c.Credential(s.Password)
+		if err != nil {
+			return err
+		}
+	}
+	if s.CAFile != "" {
+		p.SMTP.RootCAs, err = os.ReadFile(s.CAFile)
+	}
+	return err
+}

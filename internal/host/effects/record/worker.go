@@ -1,0 +1,102 @@
+package record
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"countersign/internal/host/disk"
+	"countersign/internal/host/supervisor"
+	"countersign/internal/worker"
+	"countersign/internal/worker/confine"
+	"countersign/internal/worker/workspace/records"
+	"countersign/pkg/policy"
+)
+
+// idleFor is how long a source's worker keeps its index without being asked.
+const idleFor = 15 * time.Minute
+
+// tries bounds the reads of a source whose files keep being replaced.
+const tries = 3
+
+// ask puts a question to the worker of a table's source. That may open only the files that it was
+// started with, so if one is replaced just then, the question is put again to a new worker.
+func ask[T any](t *Tables, r *policy.Records, question func(records.Remote, records.Source) (T, error)) (answer T, err error) {
+	src := records.Source{Path: t.Config.Source(r), Key: r.Key, Query: r.Query}
+	store := records.Remote{Worker: t.Workers.Worker(supervisor.Spec{
+		Setup: worker.Setup{Kind: worker.Records}, Of: src.Path, Idle: idleFor,
+		Places: func() []confine.Place { return places(src.Path) },
+	})}
+	for range tries {
+		before := look(src.Path)
+		answer, err = question(store, src)
+		if err == nil || errors.Is(err, records.ErrNotFound) || slices.EqualFunc(before, look(src.Path), os.SameFile) {
+			break
+		}
+	}
+	return answer, err
+}
+
+// sideFiles returns the names of the files that SQLite keeps beside a database.
+func sideFiles(path string) (journal, log, index string) {
+	path = disk.Resolve(path)
+	return path + "-journal", path + "-wal", path + "-shm"
+}
+
+// look returns which of a source's files exist.
+func look(path string) (found []fs.FileInfo) {
+	journal, log, index := sideFiles(path)
+	for _, name := range []string{path, journal, log, index} {
+		if info, err := os.Stat(name); err == nil {
+			found = append(found, info)
+		}
+	}
+	return found
+}
+
+// places opens a source, and what SQLite needs beside it. The folder stays closed, since it may hold anything.
+func places(path string) []confine.Place {
+	source := supervisor.Files(confine.ReadFile, path)
+	if len(source) == 0 {
+		return nil
+	}
+	journal, log, index := sideFiles(path)
+	if usesLog(source[0].File) {
+		createLike(source[0].File, log, index)
+	}
+	// As in SQLite, no link to these is followed: whoever may write to the folder could point one at the broker's own files.
+	// guard "records: a link beside a database opens nothing"
+	side := supervisor.FilesByOwnName
+	return slices.Concat(source, side(confine.ReadFile, journal, log), side(confine.WriteFile, index))
+}
+
+// usesLog reports whether a file is a SQLite database in WAL mode.
+func usesLog(f *os.File) bool {
+	const magic, versionAt, walVersion = "SQLite format 3\x00", 19, 2
+	var header [versionAt + 1]byte
+	_, err := f.ReadAt(header[:], 0)
+	return err == nil && string(header[:len(magic)]) == magic && header[versionAt] == walVersion
+}
+
+// createLike makes the empty files that even a reader of such a database would make, with the database's mode.
+// If it cannot, SQLite says what is lacking.
+func createLike(database *os.File, paths ...string) {
+	info, err := database.Stat()
+	if err != nil {
+		return
+	}
+	for _, path := range paths {
+		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
+		if err != nil {
+			continue
+		}
+		_ = f.Chmod(info.Mode().Perm())
+		if owner := info.Sys().(*syscall.Stat_t); os.Geteuid() == 0 {
+			_ = f.Chown(int(owner.Uid), int(owner.Gid))
+		}
+		_ = f.Close()
+	}
+}

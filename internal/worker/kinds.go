@@ -1,0 +1,114 @@
+package worker
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"countersign/internal/worker/checkpoints"
+	"countersign/internal/worker/confine"
+	"countersign/internal/worker/effect"
+	"countersign/internal/worker/egress"
+	"countersign/internal/worker/metrics"
+	"countersign/internal/worker/providers/message"
+	"countersign/internal/worker/providers/stripe"
+	"countersign/internal/worker/providers/twilio"
+	"countersign/internal/worker/remote"
+	"countersign/internal/worker/rpc"
+	"countersign/internal/worker/tools"
+	"countersign/internal/worker/workspace/files"
+	"countersign/internal/worker/workspace/process"
+	"countersign/internal/worker/workspace/records"
+)
+
+// Kind says what a worker does.
+type Kind string
+
+// The kinds of worker.
+const (
+	Stripe      Kind = "stripe"
+	Codes       Kind = "codes" // approvers' codes; apart from SMS, so that it never sees an agent's call
+	SMS         Kind = "sms"
+	Email       Kind = "email"
+	Egress      Kind = "egress"
+	Checkpoints Kind = "checkpoints"
+	Workspace   Kind = "workspace" // one for each workspace
+	Records     Kind = "records"   // one for each source
+	Plugin      Kind = "plugin"    // one for each running plugin
+	Metrics     Kind = "metrics"
+)
+
+// Network reports whether a worker of this kind may open connections.
+func (k Kind) Network() bool {
+	return slices.Contains([]Kind{Stripe, Codes, SMS, Email, Egress, Checkpoints}, k)
+}
+
+// Setup is all that a worker is told at its start. Only the settings of its own kind are set.
+type Setup struct {
+	Kind   Kind
+	Places []confine.Access // for each place that it inherits
+	Files  int              // how many further files it inherits
+
+	Stripe      stripe.Settings      `json:",omitzero"`
+	Twilio      twilio.Settings      `json:",omitzero"`
+	SMTP        message.SMTP         `json:",omitzero"`
+	Checkpoints checkpoints.Settings `json:",omitzero"`
+}
+
+// Handlers returns what a worker of a kind answers.
+func Handlers(s Setup, inherited []*os.File) ([]rpc.Handler, error) {
+	switch s.Kind {
+	case Stripe:
+		client, err := stripe.New(s.Stripe)
+		if err != nil {
+			return nil, err
+		}
+		return serve(client.Effects()), nil
+	case Codes:
+		client, err := twilio.New(s.Twilio)
+		if err != nil {
+			return nil, err
+		}
+		return remote.ServeVerifier(client, client.Trouble), nil
+	case SMS:
+		client, err := twilio.New(s.Twilio)
+		if err != nil {
+			return nil, err
+		}
+		return serveMessages(client, nil)
+	case Email:
+		return serveMessages(nil, &s.SMTP)
+	case Egress:
+		return serve(map[string]effect.Effect{"net.connect": egress.New()}), nil
+	case Checkpoints:
+		return checkpoints.Serve(s.Checkpoints)
+	case Workspace:
+		return remote.ServeEffects(workspaceEffect), nil
+	case Records:
+		return records.Serve(), nil
+	case Plugin:
+		return tools.Serve(inherited[0], inherited[1]), nil
+	case Metrics:
+		return metrics.Serve(inherited[0], inherited[1])
+	}
+	return nil, fmt.Errorf("there is no worker of the kind %q", s.Kind)
+}
+
+func serve(effects map[string]effect.Effect) []rpc.Handler {
+	return remote.ServeEffects(func(action string, _ *rpc.Line) effect.Effect { return effects[action] })
+}
+
+func serveMessages(sms *twilio.Client, smtp *message.SMTP) ([]rpc.Handler, error) {
+	sender, err := message.New(sms, smtp)
+	if err != nil {
+		return nil, err
+	}
+	return serve(map[string]effect.Effect{"message.send": sender}), nil
+}
+
+func workspaceEffect(action string, back *rpc.Line) effect.Effect {
+	if action == "process.spawn" {
+		return process.Spawn{Host: process.RemoteHost{Line: back}}
+	}
+	return files.Effects()[action]
+}

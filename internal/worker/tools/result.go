@@ -1,0 +1,69 @@
+package tools
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"countersign/internal/text/redact"
+)
+
+var tooDeep = fmt.Sprintf("the result is nested more than %d levels deep", redact.MaxDepth)
+
+// decode returns the object or list that a tool's blocks of text spell, or nil if they spell none.
+func decode(texts []string) (data any, deep bool) {
+	encoded := strings.TrimSpace(strings.Join(texts, ","))
+	if !strings.HasPrefix(encoded, "{") && !strings.HasPrefix(encoded, "[") {
+		return nil, false
+	}
+	if len(texts) > 1 { // Some servers send each item of a list as a block.
+		encoded = "[" + encoded + "]"
+	}
+	pruned, deep := redact.Prune([]byte(encoded))
+	if deep {
+		return nil, json.Valid(pruned)
+	}
+	data, _ = redact.Tree(json.RawMessage(pruned)) // If it is not JSON, it stays text.
+	return data, false
+}
+
+// resultOf turns a tool's reply into a result of at most so many bytes.
+func resultOf(reply any, hasSensitive bool, most int64) object {
+	whole, _ := reply.(map[string]any)
+	blocks, _ := whole["content"].([]any)
+	var texts []string
+	var others []any
+	for _, item := range blocks {
+		block, _ := item.(map[string]any)
+		if text, ok := block["text"].(string); ok && block["type"] == "text" {
+			texts = append(texts, text)
+		} else {
+			others = append(others, item)
+		}
+	}
+	data, deep := whole["structuredContent"], false
+	if data == nil {
+		data, deep = decode(texts)
+	}
+	result := map[string]any{}
+	switch {
+	case deep:
+		result["withheld"] = tooDeep
+	case data != nil:
+		result["data"] = data
+	case hasSensitive:
+		result["withheld"] = "the policy calls some fields sensitive, and this result has no fields to tell them by"
+	default:
+		result["data"] = strings.Join(texts, "\n")
+	}
+	if others != nil && !hasSensitive {
+		result["attachments"] = others
+	}
+	if encoded, _ := json.Marshal(result); int64(len(encoded)) > most {
+		result = map[string]any{"withheld": fmt.Sprintf("the result has %d bytes, which is more than the policy allows; ask for less", len(encoded))}
+	}
+	if kind, _ := whole["resultType"].(string); whole["isError"] == true || kind != "" && kind != "complete" {
+		result["is_error"] = true
+	}
+	return result
+}

@@ -1,0 +1,89 @@
+// Package tools speaks MCP to one running plugin, from a worker that holds nothing but the plugin's two pipes.
+package tools
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"countersign/internal/text/display"
+	"countersign/internal/text/redact"
+	"countersign/internal/worker/rpc"
+)
+
+// The calls that a plugin's worker answers, one at a time. An error's text may hold the plugin's own words.
+var (
+	// Open greets the plugin.
+	Open = rpc.Method[struct{}, struct{}]{Name: "open"}
+	// List returns each tool's definition, in its one spelling.
+	List = rpc.Method[struct{}, map[string]json.RawMessage]{Name: "list tools"}
+	// Run sends a tool its arguments once, and returns the result for the agent. An error that the tool answers with is a result too.
+	Run = rpc.Method[Call, map[string]any]{Name: "run tool"}
+)
+
+// Call is one call of a tool.
+type Call struct {
+	Tool         string
+	Args         map[string]any
+	Secrets      map[string]string // the plugin's, by name, to be taken out of the result
+	HasSensitive bool              // the policy calls some of the result's fields sensitive
+	MaxResult    int64             // bytes
+}
+
+// Scrubber returns what takes a plugin's secrets out of its words.
+func Scrubber(secrets map[string]string) (hide redact.Scrubber) {
+	for _, name := range slices.Sorted(maps.Keys(secrets)) {
+		hide.Add(secrets[name], "[secret "+name+"]")
+	}
+	return hide
+}
+
+// Serve returns the handlers for a plugin that writes to one pipe and reads from the other.
+func Serve(from, to *os.File) []rpc.Handler {
+	s := newSession(from, to)
+	return []rpc.Handler{
+		Open.Handle(func(context.Context, struct{}) (struct{}, error) { return struct{}{}, inFull(s.open()) }),
+		List.Handle(func(context.Context, struct{}) (map[string]json.RawMessage, error) {
+			tools, err := s.tools()
+			return tools, inFull(err)
+		}),
+		Run.Handle(func(_ context.Context, call Call) (object, error) { return s.run(call) }),
+	}
+}
+
+// maxWords is the most of a plugin's own words in an error. It is past the longest secret, so that the cut leaves the first whole.
+const maxWords = 128 << 10
+
+// inFull adds the plugin's own words to an error, for the broker's log.
+func inFull(err error) error {
+	if answer, ok := errors.AsType[*toolError](err); ok {
+		return fmt.Errorf("%w: %s", err, display.Cut(answer.Text, maxWords))
+	}
+	return err
+}
+
+func (s *session) run(call Call) (object, error) {
+	raw, err := s.ask("tools/call", object{"name": call.Tool, "arguments": call.Args})
+	var reply any
+	answer, answered := errors.AsType[*toolError](err)
+	hide := Scrubber(call.Secrets)
+	switch {
+	case errors.Is(err, errTooDeep):
+		return object{"withheld": tooDeep}, nil
+	case answered:
+		reply = object{"isError": true, "content": []any{object{"type": "text", "text": hide.String(answer.Text)}}}
+	case err != nil:
+		return nil, err
+	default:
+		tree, err := redact.Tree(raw)
+		if err != nil {
+			return nil, err
+		}
+		reply = hide.Value(tree)
+	}
+	return resultOf(reply, call.HasSensitive, call.MaxResult), nil
+}
