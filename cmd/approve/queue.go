@@ -121,7 +121,7 @@ func revokeCommand(b broker) *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			m.ID = args[0]
-			s, err := call[operator.Scope](cmd.Context(), b, m)
+			s, err := call[operator.Reusable](cmd.Context(), b, m)
 			if err != nil {
 				return err
 			}

@@ -136,7 +136,7 @@ func queueText(q operator.Queue, width int) string {
 		p.line("Unknown outcome %s from %s: check with the provider, then use settle", item.ID, asker(item))
 		p.field("Effect", item.Summary)
 	}
-	for _, s := range q.Scopes {
+	for _, s := range q.Reusables {
 		p.line("Reusable approval %s for %s by %s, until %s, uses left: %d", s.ID, s.Subject, s.By, clock(s.Expires), s.UsesLeft)
 		p.field("Covers", s.Summary)
 	}

@@ -45,7 +45,7 @@ programs only its workspace, the agent's socket and countersign-request.`,
 		defer func() { // If this fails, the token still expires.
 			_ = operator.Call(context.Background(), dir, operator.Message{Op: "run.end", ID: run.ID, Finished: true}, &operator.Run{})
 		}()
-		if caller != 0 && caller != run.UID {
+		if caller.UID != 0 && caller.UID != run.UID {
 			return wire.Refusef("not_an_administrator", "only root can run a command under the subject's account; a launcher uses 'run start'")
 		}
 		env := []string{"COUNTERSIGN_RUN=" + run.Token, "COUNTERSIGN_DIR=" + dir, "COUNTERSIGN_TASK=" + cmd.Flag("task").Value.String()}
@@ -82,7 +82,7 @@ func launch(argv []string, uid uint32, env []string) error {
 	child.Env, child.Stdin, child.Stdout, child.Stderr = env, os.Stdin, os.Stdout, os.Stderr
 	// In a session of its own it cannot push keystrokes into root's terminal.
 	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if groups := account.Groups(uid); caller != uid {
+	if groups := account.Groups(uid); caller.UID != uid {
 		child.SysProcAttr.Credential = &syscall.Credential{Uid: uid, Gid: groups[0], Groups: groups}
 	}
 	signals := make(chan os.Signal, 1)

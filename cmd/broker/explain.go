@@ -130,7 +130,7 @@ func policyToExplain(c *config.Config, file string) (p *policy.Policy, l *ledger
 	case errors.Is(err, ledger.ErrNone):
 		err = nil
 	case err == nil && p == nil:
-		err = l.Read(func(tx *ledger.Tx) (err error) {
+		err = l.Read(func(tx *ledger.ReadTx) (err error) {
 			if v := tx.Active(); v != nil {
 				p, err = monitor.ParseActive(v)
 				return err
@@ -162,7 +162,7 @@ func explain(ctx context.Context, c *config.Config, l *ledger.Ledger, g *gate.Ga
 	g.Hidden = func() []string { return c.Hidden(g.Policy, g.Caller.Workspace) }
 	var killed bool
 	g.Read = func(judge func(gate.State)) error {
-		return l.Read(func(tx *ledger.Tx) error {
+		return l.Read(func(tx *ledger.ReadTx) error {
 			state := gate.StateOf(tx, g.Caller)
 			// The switch is told apart from the verdict, so that an administrator can try a policy before resuming.
 			killed = state.Killed

@@ -21,6 +21,7 @@ import (
 	"countersign/internal/host/health"
 	"countersign/internal/host/logbuffer"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker"
@@ -68,7 +69,7 @@ owner of state_dir, before it opens the ledger.`,
 }
 
 // caller is the account that ran this program, before it became the broker's.
-var caller = account.Self()
+var caller = request.Self()
 
 func configPath(cmd *cobra.Command) string { return cmd.Flag("config").Value.String() }
 

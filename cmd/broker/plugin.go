@@ -35,7 +35,7 @@ func pluginListCommand() *cobra.Command {
 		Example: "  countersign-broker plugin list --json",
 		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
 			var pins []*plugin.Pin
-			if err := l.Read(func(tx *ledger.Tx) error { pins = plugin.Pins.All(tx); return nil }); err != nil {
+			if err := l.Read(func(tx *ledger.ReadTx) error { pins = plugin.Pins.All(tx); return nil }); err != nil {
 				return err
 			}
 			var lines []string
@@ -66,7 +66,7 @@ func pluginDisableCommand() *cobra.Command {
 			if pin == nil {
 				return noPlugin(args[0])
 			}
-			plugin.Disable(tx, pin, audit.Record{Reason: "disabled", By: *by, UID: &caller})
+			plugin.Disable(tx, pin, caller.Stamp(audit.Record{Reason: "disabled", By: *by}))
 			return nil
 		})
 		if err != nil {

@@ -115,7 +115,7 @@ once. Any other change becomes a request that needs their code, and exits 5.`,
 	by := cli.By(cmd)
 	force := cmd.Flags().Bool("force", false, "do without the admin approvers, as when a phone is lost; the log says so")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		v := ledger.Version{UID: caller}
+		v := ledger.Version{Peer: caller}
 		if v.AppliedBy, err = by(); err != nil {
 			return err
 		}
@@ -137,7 +137,7 @@ once. Any other change becomes a request that needs their code, and exits 5.`,
 			return err
 		}
 		defer parts.Close()
-		applied, err := monitor.New(c, l, parts.Effects, nil).Apply(cmd.Context(), p, v, *force)
+		applied, err := monitor.New(c, l, parts.Effects, parts.Method).Apply(cmd.Context(), p, v, *force)
 		if err != nil {
 			return err
 		}
@@ -167,7 +167,7 @@ func historyCommand() *cobra.Command {
 		Example: "  countersign-broker policy history",
 		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
 			var versions []ledger.Version
-			if err := l.Read(func(tx *ledger.Tx) error { versions = tx.Versions(); return nil }); err != nil {
+			if err := l.Read(func(tx *ledger.ReadTx) error { versions = tx.Versions(); return nil }); err != nil {
 				return err
 			}
 			var lines []string
@@ -188,7 +188,7 @@ func showCommand() *cobra.Command {
 		Use: "show", Short: "Print the active policy", Args: cobra.NoArgs,
 		Example: "  countersign-broker policy show | diff - /etc/countersign/policy.toml",
 		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
-			return l.Read(func(tx *ledger.Tx) error {
+			return l.Read(func(tx *ledger.ReadTx) error {
 				v := tx.Active()
 				if v == nil {
 					return ledger.ErrNone

@@ -37,7 +37,7 @@ as a count. After a restore, comparing at least a day ends the freeze on budgets
 			return err
 		}
 		defer parts.Close()
-		b := monitor.New(c, l, parts.Effects, nil)
+		b := monitor.New(c, l, parts.Effects, parts.Method)
 		if err := b.Refresh(); err != nil {
 			return err
 		}

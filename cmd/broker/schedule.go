@@ -30,7 +30,7 @@ func scheduleListCommand() *cobra.Command {
 		Example: "  countersign-broker schedule list --json",
 		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
 			var all []schedule.View
-			if err := l.Read(func(tx *ledger.Tx) error { all = schedule.All(tx); return nil }); err != nil {
+			if err := l.Read(func(tx *ledger.ReadTx) error { all = schedule.All(tx); return nil }); err != nil {
 				return err
 			}
 			var lines []string

@@ -84,7 +84,7 @@ func logSecret(cmd *cobra.Command, c *config.Config, change string, ref secret.R
 	if err == nil {
 		defer l.Close()
 		err = l.Write(func(tx *ledger.Tx) error {
-			tx.Append(audit.Record{Type: audit.Secret, Reason: change, UID: &caller, Detail: map[string]string{"name": string(ref)}})
+			tx.Append(caller.Stamp(audit.Record{Type: audit.Secret, Reason: change, Detail: map[string]string{"name": string(ref)}}))
 			return nil
 		})
 	}

@@ -34,7 +34,7 @@ What the plugin says of itself appears only in comments.`,
 	cmd.RunE = withLedger(func(cmd *cobra.Command, args []string, _ *config.Config, l *ledger.Ledger) error {
 		var pin *plugin.Pin
 		var active *ledger.Version
-		if err := l.Read(func(tx *ledger.Tx) error { pin, active = plugin.Pins.Get(tx, args[0]), tx.Active(); return nil }); err != nil {
+		if err := l.Read(func(tx *ledger.ReadTx) error { pin, active = plugin.Pins.Get(tx, args[0]), tx.Active(); return nil }); err != nil {
 			return err
 		}
 		if pin == nil {

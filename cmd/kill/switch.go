@@ -10,7 +10,10 @@ import (
 
 	"countersign/internal/host/account"
 	"countersign/internal/host/config"
+	"countersign/internal/monitor/latch"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/monitor/published"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/pkg/policy"
@@ -27,11 +30,11 @@ type host struct {
 	config *config.Config // nil unless this account may open the ledger
 	why    error          // not
 	public string
-	uid    uint32
+	peer   request.Peer
 }
 
 func find(path string) host {
-	h := host{public: wire.Dir(), uid: account.Self()}
+	h := host{public: wire.Dir(), peer: request.Self()}
 	// A mistake elsewhere in the config must not stand between an administrator and the switch.
 	c, err := config.Load(path)
 	if c == nil {
@@ -64,7 +67,7 @@ func (h host) engage(ctx context.Context, s operator.Switch) (ledger.Engaged, er
 		engaged, err := h.askBroker(ctx, s)
 		return ledger.Engaged{Switch: engaged}, err
 	}
-	return ledger.Engage(h.config.Ledger(), s, h.uid, func(tx *ledger.Tx) error { return known(tx, s.Subject) })
+	return ledger.Engage(h.config.Ledger(), s, h.peer, func(tx *ledger.ReadTx) error { return known(tx, s.Subject) })
 }
 
 // askBroker has the running broker engage the switch. It tries the socket that no agent can reach, and then the operator's.
@@ -85,7 +88,7 @@ func (h host) askBroker(ctx context.Context, s operator.Switch) (operator.Switch
 		return s, e
 	}
 	e.Message = "NOTHING IS STOPPED: " + e.Message
-	if e.Reason == wire.BrokerDown || h.uid == 0 {
+	if e.Reason == wire.BrokerDown || h.peer.UID == 0 {
 		e.Message += fmt.Sprintf("\nwithout the broker this needs root or the broker's account, and its --config (%v)", h.why)
 	}
 	return s, e
@@ -119,7 +122,7 @@ func (h host) resume(subject, by string) (cleared bool, engaged []operator.Switc
 	}
 	defer l.Close()
 	err = l.Write(func(tx *ledger.Tx) error {
-		cleared, engaged = tx.Resume(subject, by, &h.uid), tx.Switches()
+		cleared, engaged = tx.Resume(subject, by, &h.peer), tx.Switches()
 		return nil
 	})
 	return cleared, engaged, err
@@ -127,19 +130,19 @@ func (h host) resume(subject, by string) (cleared bool, engaged []operator.Switc
 
 func (h host) status() (engaged []operator.Switch, err error) {
 	if h.config == nil {
-		if engaged, err = ledger.SharedSwitches(h.public); err != nil {
+		if engaged, err = published.Switches(h.public); err != nil {
 			return nil, fmt.Errorf("cannot read shared.db in %s (%w) or open the ledger (%w); check COUNTERSIGN_DIR or --config", h.public, err, h.why)
 		}
 		return append(engaged, h.askLatched()...), nil
 	}
-	latched := ledger.Latched(h.config.StateDir)
+	latched := latch.Switches(h.config.StateDir)
 	l, err := h.open()
 	if err == nil {
 		defer l.Close()
-		err = l.Read(func(tx *ledger.Tx) error { engaged = tx.Switches(); return nil })
+		err = l.Read(func(tx *ledger.ReadTx) error { engaged = tx.Switches(); return nil })
 	}
 	if err != nil { // The published copy may be behind, so it can show that a switch is engaged, and never that none is.
-		engaged, _ = ledger.SharedSwitches(h.public)
+		engaged, _ = published.Switches(h.public)
 	}
 	engaged = append(engaged, latched...)
 	if len(engaged) > 0 {

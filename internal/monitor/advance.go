@@ -16,7 +16,7 @@ const followFor = 35 * ledger.Day
 func backOff(n int) time.Duration { return min(time.Second<<min(n, 20), time.Hour) }
 
 // due reports whether it is time for this broker to move a request on.
-func (b *Broker) due(tx *ledger.Tx, r *request.Request) bool {
+func (b *Broker) due(tx *ledger.ReadTx, r *request.Request) bool {
 	return !r.Due.IsZero() && !tx.Now.Before(r.Due) && b.mine(tx, r)
 }
 
@@ -25,7 +25,7 @@ func (b *Broker) advanceApproved(id string) error {
 	return b.withPolicy(func(pol *active) error {
 		var whole *request.Request
 		var reason string
-		err := b.read(pol, func(tx *ledger.Tx) error {
+		err := b.read(pol, func(tx *ledger.ReadTx) error {
 			r := tx.Request(id)
 			if r == nil || r.Status != request.Approved {
 				return nil
@@ -60,7 +60,7 @@ func (b *Broker) advanceApproved(id string) error {
 // markAbandoned makes the outcome unknown of a request that is running in no process.
 func (b *Broker) markAbandoned(id string) error {
 	return b.ledger.Write(func(tx *ledger.Tx) error {
-		if r := tx.Request(id); r != nil && b.abandoned(tx, r) {
+		if r := tx.Request(id); r != nil && b.abandoned(tx.ReadTx, r) {
 			settle(tx, r, result{status: request.Unknown, reason: "outcome_unknown"})
 		}
 		return nil
@@ -73,7 +73,7 @@ func (b *Broker) readBack(id string) error {
 		var whole *request.Request
 		var unreadable error
 		var resendable bool
-		err := b.read(pol, func(tx *ledger.Tx) error {
+		err := b.read(pol, func(tx *ledger.ReadTx) error {
 			r := tx.Request(id)
 			if r != nil && (r.Status == request.Unknown || r.Status == request.Done) && b.due(tx, r) {
 				whole, unreadable, resendable = r, tx.LoadArgs(r), tx.MayResend(r)

@@ -14,7 +14,7 @@ import (
 )
 
 // own returns one of the caller's requests. Another subject's looks like none at all.
-func (c *call) own(tx *ledger.Tx) (*request.Request, error) {
+func (c *call) own(tx *ledger.ReadTx) (*request.Request, error) {
 	r := tx.Brief(c.agent.ID)
 	// guard "door: a request is its subject's"
 	if r == nil || r.Subject != c.who.Subject {
@@ -24,7 +24,7 @@ func (c *call) own(tx *ledger.Tx) (*request.Request, error) {
 }
 
 func (b *Broker) status(ctx context.Context, c *call) (any, error) {
-	if err := c.turns.read(b.ledger, func(tx *ledger.Tx) error { _, err := c.own(tx); return err }); err != nil {
+	if err := c.turns.read(b.ledger, func(tx *ledger.ReadTx) error { _, err := c.own(tx); return err }); err != nil {
 		return nil, err
 	}
 	within := time.Duration(min(c.agent.WaitMS, maxHold.Milliseconds())) * time.Millisecond
@@ -37,7 +37,7 @@ func (b *Broker) status(ctx context.Context, c *call) (any, error) {
 
 func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
 	err = b.ledger.Write(func(tx *ledger.Tx) error {
-		r, err := c.own(tx)
+		r, err := c.own(tx.ReadTx)
 		if err != nil {
 			return err
 		}
@@ -63,7 +63,7 @@ func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
 
 func (b *Broker) list(_ context.Context, c *call) (any, error) {
 	list := client.Requests{Requests: []client.Answer{}}
-	err := c.turns.read(b.ledger, func(tx *ledger.Tx) error {
+	err := c.turns.read(b.ledger, func(tx *ledger.ReadTx) error {
 		for _, r := range tx.Recent(c.who.Subject) {
 			if r.Run == c.who.Run {
 				list.Requests = append(list.Requests, answer(asSeen(tx, r)))
@@ -76,7 +76,7 @@ func (b *Broker) list(_ context.Context, c *call) (any, error) {
 
 func (b *Broker) grants(_ context.Context, c *call) (any, error) {
 	reply := client.Grants{Subject: c.who.Subject, Purpose: c.who.Purpose, Grants: []client.Grant{}}
-	err := c.turns.read(b.ledger, func(tx *ledger.Tx) error {
+	err := c.turns.read(b.ledger, func(tx *ledger.ReadTx) error {
 		run := cmp.Or(ledger.Runs.Get(tx, c.who.Run), &ledger.Run{})
 		for _, g := range c.policy.Grants {
 			if g.Subject != reply.Subject || g.Purpose != reply.Purpose || !g.Serves(c.who.For) || g.Expired(tx.Now) || run.Affords(g.Action, action.Money{}) != "" {

@@ -6,7 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"countersign/internal/monitor/identity"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
@@ -65,18 +67,18 @@ func (p *active) maxStored(subject string) int64 {
 // share is whose part of the broker a connection uses.
 type share struct {
 	socket string
-	uid    uint32
+	peer   request.Peer
 }
 
-func (p *active) share(socket string, uid uint32) share {
-	want := subject
+func shareOf(from identity.Identity, socket string) share {
+	known := subject
 	if socket != wire.AgentSocket {
-		want |= approver | launcher | admin // A subject is refused here, but strangers must not use up its records of that.
+		known |= approver | launcher | admin // A subject is refused here, but strangers must not use up its records of that.
 	}
-	if p.roles(uid)&want == 0 {
-		uid = policy.NoAccount
+	if !from.Has(known) {
+		return share{socket, identity.Strangers}
 	}
-	return share{socket, uid}
+	return share{socket, from.Peer}
 }
 
 // allowances holds those that this process counts in memory: rates, and work.
@@ -116,14 +118,14 @@ func fill[K comparable](buckets map[K]*bucket, key K, perMinute float64) *bucket
 }
 
 // spendRecord takes one of the records a minute that an account may cause, and reports whether there was one.
-func (a *allowances) spendRecord(p *active, socket string, uid uint32) bool {
+func (a *allowances) spendRecord(from identity.Identity, socket string) bool {
 	rate := float64(defaultRate)
-	if s := p.SubjectOf(uid); s != nil && socket == wire.AgentSocket {
+	if s := from.Subject; s != nil && socket == wire.AgentSocket {
 		rate = float64(s.RequestsPerMinute)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	b := fill(a.records, p.share(socket, uid), rate)
+	b := fill(a.records, shareOf(from, socket), rate)
 	if b.tokens < 1 {
 		return false
 	}
@@ -132,26 +134,26 @@ func (a *allowances) spendRecord(p *active, socket string, uid uint32) bool {
 }
 
 // operationRate returns how many operations a minute an account may make. Operators, who are not agents, have no limit.
-func (p *active) operationRate(socket string, uid uint32) (rate float64, limited bool) {
-	roles := p.roles(uid)
-	if socket != wire.AgentSocket && (roles&admin != 0 || roles&(approver|launcher) != 0 && roles&subject == 0) {
+func operationRate(from identity.Identity, socket string) (rate float64, limited bool) {
+	isOperator := from.Has(admin) || from.Has(approver|launcher) && !from.Has(subject)
+	if socket != wire.AgentSocket && isOperator {
 		return 0, false
 	}
-	if s := p.SubjectOf(uid); s != nil {
+	if s := from.Subject; s != nil {
 		return float64(s.OperationsPerMinute), true
 	}
 	return defaultOperations, true
 }
 
 // spendOperations takes n of an account's operations, or refuses if it does not have them. With 0 it refuses only a debtor.
-func (a *allowances) spendOperations(p *active, socket string, uid uint32, n float64) error {
-	rate, limited := p.operationRate(socket, uid)
+func (a *allowances) spendOperations(from identity.Identity, socket string, n float64) error {
+	rate, limited := operationRate(from, socket)
 	if !limited {
 		return nil
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	b := fill(a.operations, p.share(socket, uid), rate)
+	b := fill(a.operations, shareOf(from, socket), rate)
 	// guard "shares: operations_per_minute"
 	if b.tokens >= n {
 		b.tokens -= n
@@ -163,14 +165,14 @@ func (a *allowances) spendOperations(p *active, socket string, uid uint32, n flo
 }
 
 // chargeBytes counts each smallMessage of a message and its reply as one more operation.
-func (a *allowances) chargeBytes(p *active, socket string, uid uint32, bytes int) {
+func (a *allowances) chargeBytes(from identity.Identity, socket string, bytes int) {
 	if bytes < smallMessage {
 		return
 	}
-	if rate, limited := p.operationRate(socket, uid); limited {
+	if rate, limited := operationRate(from, socket); limited {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		fill(a.operations, p.share(socket, uid), rate).tokens -= float64(bytes / smallMessage)
+		fill(a.operations, shareOf(from, socket), rate).tokens -= float64(bytes / smallMessage)
 	}
 }
 

@@ -57,7 +57,7 @@ func (b *Broker) Apply(ctx context.Context, next *policy.Policy, v ledger.Versio
 		return a, err
 	}
 
-	p := newProposal(v.UID, policy.Caller{})
+	p := newProposal(v.Peer, policy.Caller{})
 	p.set(action.Call{Action: current.Admin.Action, Args: action.Args{"by": {v.AppliedBy}, "source": {v.Source}}})
 	p.Asked = b.ledger.Digest("apply", current.version, b.callDigest(p, "")) // The same change of the same version is one request.
 	p.Digest = p.Asked

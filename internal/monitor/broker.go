@@ -15,7 +15,6 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/effect"
-	"countersign/internal/worker/verifier"
 	"countersign/pkg/policy"
 )
 
@@ -27,7 +26,7 @@ type Broker struct {
 	config  *config.Config
 	ledger  *ledger.Ledger
 	effects map[string]effect.Effect
-	desk    *approval.Desk
+	method  approval.Method
 
 	active     atomic.Pointer[active]
 	loading    sync.Mutex
@@ -46,9 +45,8 @@ type active struct {
 }
 
 // New returns a broker for a ledger that has a policy. It does nothing until it is asked to, or serves.
-func New(c *config.Config, l *ledger.Ledger, effects map[string]effect.Effect, backend verifier.Verifier) *Broker {
-	b := &Broker{config: c, ledger: l, effects: effects, allowances: newAllowances()}
-	b.desk = &approval.Desk{Ledger: l, Backend: backend, Shows: c.ShowsRequests()}
+func New(c *config.Config, l *ledger.Ledger, effects map[string]effect.Effect, method approval.Method) *Broker {
+	b := &Broker{config: c, ledger: l, effects: effects, method: method, allowances: newAllowances()}
 	b.work.ctx, b.work.abort = context.WithCancel(context.Background())
 	b.work.tasks, b.work.chores = map[*task]bool{}, map[string]map[string]bool{}
 	b.active.Store(&active{Policy: &policy.Policy{}})
@@ -68,14 +66,14 @@ var errNoPolicy = wire.Errorf("policy_unavailable", "the broker cannot read its 
 // enforced on this host it fails, and so does every request.
 func (b *Broker) Refresh() error {
 	var current bool
-	err := b.ledger.Read(func(tx *ledger.Tx) error { current = tx.Policy == b.active.Load().version; return nil })
+	err := b.ledger.Read(func(tx *ledger.ReadTx) error { current = tx.Policy == b.active.Load().version; return nil })
 	if current || err != nil {
 		return err
 	}
 	b.loading.Lock()
 	defer b.loading.Unlock()
 	var v *ledger.Version
-	err = b.ledger.Read(func(tx *ledger.Tx) error {
+	err = b.ledger.Read(func(tx *ledger.ReadTx) error {
 		if tx.Policy != b.active.Load().version {
 			v = tx.Active()
 		}
@@ -119,16 +117,20 @@ func (b *Broker) withPolicy(do func(*active) error) error {
 }
 
 // read and write are the ledger's, for a transaction that must see the policy p in force.
-func (b *Broker) read(p *active, do func(*ledger.Tx) error) error { return b.ledger.Read(under(p, do)) }
-func (b *Broker) write(p *active, do func(*ledger.Tx) error) error {
-	return b.ledger.Write(under(p, do))
-}
-
-func under(p *active, do func(*ledger.Tx) error) func(*ledger.Tx) error {
-	return func(tx *ledger.Tx) error {
+func (b *Broker) read(p *active, do func(*ledger.ReadTx) error) error {
+	return b.ledger.Read(func(tx *ledger.ReadTx) error {
 		if tx.Policy != p.version {
 			return errPolicyMoved
 		}
 		return do(tx)
-	}
+	})
+}
+
+func (b *Broker) write(p *active, do func(*ledger.Tx) error) error {
+	return b.ledger.Write(func(tx *ledger.Tx) error {
+		if tx.Policy != p.version {
+			return errPolicyMoved
+		}
+		return do(tx)
+	})
 }

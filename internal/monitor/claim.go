@@ -20,13 +20,13 @@ import (
 // judgment is the verdict on a new request, and what follows from it.
 type judgment struct {
 	policy.Decision
-	trace  provenance.Result
-	scope  *ledger.Scope // the reusable approval that stands in for a person, if any
-	denial string        // why it is denied, or ""
+	trace    provenance.Result
+	reusable *ledger.Reusable // the reusable approval that stands in for a person, if any
+	denial   string           // why it is denied, or ""
 }
 
 // judge decides a new request. It changes nothing.
-func (b *Broker) judge(tx *ledger.Tx, pol *active, r *request.Request, f facts) (j judgment) {
+func (b *Broker) judge(tx *ledger.ReadTx, pol *active, r *request.Request, f facts) (j judgment) {
 	state := gate.StateOf(tx, r.Caller)
 	j.Decision = f.judged.Verdict(state)
 	if j.Verdict != policy.Deny && r.Run != "" {
@@ -42,17 +42,17 @@ func (b *Broker) judge(tx *ledger.Tx, pol *active, r *request.Request, f facts) 
 	if j.Verdict != policy.NeedApproval {
 		return j
 	}
-	if f.scope != "" && j.trace.Untraced == nil { // Nobody who gave a reusable approval saw untraced values.
-		j.scope = tx.ScopeFor(f.scope, r.Amount)
+	if f.reusable != "" && j.trace.Untraced == nil { // Nobody who gave a reusable approval saw untraced values.
+		j.reusable = tx.ReusableFor(f.reusable, r.Amount)
 	}
-	if s := pol.Subjects[r.Subject]; j.scope == nil && s != nil && tx.Share(r.Subject).Waiting() >= s.MaxPending {
+	if s := pol.Subjects[r.Subject]; j.reusable == nil && s != nil && tx.Share(r.Subject).Waiting() >= s.MaxPending {
 		j.denial = "too_many_pending"
 	}
 	return j
 }
 
 // trace finds out where the values of a request in a run came from.
-func (b *Broker) trace(tx *ledger.Tx, pol *active, r *request.Request, f facts) provenance.Result {
+func (b *Broker) trace(tx *ledger.ReadTx, pol *active, r *request.Request, f facts) provenance.Result {
 	sources := provenance.Sources{Task: tx.Task(r.Run), Literals: pol.Literals(f.judged.Grant())}
 	sources.Facts = func(key string) []provenance.Fact { return handles.Facts(tx, b.ledger, r.Run, key) }
 	if run := ledger.Runs.Get(tx, r.Run); run != nil {
@@ -68,7 +68,7 @@ func (b *Broker) decideNew(tx *ledger.Tx, t *task, r *request.Request, f facts, 
 		r.Approvers, r.Expires = j.Approvers, tx.Now.Add(j.Grant.PendingFor)
 	}
 	r.Traced, r.Draws, r.Body.Untraced = j.trace.Whole, j.trace.Draws, j.trace.Untraced
-	r.Fingerprint = f.binding.Fingerprint(r, r.Terms)
+	r.Fingerprint, r.FingerprintVersion = f.binding.Fingerprint(r, r.Terms), request.FingerprintVersion
 
 	switch {
 	case j.denial != "":
@@ -79,9 +79,9 @@ func (b *Broker) decideNew(tx *ledger.Tx, t *task, r *request.Request, f facts, 
 		tx.Deny(r, j.denial)
 	case j.Verdict == policy.Allow:
 		b.claim(tx, t, r, f, j.Decision, audit.Record{Reason: policy.Allowed})
-	case j.scope != nil:
-		tx.SpendScope(j.scope)
-		b.claim(tx, t, r, f, j.Decision, audit.Record{Reason: "approved", Approval: j.scope.ID})
+	case j.reusable != nil:
+		tx.SpendReusable(j.reusable)
+		b.claim(tx, t, r, f, j.Decision, audit.Record{Reason: "approved", Approval: j.reusable.ID})
 	default:
 		r.Quorum, r.Due = j.Quorum, r.Expires
 		tx.Move(r, request.Pending, audit.Record{Type: audit.Hold, Reason: j.Reason, Quorum: r.Quorum, Expires: r.Expires})
@@ -100,15 +100,15 @@ func noteDecision(r *request.Request, d policy.Decision) {
 
 // decideApproved claims a request that people have approved, if all that they approved still holds on fresh facts.
 func (b *Broker) decideApproved(tx *ledger.Tx, t *task, r *request.Request, f facts) {
-	d := f.judged.Verdict(gate.StateOf(tx, r.Caller))
+	d := f.judged.Verdict(gate.StateOf(tx.ReadTx, r.Caller))
 	switch {
 	// guard "door: the claim checks the fingerprint"
-	case r.Fingerprint != f.binding.Fingerprint(r, r.Terms):
+	case !f.binding.Matches(r):
 		tx.Deny(r, ledger.Stale)
 	case d.Verdict == policy.Deny:
 		tx.Deny(r, d.Reason)
 	default:
-		tx.KeepScope(r, f.scope)
+		tx.KeepReusable(r, f.reusable)
 		b.claim(tx, t, r, f, d, audit.Record{Reason: "approved", Approval: r.ID})
 	}
 }
@@ -130,7 +130,7 @@ func (b *Broker) markRunning(tx *ledger.Tx, t *task, r *request.Request, f facts
 }
 
 // lapsed returns why a waiting request can no longer be claimed, or "".
-func lapsed(tx *ledger.Tx, r *request.Request) (reason string) {
+func lapsed(tx *ledger.ReadTx, r *request.Request) (reason string) {
 	switch void := tx.Void(r); {
 	case void != "":
 		return void
@@ -154,7 +154,7 @@ func (b *Broker) claimApproved(pol *active, whole *request.Request) error {
 		if r == nil || r.Status != request.Approved {
 			return nil
 		}
-		switch reason := lapsed(tx, r); {
+		switch reason := lapsed(tx.ReadTx, r); {
 		case reason != "":
 			tx.Deny(r, reason)
 		case unresolved == nil:
@@ -190,10 +190,10 @@ func (b *Broker) resend(pol *active, whole *request.Request) (sent bool, err err
 	}
 	err = b.write(pol, func(tx *ledger.Tx) error {
 		r := tx.Request(whole.ID)
-		if r == nil || r.Status != request.Unknown || !tx.MayResend(r) || r.Fingerprint != f.binding.Fingerprint(r, r.Terms) {
+		if r == nil || r.Status != request.Unknown || !tx.MayResend(r) || !f.binding.Matches(r) {
 			return nil
 		}
-		d := f.judged.Verdict(gate.StateOf(tx, r.Caller).Reserved())
+		d := f.judged.Verdict(gate.StateOf(tx.ReadTx, r.Caller).Reserved())
 		if d.Verdict == policy.Deny {
 			return nil
 		}

@@ -84,7 +84,7 @@ func TestClaimThatCommitsAfterKillHasReturnedIsNotPerformed(t *testing.T) {
 	b, e, _ := buggyBroker(t)
 	pol := b.active.Load()
 	for _, killed := range []bool{false, true} {
-		p := newProposal(0, policy.Caller{Subject: "coder", Purpose: "work"})
+		p := newProposal(request.Peer{}, policy.Caller{Subject: "coder", Purpose: "work"})
 		p.set(action.Call{Action: "host.use", Args: action.Args{"tool": {"none"}, "input": {"{}"}}})
 		p.task = b.work.begin(p.Request)
 		if _, err := b.inspect(t.Context(), pol, p); err != nil {
@@ -92,7 +92,7 @@ func TestClaimThatCommitsAfterKillHasReturnedIsNotPerformed(t *testing.T) {
 		}
 		err := b.write(pol, func(tx *ledger.Tx) error {
 			if killed { // This transaction has the write lock, and has looked at the latch already.
-				if s, err := b.ledger.Engage(operator.Switch{Subject: ledger.Everyone, By: "oncall"}, 0); err != nil || !s.Latched {
+				if s, err := b.ledger.Engage(operator.Switch{Subject: ledger.Everyone, By: "oncall"}, request.Peer{}); err != nil || !s.Latched {
 					t.Errorf("%+v, %v", s, err)
 				}
 			}

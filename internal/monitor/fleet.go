@@ -16,7 +16,7 @@ const cutOffAfter = 3 * time.Second
 
 // mine reports whether this broker should move a request on. That is for the one
 // that took it, where its files are. Of a dead one's, any broker takes those that only need a provider.
-func (b *Broker) mine(tx *ledger.Tx, r *request.Request) bool {
+func (b *Broker) mine(tx *ledger.ReadTx, r *request.Request) bool {
 	if r.Broker == b.ledger.Broker || !b.ledger.Fleet() {
 		return true
 	}
@@ -25,7 +25,7 @@ func (b *Broker) mine(tx *ledger.Tx, r *request.Request) bool {
 }
 
 // abandoned reports whether a request is running in no process.
-func (b *Broker) abandoned(tx *ledger.Tx, r *request.Request) bool {
+func (b *Broker) abandoned(tx *ledger.ReadTx, r *request.Request) bool {
 	if r.Status != request.Running {
 		return false
 	}

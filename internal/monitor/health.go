@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
 	"countersign/internal/text/display"
@@ -87,7 +86,7 @@ func (b *Broker) checkLedger() (h operator.Health) {
 	unloaded := b.Refresh()
 	pol := b.active.Load()
 	unwritable := b.ledger.Write(func(*ledger.Tx) error { return nil })
-	unreadable := b.ledger.Read(func(tx *ledger.Tx) error {
+	unreadable := b.ledger.Read(func(tx *ledger.ReadTx) error {
 		h.Policy, h.Records, h.Switches = tx.Policy, tx.Seq, tx.Switches()
 		for _, share := range tx.Shares() {
 			h.Pending += int(share.Pending)
@@ -101,7 +100,7 @@ func (b *Broker) checkLedger() (h operator.Health) {
 		if tx.Ahead() > time.Minute {
 			problem("the clock is %s behind the ledger's, which runs on by itself; set the clock", tx.Ahead().Round(time.Second))
 		}
-		h.Problems = append(h.Problems, approval.Unreachable(tx, pol.Policy)...)
+		h.Problems = append(h.Problems, b.method.Unreachable(tx, pol.Policy)...)
 		return nil
 	})
 	for _, err := range []error{unreadable, unloaded, unwritable, lastWrite} {
@@ -113,7 +112,7 @@ func (b *Broker) checkLedger() (h operator.Health) {
 	if err := b.sweepFault.Load(); err != nil && *err != nil {
 		problem("data that is past the retention is not erased (%s); make room on the ledger's disk, or read the broker's log", display.Cut(display.Line((*err).Error()), 200))
 	}
-	if err := b.ledger.SharedFault(); err != nil {
+	if err := b.ledger.PublishFault(); err != nil {
 		problem("shared.db or broker.pub is out of date (%v), so others may see the wrong switches; check public_dir", err)
 	}
 	if damaged := b.ledger.Damaged(); damaged != nil {

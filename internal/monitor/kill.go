@@ -27,7 +27,7 @@ func (c *call) killPlan() (operator.Switch, error) {
 // mayKill reports whether the policy that is loaded is enough to let a kill through.
 func (c *call) mayKill() bool {
 	_, err := c.killPlan()
-	return err == nil && c.policy.roles(c.uid)&(approver|admin) != 0
+	return err == nil && c.from.Has(approver|admin)
 }
 
 // kill engages a switch for the person on call. No operation clears one.
@@ -36,7 +36,7 @@ func (b *Broker) kill(_ context.Context, c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	engaged, err := b.ledger.Engage(s, c.uid)
+	engaged, err := b.ledger.Engage(s, c.from.Peer)
 	b.cancelStopped([]operator.Switch{s}) // Even if it could not be written anywhere.
 	if engaged.Obstacle != nil {
 		slog.Error("a switch is engaged, and is not yet in the log", "subject", s.Subject, "by", s.By, "error", engaged.Obstacle)

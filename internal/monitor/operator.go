@@ -16,36 +16,23 @@ import (
 	"countersign/pkg/policy"
 )
 
-// approversAt returns the names of the approvers tied to an account, in order.
-func (p *active) approversAt(uid uint32) (names []string) {
-	for name, a := range p.Approvers {
-		if a.UID == uid {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
 // sees reports whether a request is any of this operator's business.
 func (c *call) sees(r *request.Request) bool {
-	mine := c.policy.approversAt(c.uid)
-	return r != nil && (c.policy.roles(c.uid)&admin != 0 || r.Status == request.Unknown && len(r.Approvers) == 0 ||
-		slices.ContainsFunc(r.Approvers, func(name string) bool { return slices.Contains(mine, name) }))
+	return r != nil && (c.from.Has(admin) || r.Status == request.Unknown && len(r.Approvers) == 0 ||
+		slices.ContainsFunc(r.Approvers, c.from.IsApprover))
 }
 
 // approverFor checks that name is tied to the calling account and is one of the request's approvers.
 func (b *Broker) approverFor(c *call, name string) (*policy.Approver, *request.Request, error) {
 	var r *request.Request
-	if err := b.read(c.policy, func(tx *ledger.Tx) error { r = tx.Brief(c.operator.ID); return nil }); err != nil {
+	if err := b.read(c.policy, func(tx *ledger.ReadTx) error { r = tx.Brief(c.operator.ID); return nil }); err != nil {
 		return nil, nil, err
 	}
 	a := c.policy.Approvers[name]
 	var refusal *wire.Error
 	switch {
-	// guard "approval: an approver is one account"
-	case a == nil || a.UID != c.uid:
-		refusal = wire.Refusef("not_an_approver", "%.64q is not an approver of this account, which is %s", name, strings.Join(c.policy.approversAt(c.uid), " and "))
+	case !c.from.IsApprover(name):
+		refusal = wire.Refusef("not_an_approver", "%.64q is not an approver of this account, which is %s", name, strings.Join(c.from.Approvers, " and "))
 	case r == nil:
 		return nil, nil, notFound(c.operator.ID)
 	case !slices.Contains(r.Approvers, name):
@@ -62,12 +49,9 @@ func (b *Broker) approve(ctx context.Context, c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	code := c.operator.Code
-	if len(code) < 4 || len(code) > 10 || strings.Trim(code, "0123456789") != "" {
-		return nil, wire.Errorf(wire.Invalid, "a code is 4 to 10 digits")
-	}
-	// A code is spent once it is checked, so a stop in between waits for the answer.
-	if err := b.desk.Approve(b.work.ctx, a, r.ID, code); err != nil {
+	// A proof is spent once it is checked, so a stop in between waits for the answer.
+	proof := approval.Proof{Request: r.ID, Approver: a, Text: c.operator.Code}
+	if err := b.method.Verify(b.work.ctx, c.policy.Policy, proof); err != nil {
 		return nil, err
 	}
 	r, err = b.await(ctx, c.turns, r.ID, r.Run, maxHold, func(r *request.Request) bool {
@@ -85,13 +69,10 @@ func (b *Broker) approve(ctx context.Context, c *call) (any, error) {
 
 func (b *Broker) send(ctx context.Context, c *call) (any, error) {
 	m := c.operator
-	order := approval.Order{Channel: m.Channel, UID: &c.uid}
-	if m.Channel != "" && m.Channel != "sms" && m.Channel != "call" {
-		return nil, wire.Errorf(wire.Invalid, "the channel is sms or call")
-	}
+	offer := approval.Offer{Channel: m.Channel, By: &c.from.Peer}
 	name := m.By
 	if name == "" {
-		if err := b.read(c.policy, func(tx *ledger.Tx) error { name = c.nextApprover(tx.Brief(m.ID)); return nil }); err != nil {
+		if err := b.read(c.policy, func(tx *ledger.ReadTx) error { name = c.nextApprover(tx.Brief(m.ID)); return nil }); err != nil {
 			return nil, err
 		}
 	}
@@ -100,12 +81,12 @@ func (b *Broker) send(ctx context.Context, c *call) (any, error) {
 		return nil, err
 	}
 	if m.Uses != 0 || m.For != 0 {
-		if order.Terms, err = b.reusable(c, r); err != nil {
+		if offer.Terms, err = b.reusable(c, r); err != nil {
 			return nil, err
 		}
 	}
-	order.Request, order.Approver = r.ID, a
-	if err := b.desk.Send(b.work.ctx, c.policy.Policy, order); err != nil {
+	offer.Request, offer.Approver = r.ID, a
+	if err := b.method.Offer(b.work.ctx, c.policy.Policy, offer); err != nil {
 		return nil, err
 	}
 	return b.show(ctx, c)
@@ -113,10 +94,9 @@ func (b *Broker) send(ctx context.Context, c *call) (any, error) {
 
 // nextApprover returns the first of this account's approvers whose approval r could still use.
 func (c *call) nextApprover(r *request.Request) string {
-	mine := c.policy.approversAt(c.uid)
+	mine := c.from.Approvers
 	for _, name := range mine {
-		voted := func(v request.Vote) bool { return v.Phone == c.policy.Approvers[name].Phone }
-		if r != nil && slices.Contains(r.Approvers, name) && !slices.ContainsFunc(r.Votes, voted) {
+		if r != nil && slices.Contains(r.Approvers, name) && !approval.HasVoted(r, c.policy.Approvers[name]) {
 			return name
 		}
 	}
@@ -137,7 +117,7 @@ func (b *Broker) reusable(c *call, r *request.Request) (request.Terms, error) {
 		return t, wire.Refusef(reason, "the grant allows at most %d uses within %s", c.policy.Grants[i].ReusableUses, display.FormatSpan(c.policy.Grants[i].ReusableFor))
 	case r.Quorum > 1:
 		return t, wire.Refusef(reason, "a request that needs several approvers cannot be approved for reuse")
-	case !b.desk.Shows:
+	case !b.method.ShowsTerms():
 		return t, wire.Refusef(reason, "the phone could not be told the terms; that needs from or psd2 under [twilio]")
 	}
 	return t, nil
@@ -151,9 +131,9 @@ func (b *Broker) deny(_ context.Context, c *call) (reply any, err error) {
 	err = b.ledger.Write(func(tx *ledger.Tx) error {
 		r := tx.Request(brief.ID)
 		if r == nil || !r.Waiting() || tx.Void(r) != "" {
-			return approval.Pending(tx, r)
+			return approval.Pending(tx.ReadTx, r)
 		}
-		tx.Move(r, request.Denied, audit.Record{Type: audit.Deny, Reason: deniedByApprover, By: a.Name, UID: &c.uid})
+		tx.Move(r, request.Denied, c.from.Stamp(audit.Record{Type: audit.Deny, Reason: deniedByApprover, By: a.Name}))
 		denied := answer(r)
 		denied.Message = "nothing ran"
 		reply = denied
@@ -165,10 +145,10 @@ func (b *Broker) deny(_ context.Context, c *call) (reply any, err error) {
 // named checks the name that an operator gives for the record. An administrator may give any.
 func (c *call) named() error {
 	name := c.operator.By
-	if a := c.policy.Approvers[name]; a != nil && a.UID == c.uid || c.policy.roles(c.uid)&admin != 0 && policy.ValidName(name) {
+	if c.from.IsApprover(name) || c.from.Has(admin) && policy.ValidName(name) {
 		return nil
 	}
-	return wire.Refusef("not_an_approver", "--by must name an approver of this account: %s", strings.Join(c.policy.approversAt(c.uid), " or "))
+	return wire.Refusef("not_an_approver", "--by must name an approver of this account: %s", strings.Join(c.from.Approvers, " or "))
 }
 
 func (b *Broker) revoke(_ context.Context, c *call) (reply any, err error) {
@@ -180,12 +160,12 @@ func (b *Broker) revoke(_ context.Context, c *call) (reply any, err error) {
 		if !c.sees(r) {
 			return notFound(c.operator.ID)
 		}
-		s := ledger.Scopes.Get(tx, r.ID)
+		s := ledger.Reusables.Get(tx, r.ID)
 		if s == nil {
 			return wire.Errorf("not_found", "request %s has no reusable approval in force", r.ID)
 		}
-		tx.Revoke(s, audit.Record{Reason: "revoked", By: c.operator.By, UID: &c.uid})
-		reply = scope(s, r)
+		tx.Revoke(s, c.from.Stamp(audit.Record{Reason: "revoked", By: c.operator.By}))
+		reply = reusableView(s, r)
 		return nil
 	})
 	return reply, err

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"strings"
 
-	"countersign/internal/host/account"
+	"countersign/internal/monitor/identity"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
@@ -17,19 +17,17 @@ import (
 	"countersign/pkg/policy"
 )
 
-// role is what the policy makes of an account. An account may have several.
-type role int
-
+// The roles, for short.
 const (
-	subject  role = 1 << iota
-	approver      // tied to at least one approver
-	launcher      // may start and end runs
-	admin         // root or the broker's own, which can open the ledger anyway
-	anyone
+	subject  = identity.Subject
+	approver = identity.Approver
+	launcher = identity.Launcher
+	admin    = identity.Admin
+	anyone   = identity.Anyone
 )
 
 type operation struct {
-	roles role
+	roles identity.Role
 	do    func(*Broker, context.Context, *call) (any, error)
 }
 
@@ -68,7 +66,7 @@ var operations = map[string]map[string]operation{
 // call is one message, and who the kernel says sent it.
 type call struct {
 	socket   string
-	uid      uint32
+	from     identity.Identity
 	turns    *turns
 	policy   *active
 	who      policy.Caller // on the agent's socket
@@ -77,21 +75,9 @@ type call struct {
 	limited  bool // the account is over its rate
 }
 
-func (p *active) roles(uid uint32) role {
-	roles := anyone
-	if p.SubjectOf(uid) != nil {
-		roles |= subject
-	}
-	if len(p.approversAt(uid)) > 0 {
-		roles |= approver
-	}
-	if p.LauncherOf(uid) != nil {
-		roles |= launcher
-	}
-	if uid == 0 || uid == account.Self() {
-		roles |= admin
-	}
-	return roles
+// under sets the policy by which the call is judged, and so who its sender is.
+func (c *call) under(p *active) {
+	c.policy, c.from = p, identity.Of(p.Policy, c.from.Peer)
 }
 
 // decode reads one line from the socket into c, and finds its operation.
@@ -124,9 +110,9 @@ func (b *Broker) handle(ctx context.Context, c *call, line []byte) (reply any, e
 		return nil, err
 	}
 	// These must work when the ledger does not, so the policy that is loaded will do.
-	c.policy = b.active.Load()
+	c.under(b.active.Load())
 	asksState := name == "health" || name == "latched"
-	if name == "kill" && c.mayKill() || asksState && c.policy.roles(c.uid)&op.roles != 0 {
+	if name == "kill" && c.mayKill() || asksState && c.from.Has(op.roles) {
 		return op.do(b, ctx, c)
 	}
 	if standing, err := b.spend(c, name); standing != nil || err != nil {
@@ -137,9 +123,9 @@ func (b *Broker) handle(ctx context.Context, c *call, line []byte) (reply any, e
 		return nil, errNoPolicy
 	}
 	err = b.withPolicy(func(p *active) (err error) {
-		c.policy = p
+		c.under(p)
 		// guard "door: an operation needs its role"
-		if p.roles(c.uid)&op.roles == 0 {
+		if !c.from.Has(op.roles) {
 			return b.refuse(c, name)
 		}
 		if op.roles == subject {
@@ -157,24 +143,20 @@ func (b *Broker) handle(ctx context.Context, c *call, line []byte) (reply any, e
 // it returns the denial to repeat, or marks the call as limited if this one is to be recorded.
 func (b *Broker) spend(c *call, op string) (standing *client.Answer, err error) {
 	if op != "submit" {
-		return nil, b.allowances.spendOperations(c.policy, c.socket, c.uid, 1)
+		return nil, b.allowances.spendOperations(c.from, c.socket, 1)
 	}
-	if err := b.allowances.spendOperations(c.policy, c.socket, c.uid, 0); err != nil {
+	if err := b.allowances.spendOperations(c.from, c.socket, 0); err != nil {
 		return nil, err
 	}
-	c.limited = !b.allowances.spendRecord(c.policy, c.socket, c.uid)
-	if c.limited && c.policy.SubjectOf(c.uid) == nil && c.turns.during(b.Refresh) == nil { // The policy may have named it a moment ago.
-		c.policy = b.active.Load()
-		c.limited = !b.allowances.spendRecord(c.policy, c.socket, c.uid)
+	c.limited = !b.allowances.spendRecord(c.from, c.socket)
+	if c.limited && c.from.Subject == nil && c.turns.during(b.Refresh) == nil { // The policy may have named it a moment ago.
+		c.under(b.active.Load())
+		c.limited = !b.allowances.spendRecord(c.from, c.socket)
 	}
 	if !c.limited {
 		return nil, nil
 	}
-	var name string
-	if s := c.policy.SubjectOf(c.uid); s != nil {
-		name = s.Name
-	}
-	return b.allowances.standing(name, rateLimited), nil
+	return b.allowances.standing(c.from.SubjectName(), rateLimited), nil
 }
 
 // identify sets who a subject's message is from, or refuses it.
@@ -194,21 +176,20 @@ func (b *Broker) identify(c *call, op string) error {
 func (b *Broker) refuse(c *call, op string) error {
 	refusal := wire.Refusef(unknownAccount, "%s", advice[unknownAccount])
 	if strings.HasPrefix(op, "run.") {
-		refusal = wire.Refusef("not_a_launcher", "this account (uid %d) is neither a launcher's nor an administrator's", c.uid)
+		refusal = wire.Refusef("not_a_launcher", "this account (uid %d) is neither a launcher's nor an administrator's", c.from.UID)
 	} else if c.socket != wire.AgentSocket {
-		refusal = wire.Refusef("not_an_approver", "this account (uid %d) is not an approver's; use the account that the policy names", c.uid)
+		refusal = wire.Refusef("not_an_approver", "this account (uid %d) is not an approver's; use the account that the policy names", c.from.UID)
 	}
 	return b.recordRefusal(c, op, refusal)
 }
 
 func (b *Broker) recordRefusal(c *call, op string, refusal *wire.Error) error {
-	if !b.allowances.spendRecord(c.policy, wire.OperatorSocket, c.uid) {
+	if !b.allowances.spendRecord(c.from, wire.OperatorSocket) {
 		return refusal
 	}
-	record := audit.Record{Type: audit.Refuse, UID: &c.uid, Reason: refusal.Reason, Request: refusal.ID, Detail: map[string]string{"op": op}}
-	if s := c.policy.SubjectOf(c.uid); s != nil {
-		record.Subject = s.Name
-	}
+	record := c.from.Stamp(audit.Record{
+		Type: audit.Refuse, Subject: c.from.SubjectName(), Reason: refusal.Reason, Request: refusal.ID, Detail: map[string]string{"op": op},
+	})
 	if err := b.ledger.Write(func(tx *ledger.Tx) error { tx.Append(record); return nil }); err != nil {
 		return err
 	}

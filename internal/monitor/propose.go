@@ -37,8 +37,8 @@ type proposal struct {
 	denied *judgment // reached ahead of the transaction, so that its arguments were not stored
 }
 
-func newProposal(uid uint32, who policy.Caller) *proposal {
-	return &proposal{Request: &request.Request{ID: request.NewID(), UID: uid, Caller: who, Body: &request.Body{}}}
+func newProposal(peer request.Peer, who policy.Caller) *proposal {
+	return &proposal{Request: &request.Request{ID: request.NewID(), Peer: peer, Caller: who, Body: &request.Body{}}}
 }
 
 func (p *proposal) set(c action.Call) {
@@ -64,7 +64,7 @@ func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 		// The task comes first, so that a switch which the gate has just missed finds something to cancel.
 		p.task = b.work.begin(p.Request)
 		defer p.task.release()
-		err := b.read(pol, func(tx *ledger.Tx) error { b.screen(tx, pol, p); return nil })
+		err := b.read(pol, func(tx *ledger.ReadTx) error { b.screen(tx, pol, p); return nil })
 		if err != nil || p.repeat {
 			return err
 		}
@@ -101,7 +101,7 @@ func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 }
 
 // screen finds what spares the gate its work: a repeat, the switch, the run's own list of actions, or a spent allowance.
-func (b *Broker) screen(tx *ledger.Tx, pol *active, p *proposal) {
+func (b *Broker) screen(tx *ledger.ReadTx, pol *active, p *proposal) {
 	p.findEarlier(tx)
 	if p.repeat {
 		return
@@ -179,7 +179,7 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 // storeArgs stores a proposal's arguments if they are bulky, unless it is about to be denied.
 func (b *Broker) storeArgs(pol *active, p *proposal) error {
 	wanted := func() (bool, error) {
-		err := b.read(pol, func(tx *ledger.Tx) error {
+		err := b.read(pol, func(tx *ledger.ReadTx) error {
 			if j := b.judge(tx, pol, p.Request, p.facts); j.denial != "" {
 				p.denied = &j
 			}
@@ -197,7 +197,7 @@ func (b *Broker) storeArgs(pol *active, p *proposal) error {
 
 // record gives a proposal its first record, unless it turns out to be a repeat.
 func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
-	p.findEarlier(tx)
+	p.findEarlier(tx.ReadTx)
 	if p.repeat {
 		return nil
 	}
@@ -215,7 +215,7 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 	if p.refusal == nil {
 		j := p.denied
 		if j == nil {
-			j = new(b.judge(tx, pol, r, p.facts))
+			j = new(b.judge(tx.ReadTx, pol, r, p.facts))
 		}
 		b.decideNew(tx, p.task, r, p.facts, *j)
 		return nil
@@ -268,7 +268,7 @@ func (b *Broker) callDigest(p *proposal, resource string) string {
 }
 
 // findEarlier turns the proposal into the earlier request that it repeats, if there is one.
-func (p *proposal) findEarlier(tx *ledger.Tx) {
+func (p *proposal) findEarlier(tx *ledger.ReadTx) {
 	var earlier *request.Request
 	switch {
 	case p.Key != "":

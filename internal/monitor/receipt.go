@@ -21,8 +21,8 @@ func (b *Broker) receipt(_ context.Context, c *call) (reply any, err error) {
 }
 
 // finished returns the request that the caller asks about, if it has ended, and whether the caller may see its arguments.
-func (c *call) finished(tx *ledger.Tx) (r *request.Request, withArgs bool, err error) {
-	r, err = c.own(tx)
+func (c *call) finished(tx *ledger.ReadTx) (r *request.Request, withArgs bool, err error) {
+	r, err = c.own(tx.ReadTx)
 	if err != nil {
 		return nil, false, err
 	}
@@ -37,7 +37,7 @@ func (c *call) finished(tx *ledger.Tx) (r *request.Request, withArgs bool, err e
 // denyIfVoid gives a void request its record ahead of its turn, since a receipt needs that.
 func (b *Broker) denyIfVoid(c *call) error {
 	var void bool
-	err := c.turns.read(b.ledger, func(tx *ledger.Tx) error {
+	err := c.turns.read(b.ledger, func(tx *ledger.ReadTx) error {
 		r, err := c.own(tx)
 		void = err == nil && tx.Void(r) != ""
 		return err

@@ -24,11 +24,11 @@ const inspectFor = 30 * time.Second
 // facts is a resolved call, with all that deciding on it needs worked out in advance.
 // A call may be megabytes, and the claim's transaction reads none of them.
 type facts struct {
-	plan    request.Plan
-	judged  gate.Case
-	binding ledger.Binding
-	scope   string          // its ScopeDigest, if its grant allows reusable approvals
-	need    provenance.Need // for a new request in a run
+	plan     request.Plan
+	judged   gate.Case
+	binding  request.Binding
+	reusable string          // its ReusableDigest, if its grant allows reusable approvals
+	need     provenance.Need // for a new request in a run
 }
 
 // resolve takes a request, which must have its whole call, through the gate: it is named, admitted and only then inspected.
@@ -56,7 +56,7 @@ func (b *Broker) resolve(ctx context.Context, pol *active, r *request.Request) (
 	f.binding = b.ledger.Bind(r, f.plan.Resolved)
 	grant := f.judged.Grant()
 	if grant != nil && grant.ReusableUses > 0 {
-		f.scope = b.ledger.ScopeDigest(r, f.plan.Resolved, pol.version, grant.ID)
+		f.reusable = b.ledger.ReusableDigest(r, f.plan.Resolved, pol.version, grant.ID)
 	}
 	if grant != nil && r.Run != "" && r.Status == request.New {
 		f.need = provenance.Needs(f.plan.Values, grant)
@@ -70,7 +70,7 @@ func (b *Broker) gate(pol *active, r *request.Request) *gate.Gate {
 	g.Hidden = func() []string { return b.config.Hidden(pol.Policy, g.Caller.Workspace) }
 	reserved := !r.Claimed.IsZero()
 	g.Read = func(judge func(gate.State)) error {
-		return b.read(pol, func(tx *ledger.Tx) error {
+		return b.read(pol, func(tx *ledger.ReadTx) error {
 			state := gate.StateOf(tx, g.Caller)
 			if reserved {
 				state = state.Reserved()

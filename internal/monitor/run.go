@@ -20,7 +20,7 @@ const maxTask = 64 << 10
 // caller returns who an agent's message is from, or why it is nobody who may act.
 // A purpose comes from the policy or from a run, and never from the message.
 func (b *Broker) caller(c *call) (who policy.Caller, reason string, err error) {
-	s, token := c.policy.SubjectOf(c.uid), strings.TrimSpace(c.agent.Run)
+	s, token := c.from.Subject, strings.TrimSpace(c.agent.Run)
 	switch {
 	case s == nil:
 		return who, unknownAccount, nil
@@ -30,7 +30,7 @@ func (b *Broker) caller(c *call) (who policy.Caller, reason string, err error) {
 		return policy.Caller{Subject: s.Name}, "no_run", nil
 	}
 	who, reason = policy.Caller{Subject: s.Name}, "invalid_run"
-	err = b.ledger.Read(func(tx *ledger.Tx) error {
+	err = b.ledger.Read(func(tx *ledger.ReadTx) error {
 		if run := tx.RunOf(token, s.Name); run != nil && s.Purpose == "" {
 			who, reason = policy.Caller{Subject: s.Name, Purpose: run.Purpose, Workspace: s.Workspace, Run: run.ID, For: run.For}, ""
 		}
@@ -44,7 +44,7 @@ func (b *Broker) startRun(_ context.Context, c *call) (any, error) {
 		return nil, wire.Errorf(wire.Invalid, "the message has no run")
 	}
 	asked, by := *c.operator.Run, ""
-	if l := c.policy.LauncherOf(c.uid); l != nil {
+	if l := c.from.Launcher; l != nil {
 		if by = l.Name; !slices.Contains(l.Subjects, asked.Subject) || !slices.Contains(l.Purposes, asked.Purpose) {
 			return nil, b.recordRefusal(c, "run.start", wire.Refusef("not_a_launcher", "launcher %s may not start runs for that subject and purpose", l.Name))
 		}
@@ -62,7 +62,7 @@ func (b *Broker) startRun(_ context.Context, c *call) (any, error) {
 			return wire.Refusef(wire.Killed, "the kill switch is engaged, so no run was started")
 		}
 		run.Expires = tx.Now.Add(cmp.Or(asked.Lasts, s.RunFor))
-		asked.Token = tx.StartRun(run, asked.Task, c.uid)
+		asked.Token = tx.StartRun(run, asked.Task, c.from.Peer)
 		return nil
 	})
 	asked.ID, asked.Task, asked.Expires, asked.Actions, asked.UID = run.ID, "", run.Expires, run.ActionsLeft, s.UID
@@ -104,14 +104,14 @@ func (b *Broker) endRun(_ context.Context, c *call) (reply any, err error) {
 	id, _, _ := strings.Cut(strings.TrimSpace(c.operator.ID), ".") // A token will do.
 	err = b.write(c.policy, func(tx *ledger.Tx) error {
 		run := ledger.Runs.Get(tx, id)
-		l := c.policy.LauncherOf(c.uid)
-		if run == nil || (l == nil || run.Launcher != l.Name) && c.policy.roles(c.uid)&admin == 0 {
+		l := c.from.Launcher
+		if run == nil || (l == nil || run.Launcher != l.Name) && !c.from.Has(admin) {
 			return wire.Errorf("not_found", "you have no run %.20q; it may have ended already", id)
 		}
 		if run.Expires = tx.Now; c.operator.Finished {
 			ledger.Runs.Put(tx, id, run)
 		} else {
-			tx.EndRun(run, audit.Record{Reason: "revoked", UID: &c.uid})
+			tx.EndRun(run, c.from.Stamp(audit.Record{Reason: "revoked"}))
 		}
 		reply = operator.Run{ID: run.ID, Subject: run.Subject, Purpose: run.Purpose, Expires: run.Expires}
 		return nil
@@ -120,7 +120,7 @@ func (b *Broker) endRun(_ context.Context, c *call) (reply any, err error) {
 }
 
 // runSpent returns why a run can make no more requests, or "".
-func runSpent(tx *ledger.Tx, id string) (reason string) {
+func runSpent(tx *ledger.ReadTx, id string) (reason string) {
 	switch run := ledger.Runs.Get(tx, id); {
 	case run == nil || !tx.Now.Before(run.Expires):
 		return "invalid_run"
@@ -133,7 +133,7 @@ func runSpent(tx *ledger.Tx, id string) (reason string) {
 
 // spendAction counts a new request against its run, and says why not if it cannot.
 func spendAction(tx *ledger.Tx, id string) (reason string) {
-	if reason := runSpent(tx, id); reason != "" {
+	if reason := runSpent(tx.ReadTx, id); reason != "" {
 		return reason
 	}
 	run := ledger.Runs.Get(tx, id)

@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"countersign/internal/host/account"
+	"countersign/internal/monitor/identity"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
-	"countersign/pkg/policy"
 )
 
 const (
@@ -34,7 +35,7 @@ func (b *Broker) Serve(ctx context.Context, sockets map[string]*net.UnixListener
 		context.AfterFunc(ctx, func() { _ = listener.Close() })
 		loops.Go(func() { s.accept(ctx, name, listener) })
 	}
-	loops.Go(func() { b.ledger.KeepShared(ctx) })
+	loops.Go(func() { b.ledger.KeepPublished(ctx) })
 	b.tend(ctx)
 	loops.Wait()
 	defer time.AfterFunc(stopWithin, b.work.abort).Stop()
@@ -52,11 +53,11 @@ type server struct {
 }
 
 // usage goes by the policy that is loaded: accepting a connection never waits for the ledger.
-func (s *server) usage(socket string, uid uint32) *usage {
-	key := s.active.Load().share(socket, uid)
+func (s *server) usage(socket string, peer request.Peer) *usage {
+	key := shareOf(identity.Of(s.active.Load().Policy, peer), socket)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.shares[key] == nil && key.uid == policy.NoAccount {
+	if s.shares[key] == nil && key.peer == identity.Strangers {
 		s.shares[key] = newUsage(maxStrangers)
 	} else if s.shares[key] == nil {
 		s.shares[key] = newUsage(maxConnections)
@@ -76,13 +77,14 @@ func (s *server) accept(ctx context.Context, socket string, listener *net.UnixLi
 			_ = conn.Close()
 			continue
 		}
-		u := s.usage(socket, uid)
+		peer := request.Peer{UID: uid}
+		u := s.usage(socket, peer)
 		select {
 		case u.open <- struct{}{}:
 			s.connections.Go(func() {
 				defer func() { <-u.open }()
 				defer conn.Close()
-				s.converse(ctx, conn, socket, uid, u)
+				s.converse(ctx, conn, socket, peer, u)
 			})
 		default:
 			_, _ = reply(conn, nil, wire.Errorf("busy", "this account has too many connections open, so nothing was done; try again"))
@@ -92,11 +94,13 @@ func (s *server) accept(ctx context.Context, socket string, listener *net.UnixLi
 }
 
 // converse answers a connection's messages in turn, until one is malformed, late or refused.
-func (s *server) converse(ctx context.Context, conn *net.UnixConn, socket string, uid uint32, u *usage) {
+func (s *server) converse(ctx context.Context, conn *net.UnixConn, socket string, peer request.Peer, u *usage) {
 	defer context.AfterFunc(ctx, func() { _ = conn.CloseRead() })()
 	in := bufio.NewReader(conn)
 	for more := true; more && ctx.Err() == nil; {
-		more = s.answerOne(ctx, conn, in, &call{socket: socket, uid: uid, turns: &turns{usage: u}})
+		c := &call{socket: socket, from: identity.Identity{Peer: peer}, turns: &turns{usage: u}}
+		c.under(s.active.Load())
+		more = s.answerOne(ctx, conn, in, c)
 	}
 }
 
@@ -114,7 +118,7 @@ func (s *server) answerOne(ctx context.Context, conn *net.UnixConn, in *bufio.Re
 		})
 	}
 	sent, unsent := reply(conn, answer, err)
-	s.allowances.chargeBytes(s.active.Load(), c.socket, c.uid, len(line)+sent)
+	s.allowances.chargeBytes(c.from, c.socket, len(line)+sent)
 	return err == nil && unsent == nil
 }
 
@@ -138,7 +142,7 @@ func (s *server) readLine(conn *net.UnixConn, in *bufio.Reader, c *call) (line [
 		if err := c.turns.take(c.turns.largeMessages); err != nil {
 			return nil, err
 		}
-		if err := s.allowances.spendOperations(s.active.Load(), c.socket, c.uid, 0); err != nil {
+		if err := s.allowances.spendOperations(c.from, c.socket, 0); err != nil {
 			return nil, err
 		}
 		_ = conn.SetReadDeadline(time.Now().Add(messageWithin))

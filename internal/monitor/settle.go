@@ -19,7 +19,7 @@ func (b *Broker) maySettle(c *call) error {
 		return wire.Errorf(wire.Invalid, "the outcome is done or failed")
 	}
 	// It takes no code, and "failed" frees budget and lets the call be made again.
-	if c.policy.roles(c.uid)&(subject|admin) == subject {
+	if c.from.Has(subject) && !c.from.Has(admin) {
 		return b.recordRefusal(c, c.operator.Op, wire.Refusef("not_an_approver", "an account that an agent shares cannot settle outcomes; use root"))
 	}
 	return c.named()
@@ -34,7 +34,7 @@ func (c *call) settle(tx *ledger.Tx, r *request.Request) {
 	if r.Body != nil {
 		r.Body.Message = ""
 	}
-	tx.Move(r, status, audit.Record{Type: audit.Outcome, Reason: settledByHand, By: c.operator.By, UID: &c.uid})
+	tx.Move(r, status, c.from.Stamp(audit.Record{Type: audit.Outcome, Reason: settledByHand, By: c.operator.By}))
 }
 
 // settleOne records what a person found out about an unknown outcome.
@@ -67,7 +67,7 @@ func (b *Broker) settleAll(ctx context.Context, c *call) (any, error) {
 		return nil, wire.Errorf(wire.Invalid, "there is no action %.40q, so nothing was settled", m.Action)
 	}
 	filter := ledger.Filter{Status: request.Unknown, Subject: &m.Subject, Limit: 16, Whole: true}
-	err := b.read(c.policy, func(tx *ledger.Tx) error {
+	err := b.read(c.policy, func(tx *ledger.ReadTx) error {
 		if c.policy.Subjects[m.Subject] == nil && (m.Subject == "" || tx.Share(m.Subject).Unknown == 0) {
 			return wire.Errorf(wire.Invalid, "there is no subject %.64q, so nothing was settled", m.Subject)
 		}

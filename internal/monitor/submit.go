@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"countersign/internal/host/account"
 	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
@@ -23,7 +22,7 @@ func (b *Broker) submit(_ context.Context, c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := newProposal(c.uid, who)
+	p := newProposal(c.from.Peer, who)
 	if c.limited {
 		p.refuse(rateLimited, "")
 	} else if reason != "" {
@@ -37,7 +36,7 @@ func (b *Broker) submit(_ context.Context, c *call) (any, error) {
 func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call, key string) (a client.Answer, err error) {
 	depth, _ := ctx.Value(depthKey{}).(int)
 	err = b.withPolicy(func(pol *active) (err error) {
-		p := newProposal(account.Self(), who)
+		p := newProposal(request.Self(), who)
 		p.Depth = depth
 		if s := pol.Subjects[who.Subject]; s == nil || s.Workspace != who.Workspace || s.Purpose != "" && s.Purpose != who.Purpose {
 			p.refuse(policy.NoGrant, "")

@@ -62,7 +62,7 @@ func (b *Broker) idle(ctx context.Context, changed <-chan struct{}, look <-chan 
 			return
 		}
 		// A read also announces what other processes have changed.
-		err := b.ledger.Read(func(tx *ledger.Tx) error { latched = tx.Latched > 0; return nil })
+		err := b.ledger.Read(func(tx *ledger.ReadTx) error { latched = tx.Latched > 0; return nil })
 		if latched || err != nil {
 			return
 		}
@@ -73,7 +73,7 @@ func (b *Broker) idle(ctx context.Context, changed <-chan struct{}, look <-chan 
 type agenda struct {
 	latched, void, expired, spentBulk bool
 
-	phones    []string
+	addresses []string // of approvers
 	approved  []*request.Request
 	abandoned []*request.Request
 	readBacks []*request.Request
@@ -88,7 +88,7 @@ func (b *Broker) tendOnce(ctx context.Context) error {
 	pol := b.active.Load()
 	var a agenda
 	tasks := b.work.inHand()
-	err := b.ledger.Read(func(tx *ledger.Tx) error {
+	err := b.ledger.Read(func(tx *ledger.ReadTx) error {
 		for _, t := range tasks {
 			if tx.Killed(t.who.Subject) || t.revoked(tx, pol) {
 				t.cancel()
@@ -115,8 +115,8 @@ func (b *Broker) tendOnce(ctx context.Context) error {
 	if a.spentBulk {
 		b.work.chore("bulk", "", 1, func(context.Context) error { return b.ledger.EraseBulk(ctx, b.config.Retention) })
 	}
-	for _, number := range a.phones {
-		b.work.chore("phone", number, math.MaxInt, func(ctx context.Context) error { return b.desk.Tend(ctx, pol.Policy, pol.version, number) })
+	for _, address := range a.addresses {
+		b.work.chore("offer", address, math.MaxInt, func(ctx context.Context) error { return b.renewOffer(ctx, pol, address) })
 	}
 	for _, r := range a.approved {
 		b.work.chore("claim", r.ID, math.MaxInt, func(context.Context) error { return b.advanceApproved(r.ID) })
@@ -130,13 +130,13 @@ func (b *Broker) tendOnce(ctx context.Context) error {
 	return nil
 }
 
-func (b *Broker) agenda(tx *ledger.Tx, pol *active) agenda {
+func (b *Broker) agenda(tx *ledger.ReadTx, pol *active) agenda {
 	a := agenda{
 		latched:   tx.Latched > 0,
 		void:      tx.Voiding(),
 		expired:   len(tx.Expired()) > 0,
 		spentBulk: tx.HasSpentBulk(b.config.Retention),
-		phones:    b.desk.Untended(tx, pol.Policy, pol.version),
+		addresses: b.method.Due(tx, pol.Policy, pol.version),
 		readBacks: append(tx.Due(request.Unknown, 2*maxReadBacks), tx.Due(request.Done, 2*maxReadBacks)...),
 	}
 	for _, r := range tx.AllOpen(ledger.Filter{Status: request.Approved}) {
@@ -150,6 +150,14 @@ func (b *Broker) agenda(tx *ledger.Tx, pol *active) agenda {
 		}
 	}
 	return a
+}
+
+// renewOffer withdraws an offer that is of no more use, and makes the next.
+func (b *Broker) renewOffer(ctx context.Context, pol *active, address string) error {
+	if err := b.method.Withdraw(ctx, pol.Policy, pol.version, address); err != nil {
+		return err
+	}
+	return b.method.OfferNext(ctx, pol.Policy, pol.version, address)
 }
 
 // cancelStopped cancels the tasks that these switches stop.

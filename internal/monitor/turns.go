@@ -42,7 +42,7 @@ func (t *turns) during(read func() error) error {
 	return read()
 }
 
-func (t *turns) read(l *ledger.Ledger, read func(*ledger.Tx) error) error {
+func (t *turns) read(l *ledger.Ledger, read func(*ledger.ReadTx) error) error {
 	return t.during(func() error { return l.Read(read) })
 }
 

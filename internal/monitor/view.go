@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
@@ -17,18 +16,18 @@ import (
 
 // queue returns what waits for an operator, once that differs from the revision that they have or a while has passed.
 func (b *Broker) queue(ctx context.Context, c *call) (any, error) {
-	err := b.watch(ctx, c.turns, maxHold, func(tx *ledger.Tx) bool { return tx.Revision != c.operator.After })
+	err := b.watch(ctx, c.turns, maxHold, func(tx *ledger.ReadTx) bool { return tx.Revision != c.operator.After })
 	if err != nil {
 		return nil, err
 	}
-	q := operator.Queue{You: append([]string{}, c.policy.approversAt(c.uid)...), Scopes: []operator.Scope{}}
+	q := operator.Queue{You: append([]string{}, c.from.Approvers...), Reusables: []operator.Reusable{}}
 	latched := b.ledger.Latched()
-	err = c.turns.read(b.ledger, func(tx *ledger.Tx) error {
+	err = c.turns.read(b.ledger, func(tx *ledger.ReadTx) error {
 		q.Revision, q.Switches = tx.Revision, append(tx.Switches(), latched...)
 		q.Pending, q.Unknown = b.items(tx, c, request.Pending), b.items(tx, c, request.Unknown)
-		for _, s := range ledger.Scopes.All(tx) {
+		for _, s := range ledger.Reusables.All(tx) {
 			if r := tx.Brief(s.ID); c.sees(r) && tx.Now.Before(s.Expires) {
-				q.Scopes = append(q.Scopes, scope(s, r))
+				q.Reusables = append(q.Reusables, reusableView(s, r))
 			}
 		}
 		return nil
@@ -37,7 +36,7 @@ func (b *Broker) queue(ctx context.Context, c *call) (any, error) {
 }
 
 // items returns the open requests of a status that are this operator's business.
-func (b *Broker) items(tx *ledger.Tx, c *call, status request.Status) []operator.Item {
+func (b *Broker) items(tx *ledger.ReadTx, c *call, status request.Status) []operator.Item {
 	items := []operator.Item{}
 	for _, r := range tx.AllOpen(ledger.Filter{Status: status}) {
 		if c.sees(r) && tx.Void(r) == "" {
@@ -47,12 +46,12 @@ func (b *Broker) items(tx *ledger.Tx, c *call, status request.Status) []operator
 	return items
 }
 
-func scope(s *ledger.Scope, r *request.Request) operator.Scope {
-	return operator.Scope{ID: s.ID, Subject: s.Subject, Summary: r.Summary, By: r.Votes[0].By, UsesLeft: s.UsesLeft, Expires: s.Expires}
+func reusableView(s *ledger.Reusable, r *request.Request) operator.Reusable {
+	return operator.Reusable{ID: s.ID, Subject: s.Subject, Summary: r.Summary, By: r.Votes[0].By, UsesLeft: s.UsesLeft, Expires: s.Expires}
 }
 
 func (b *Broker) show(_ context.Context, c *call) (reply any, err error) {
-	err = b.read(c.policy, func(tx *ledger.Tx) error {
+	err = b.read(c.policy, func(tx *ledger.ReadTx) error {
 		r := asSeen(tx, tx.Request(c.operator.ID))
 		if !c.sees(r) {
 			return notFound(c.operator.ID)
@@ -67,11 +66,11 @@ func (b *Broker) show(_ context.Context, c *call) (reply any, err error) {
 	return reply, err
 }
 
-func (b *Broker) item(tx *ledger.Tx, pol *active, r *request.Request) operator.Item {
+func (b *Broker) item(tx *ledger.ReadTx, pol *active, r *request.Request) operator.Item {
 	a := answer(r)
 	item := operator.Item{
 		ID: r.ID, Status: string(a.Status), Reason: r.Reason, Subject: r.Subject, Purpose: r.Purpose, Action: r.Action, Summary: r.Summary,
-		Created: r.Created, Expires: a.Expires, Quorum: r.Quorum, Approvers: approval.Standing(tx, pol.Policy, r), Simulated: b.config.Simulated,
+		Created: r.Created, Expires: a.Expires, Quorum: r.Quorum, Approvers: b.method.Standing(tx, pol.Policy, r), Simulated: b.config.Simulated,
 	}
 	if r.Body == nil || r.Body.Plan == nil {
 		return item

@@ -17,12 +17,12 @@ const (
 )
 
 // watch calls read now and after each change, until it returns true, ctx ends, or the time is up.
-func (b *Broker) watch(ctx context.Context, t *turns, within time.Duration, read func(*ledger.Tx) bool) error {
+func (b *Broker) watch(ctx context.Context, t *turns, within time.Duration, read func(*ledger.ReadTx) bool) error {
 	timeout := time.NewTimer(min(within, maxHold))
 	defer timeout.Stop()
 	for {
 		changed, looked, done := b.ledger.Changed(), time.Now(), false
-		err := t.read(b.ledger, func(tx *ledger.Tx) error { done = read(tx); return nil })
+		err := t.read(b.ledger, func(tx *ledger.ReadTx) error { done = read(tx); return nil })
 		if done || err != nil {
 			return err
 		}
@@ -40,7 +40,7 @@ func (b *Broker) watch(ctx context.Context, t *turns, within time.Duration, read
 // await returns a request once until is true of it, or as it stands when the time is up.
 // A caller in another run than the request's may learn how that ended, but not what it returned.
 func (b *Broker) await(ctx context.Context, t *turns, id, run string, within time.Duration, until func(*request.Request) bool) (r *request.Request, err error) {
-	err = b.watch(ctx, t, within, func(tx *ledger.Tx) bool {
+	err = b.watch(ctx, t, within, func(tx *ledger.ReadTx) bool {
 		r = asSeen(tx, tx.Request(id))
 		return r == nil || until(r)
 	})
@@ -55,13 +55,13 @@ func (b *Broker) await(ctx context.Context, t *turns, id, run string, within tim
 		if err := t.takeLargeReply(); err != nil {
 			return nil, err
 		}
-		err = b.ledger.Read(func(tx *ledger.Tx) error { tx.LoadResult(r); return nil })
+		err = b.ledger.Read(func(tx *ledger.ReadTx) error { tx.LoadResult(r); return nil })
 	}
 	return r, err
 }
 
 // asSeen returns a request as it is to be shown. One that is void is denied, though its own record may be yet to come.
-func asSeen(tx *ledger.Tx, r *request.Request) *request.Request {
+func asSeen(tx *ledger.ReadTx, r *request.Request) *request.Request {
 	if r == nil {
 		return nil
 	}

@@ -90,7 +90,7 @@ func (t *task) wait(ctx context.Context, within time.Duration) time.Duration {
 }
 
 // revoked reports whether the task's run has ended, or a newer policy would not have let it start as it did.
-func (t *task) revoked(tx *ledger.Tx, pol *active) bool {
+func (t *task) revoked(tx *ledger.ReadTx, pol *active) bool {
 	if t.who.Run != "" && ledger.Runs.Get(tx, t.who.Run) == nil {
 		return true
 	}

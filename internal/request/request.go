@@ -14,7 +14,7 @@ import (
 type Request struct {
 	ID string `json:"id"`
 	policy.Caller
-	UID         uint32           `json:"uid"`
+	Peer                         // who asked
 	Broker      string           `json:"broker"` // which took it, or last sent it
 	Action      string           `json:"action"`
 	Amount      action.Money     `json:"amount,omitzero"`
@@ -26,8 +26,10 @@ type Request struct {
 	Grant       string           `json:"grant,omitempty"`
 	Verdict     string           `json:"verdict,omitempty"` // the policy's first, if it was asked
 	Fingerprint string           `json:"fingerprint,omitempty"`
-	Created     time.Time        `json:"created"`
-	Records     []int64          `json:"records"`
+	// FingerprintVersion says how Fingerprint was made. A request without one has the first.
+	FingerprintVersion int       `json:"fingerprint_version,omitempty"`
+	Created            time.Time `json:"created"`
+	Records            []int64   `json:"records"`
 
 	Status Status        `json:"status"`
 	Reason string        `json:"reason"`
@@ -74,6 +76,7 @@ type Terms struct {
 // Vote is one person's approval.
 type Vote struct {
 	By           string    `json:"by"`
+	Method       string    `json:"method,omitempty"` // without one, a code
 	Phone        string    `json:"phone"`
 	Verification string    `json:"verification"`
 	At           time.Time `json:"at"`

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"countersign/internal/host/disk"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
@@ -55,7 +56,7 @@ func readUntilRefused(b *testbed.Bed, conn *testbed.Conn, most int) (done []clie
 func ledgerNumber(b *testbed.Bed, query string) (n int) {
 	b.T.Helper()
 	b.Must(testbed.OnThreadOf(testbed.Broker, func() error {
-		db, err := sql.Open("sqlite", ledger.DSN(filepath.Join(b.State, "ledger.db"), "rw", "busy_timeout(60000)"))
+		db, err := sql.Open("sqlite", disk.SQLiteName(filepath.Join(b.State, "ledger.db"), "rw", "busy_timeout(60000)"))
 		if err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/disk"
 	"countersign/test/testbed"
 )
 
@@ -29,7 +29,7 @@ func mountSized(b *testbed.Bed, dir string, megabytes int, owner testbed.Account
 // onLedgerFile runs statements on a SQLite file, and returns the number that the last one selects.
 func onLedgerFile(b *testbed.Bed, path, statements string) (n int) {
 	b.T.Helper()
-	db, err := sql.Open("sqlite", ledger.DSN(path, "rw", "journal_mode(DELETE)"))
+	db, err := sql.Open("sqlite", disk.SQLiteName(path, "rw", "journal_mode(DELETE)"))
 	b.Must(err)
 	defer db.Close()
 	b.Must(db.QueryRow(statements).Scan(&n))

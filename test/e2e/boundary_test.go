@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/disk"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
@@ -22,7 +22,7 @@ import (
 // sharedColumn queries shared.db as the agent.
 func sharedColumn(b *testbed.Bed, query string) (values []string, err error) {
 	err = testbed.OnThreadOf(testbed.Agent, func() error {
-		db, err := sql.Open("sqlite", ledger.DSN(filepath.Join(b.Public, wire.SharedDB), "rw"))
+		db, err := sql.Open("sqlite", disk.SQLiteName(filepath.Join(b.Public, wire.SharedDB), "rw"))
 		if err != nil {
 			return err
 		}

@@ -68,7 +68,7 @@ func storedRequest(b *testbed.Bed, id string) (r *request.Request) {
 	l, err := ledger.Open(ledger.Options{StateDir: b.State, PublicDir: b.Public})
 	b.Must(err)
 	defer l.Close()
-	b.Must(l.Read(func(tx *ledger.Tx) error { r = tx.Brief(id); return nil }))
+	b.Must(l.Read(func(tx *ledger.ReadTx) error { r = tx.Brief(id); return nil }))
 	return r
 }
 

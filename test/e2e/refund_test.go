@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/disk"
 	"countersign/pkg/client"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
@@ -61,7 +61,7 @@ func tallyAtOnce(n int, run func(i int) testbed.Result) map[int]int {
 func alterStoppedLedger(b *testbed.Bed, statement string, args ...any) {
 	b.T.Helper()
 	b.Stop(syscall.SIGTERM)
-	db, err := sql.Open("sqlite", ledger.DSN(filepath.Join(b.State, "ledger.db"), "rw"))
+	db, err := sql.Open("sqlite", disk.SQLiteName(filepath.Join(b.State, "ledger.db"), "rw"))
 	b.Must(err)
 	_, err = db.Exec(statement, args...)
 	b.Must(errors.Join(err, db.Close()))

@@ -26,10 +26,10 @@ func approveForReuse(b *testbed.Bed, key, uses, span string) string {
 	return b.Approve(id).Want(0).ID
 }
 
-func scopesInForce(b *testbed.Bed) []operator.Scope {
+func scopesInForce(b *testbed.Bed) []operator.Reusable {
 	var q operator.Queue
 	b.Run(testbed.Operator, "approve", "list", "--json").Want(0).Decode(&q)
-	return q.Scopes
+	return q.Reusables
 }
 
 func TestReusableApprovalCoversOnlyItsScope(t *testing.T) {

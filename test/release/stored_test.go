@@ -191,13 +191,13 @@ func approvePendings(in *Installation) {
 
 func spendReusableApproval(in *Installation) {
 	in.T.Helper()
-	if left := queue(in).Scopes; len(left) != 1 || left[0].UsesLeft != 2 {
+	if left := queue(in).Reusables; len(left) != 1 || left[0].UsesLeft != 2 {
 		in.T.Fatalf("the reusable approvals are %+v", left)
 	}
 	in.Refund("ch_2", "50.00", "--key", "second").Want(0)
 	in.Refund("ch_2", "50.00", "--key", "third").Want(0)
 	wantRefunded(in, "ch_2", 15000)
-	if left := queue(in).Scopes; len(left) != 0 {
+	if left := queue(in).Reusables; len(left) != 0 {
 		in.T.Fatalf("the reusable approvals are %+v", left)
 	}
 }

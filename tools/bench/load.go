@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/disk"
 	"countersign/internal/request/wire"
 	"countersign/test/testbed"
 )
@@ -54,7 +54,7 @@ func flood(ctx context.Context, b *testbed.Bed) int64 {
 
 func measureThroughput(t testbed.T, _ int) []figure {
 	b, idle := selfBed(t, unlimited), selfBed(t, limited)
-	db, err := sql.Open("sqlite", ledger.DSN(filepath.Join(b.Dir, "floor.db"), "rwc", "journal_mode(WAL)", "synchronous(FULL)"))
+	db, err := sql.Open("sqlite", disk.SQLiteName(filepath.Join(b.Dir, "floor.db"), "rwc", "journal_mode(WAL)", "synchronous(FULL)"))
 	b.Must(err)
 	defer db.Close()
 	db.SetMaxOpenConns(1)

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/disk"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 	"countersign/test/testbed"
@@ -158,7 +158,7 @@ func (s *scene) rejected(r testbed.Result) {
 // alterLedger runs a statement while the broker is stopped.
 func (s *scene) alterLedger(statement string, arg any) {
 	s.Stop(syscall.SIGTERM)
-	db, err := sql.Open("sqlite", ledger.DSN(filepath.Join(s.State, "ledger.db"), "rw"))
+	db, err := sql.Open("sqlite", disk.SQLiteName(filepath.Join(s.State, "ledger.db"), "rw"))
 	s.Must(err)
 	_, err = db.Exec(statement, arg)
 	s.Must(errors.Join(err, db.Close()))

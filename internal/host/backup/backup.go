@@ -16,7 +16,10 @@ import (
 	"time"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/monitor/keys"
+	"countersign/internal/monitor/latch"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 )
 
 var errFleetBackup = errors.New("this ledger is in PostgreSQL: back it up and restore it with PostgreSQL's own tools, then run 'countersign-broker restore --in-place'")
@@ -36,7 +39,7 @@ func Sweep(stateDir string) error {
 // Restore replaces the ledger with a backup, which comes up with the switch
 // engaged, nothing pending, and every budget spent. It returns the backup's last
 // record, and the folder to which it moved any ledger that was there.
-func Restore(o ledger.Options, from io.Reader, by string, uid uint32) (through int64, kept string, err error) {
+func Restore(o ledger.Options, from io.Reader, by string, peer request.Peer) (through int64, kept string, err error) {
 	if o.Database != nil {
 		return 0, "", errFleetBackup
 	}
@@ -61,16 +64,16 @@ func Restore(o ledger.Options, from io.Reader, by string, uid uint32) (through i
 		return 0, "", err
 	}
 	err = l.Write(func(tx *ledger.Tx) error {
-		through = tx.Forked(by, uid)
+		through = tx.Forked(by, peer)
 		return nil
 	})
 	if l.Close(); err != nil {
 		return 0, "", err
 	}
 	// For a moment there is no ledger. After a crash there, a broker would make an empty one, with full budgets.
-	err = ledger.WhileLatched(o.StateDir, ledger.Restored(by), func() (err error) {
+	err = latch.While(o.StateDir, ledger.Restored(by), func() (err error) {
 		kept, err = moveAside(o.StateDir)
-		for _, name := range []string{ledger.KeyFile, "ledger.db"} {
+		for _, name := range []string{keys.File, "ledger.db"} {
 			if err == nil {
 				err = disk.Rename(filepath.Join(staged.StateDir, name), filepath.Join(o.StateDir, name))
 			}
@@ -105,7 +108,7 @@ func unpack(from io.Reader, dir string) error {
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	db, err := sql.Open("sqlite", ledger.DSN(f.Name(), "rw", "secure_delete(ON)"))
+	db, err := sql.Open("sqlite", disk.SQLiteName(f.Name(), "rw", "secure_delete(ON)"))
 	if err != nil {
 		return err
 	}
@@ -118,7 +121,7 @@ func unpack(from io.Reader, dir string) error {
 		return errors.New(verdict)
 	}
 	_, err = db.Exec(`DROP TABLE backup`)
-	return errors.Join(err, disk.WriteFile(filepath.Join(dir, ledger.KeyFile), []byte(key), 0o600))
+	return errors.Join(err, disk.WriteFile(filepath.Join(dir, keys.File), []byte(key), 0o600))
 }
 
 // moveAside takes the copies that upgrades kept along with the ledger, since it alone knows when to erase them.
@@ -127,7 +130,7 @@ func moveAside(stateDir string) (kept string, err error) {
 	if err != nil {
 		return "", err
 	}
-	for _, name := range append([]string{"ledger.db", "ledger.db-wal", "ledger.db-shm", ledger.KeyFile}, copies...) {
+	for _, name := range append([]string{"ledger.db", "ledger.db-wal", "ledger.db-shm", keys.File}, copies...) {
 		if _, err := os.Stat(filepath.Join(stateDir, name)); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}

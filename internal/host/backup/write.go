@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"countersign/internal/host/account"
+	"countersign/internal/host/disk"
+	"countersign/internal/monitor/keys"
 	"countersign/internal/monitor/ledger"
 )
 
@@ -59,7 +61,7 @@ func appendChecksum(f *os.File) error {
 }
 
 func writeDatabase(f *os.File, stateDir string) error {
-	db, err := sql.Open("sqlite", ledger.DSN(f.Name(), "rw"))
+	db, err := sql.Open("sqlite", disk.SQLiteName(f.Name(), "rw"))
 	if err != nil {
 		return err
 	}
@@ -75,7 +77,7 @@ func writeDatabase(f *os.File, stateDir string) error {
 	if err := becomeReader(source); err != nil {
 		return err
 	}
-	key, err := os.ReadFile(filepath.Join(stateDir, ledger.KeyFile))
+	key, err := os.ReadFile(filepath.Join(stateDir, keys.File))
 	if err != nil {
 		return err
 	}
@@ -136,7 +138,7 @@ func claim(conn *sql.Conn, f *os.File) error {
 // transaction only reads the ledger, so it sees one moment and holds up no writer.
 func copyLedger(conn *sql.Conn, source, key string) error {
 	ctx := context.Background()
-	if _, err := conn.ExecContext(ctx, `PRAGMA busy_timeout = 10000; ATTACH $1 AS ledger`, ledger.DSN(source, "rw")); err != nil {
+	if _, err := conn.ExecContext(ctx, `PRAGMA busy_timeout = 10000; ATTACH $1 AS ledger`, disk.SQLiteName(source, "rw")); err != nil {
 		return err
 	}
 	tx, err := conn.BeginTx(ctx, nil)

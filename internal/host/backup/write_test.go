@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"countersign/internal/host/disk"
 	"countersign/internal/monitor/ledger"
 )
 
@@ -32,7 +33,7 @@ func TestKeyGoesToNoFileThatTookTheBackupsPlace(t *testing.T) {
 				must(t, os.Remove(path))
 				must(t, os.WriteFile(path, nil, 0o600))
 			}
-			db, err := sql.Open("sqlite", ledger.DSN(path, "rw"))
+			db, err := sql.Open("sqlite", disk.SQLiteName(path, "rw"))
 			must(t, err)
 			defer db.Close()
 			if planted == "a database" {

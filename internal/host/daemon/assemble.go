@@ -13,6 +13,7 @@ import (
 	"countersign/internal/host/effects/schedule"
 	"countersign/internal/host/effects/tool"
 	"countersign/internal/host/supervisor"
+	"countersign/internal/monitor/approval/codes"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/worker"
 	"countersign/internal/worker/confine"
@@ -21,7 +22,6 @@ import (
 	"countersign/internal/worker/providers/message"
 	"countersign/internal/worker/remote"
 	"countersign/internal/worker/rpc"
-	"countersign/internal/worker/verifier"
 	"countersign/internal/worker/workspace/files"
 	"countersign/internal/worker/workspace/process"
 )
@@ -29,12 +29,12 @@ import (
 // Parts is what carries a broker's decisions out. Making it starts no worker and contacts nobody.
 type Parts struct {
 	Effects map[string]effect.Effect // by action
-	Codes   verifier.Verifier        // nil without [twilio]
+	Method  *codes.Method
 
-	workers *supervisor.Supervisor
-	codes   supervisor.Worker
-	tables  *record.Tables
-	plugins *plugin.Host
+	workers     *supervisor.Supervisor
+	codesWorker supervisor.Worker
+	tables      *record.Tables
+	plugins     *plugin.Host
 }
 
 // Close stops the workers.
@@ -45,7 +45,7 @@ const idleFor = 5 * time.Minute
 
 // Assemble gives each action its effect, and each effect that does I/O its worker.
 func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, error) {
-	p := &Parts{workers: new(supervisor.Supervisor)}
+	p := &Parts{Method: &codes.Method{Ledger: l, Shows: c.ShowsRequests()}, workers: new(supervisor.Supervisor)}
 	p.tables = &record.Tables{Config: c, Ledger: l, Workers: p.workers}
 	p.plugins = plugin.NewHost(c, l, p.workers)
 	install := plugin.Install{Host: p.plugins}
@@ -112,8 +112,8 @@ func (p *Parts) addProviders(providers Providers) error {
 		}
 	}
 	if providers.Twilio != nil {
-		p.codes = p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Codes, Twilio: providers.twilio}})
-		p.Codes = remote.Verifier{Worker: p.codes}
+		p.codesWorker = p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Codes, Twilio: providers.twilio}})
+		p.Method.Provider = remote.Verifier{Worker: p.codesWorker}
 	}
 	local, err := message.New(providers.Twilio, providers.SMTP)
 	if err != nil {

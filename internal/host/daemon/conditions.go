@@ -43,7 +43,7 @@ func fileChecks(c *config.Config, sockets []string) (checks []health.Check, err 
 // providerChecks returns the checks of how the latest calls to providers fared.
 func providerChecks(parts *Parts, calls *health.Providers) []health.Check {
 	checks := []health.Check{{Name: "the providers", Look: calls.Look}}
-	if parts.Codes == nil {
+	if parts.Method.Provider == nil {
 		return checks
 	}
 	return append(checks, health.Check{Name: "Twilio", Look: parts.codeTrouble})
@@ -51,7 +51,7 @@ func providerChecks(parts *Parts, calls *health.Providers) []health.Check {
 
 // codeTrouble asks the worker that sends codes. If none is running, none has been sent that it could tell of.
 func (p *Parts) codeTrouble() []health.Finding {
-	running := p.codes.Running()
+	running := p.codesWorker.Running()
 	if running == nil {
 		return nil
 	}

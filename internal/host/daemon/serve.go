@@ -19,7 +19,9 @@ import (
 	"countersign/internal/host/effects/schedule"
 	"countersign/internal/host/health"
 	"countersign/internal/monitor"
+	"countersign/internal/monitor/keys"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/confine"
 	"countersign/pkg/audit"
@@ -65,7 +67,7 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks
 		return err
 	}
 	defer parts.Close()
-	b := monitor.New(c, l, parts.Effects, parts.Codes)
+	b := monitor.New(c, l, parts.Effects, parts.Method)
 	if err := l.Join(); err != nil {
 		return err
 	}
@@ -146,7 +148,7 @@ func Prepare(c *config.Config) error {
 	}
 	if info, err := os.Stat(c.StateDir); err == nil && info.Mode()&0o077 != 0 {
 		// A folder that someone has just made for the broker holds nothing to have leaked.
-		if _, err := os.Stat(filepath.Join(c.StateDir, ledger.KeyFile)); err == nil {
+		if _, err := os.Stat(filepath.Join(c.StateDir, keys.File)); err == nil {
 			return fmt.Errorf("other accounts can enter %s, which holds the signing key; run chmod 700 on it", c.StateDir)
 		}
 		if err := os.Chmod(c.StateDir, 0o700); err != nil {
@@ -173,7 +175,7 @@ func makeDir(path string, mode fs.FileMode) error {
 // adopt makes the policy file active if the ledger has no policy. After that, a restart changes nothing.
 func adopt(c *config.Config, l *ledger.Ledger) error {
 	var active *ledger.Version
-	if err := l.Read(func(tx *ledger.Tx) error { active = tx.Active(); return nil }); err != nil {
+	if err := l.Read(func(tx *ledger.ReadTx) error { active = tx.Active(); return nil }); err != nil {
 		return err
 	}
 	if active != nil {
@@ -190,7 +192,7 @@ func adopt(c *config.Config, l *ledger.Ledger) error {
 	}
 	return l.Write(func(tx *ledger.Tx) error {
 		if tx.Publish(); tx.Policy == 0 {
-			tx.Activate(&ledger.Version{How: "adopted", AppliedBy: "broker", UID: account.Self(), Source: source})
+			tx.Activate(&ledger.Version{How: "adopted", AppliedBy: "broker", Peer: request.Self(), Source: source})
 		}
 		return nil
 	})

@@ -3,10 +3,12 @@ package disk
 
 import (
 	"errors"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 )
 
 // Within reports whether path is one of the dirs, or lies below one. It follows no link.
@@ -66,4 +68,26 @@ func Lock(path string, how int) (*os.File, error) {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
+}
+
+// LockBy takes an exclusive flock(2) on an open file, and gives up at the deadline.
+func LockBy(f *os.File, deadline time.Time) error {
+	for pause := 50 * time.Microsecond; ; pause = min(pause+pause/8, 5*time.Millisecond) {
+		err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return errors.New("another process is holding its write lock")
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Unlock ends LockBy. Closing the file does too.
+func Unlock(f *os.File) { _ = syscall.Flock(int(f.Fd()), syscall.LOCK_UN) }
+
+// SQLiteName names a file to SQLite's driver, whatever characters its path holds.
+func SQLiteName(path, mode string, pragmas ...string) string {
+	return (&url.URL{Scheme: "file", OmitHost: true, Path: path, RawQuery: url.Values{"mode": {mode}, "_pragma": pragmas}.Encode()}).String()
 }

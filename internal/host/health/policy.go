@@ -90,7 +90,7 @@ func Sandbox(p *policy.Policy) []Finding {
 // Plugins finds the plugins that are disabled or keep failing. An agent's calls can cause either, so each is a warning.
 func Plugins(l *ledger.Ledger, failing []string) (found []Finding) {
 	var disabled map[string]string
-	_ = l.Read(func(tx *ledger.Tx) error { // The broker itself reports a ledger that cannot be read.
+	_ = l.Read(func(tx *ledger.ReadTx) error { // The broker itself reports a ledger that cannot be read.
 		disabled = plugin.Disabled(tx)
 		return nil
 	})

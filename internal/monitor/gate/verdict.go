@@ -22,7 +22,7 @@ type State struct {
 }
 
 // StateOf returns a caller's state in a transaction. It is of use only until that ends.
-func StateOf(tx *ledger.Tx, who policy.Caller) State {
+func StateOf(tx *ledger.ReadTx, who policy.Caller) State {
 	s := State{Now: tx.Now, Killed: tx.Killed(who.Subject), Spent: tx.Spent}
 	if who.Run == "" {
 		return s

@@ -29,12 +29,12 @@ type handle struct {
 }
 
 // shelf is where a caller's handles are kept: with its run, or for the subject.
-func shelf(c policy.Caller, shared bool) ledger.Shelf[handle] {
+func shelf(c policy.Caller, shared bool) ledger.Personal[handle] {
 	// guard "handles: a handle is its run's"
 	if shared || c.Run == "" {
-		return ledger.Shelf[handle]("subject " + c.Subject)
+		return ledger.Personal[handle]("subject " + c.Subject)
 	}
-	return ledger.RunShelf[handle](c.Run)
+	return ledger.OfRun[handle](c.Run)
 }
 
 // Effect is an effect that never shows its caller a sensitive value.
@@ -66,7 +66,7 @@ func (e Effect) open(job effect.Job) (*opened, error) {
 	if len(found) == 0 {
 		return o, nil
 	}
-	err := e.Ledger.Read(func(tx *ledger.Tx) error {
+	err := e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		for id := range found {
 			if found[id] = shelf(job.Caller, false).Get(tx, id); found[id] == nil {
 				found[id] = shelf(job.Caller, true).Get(tx, id)

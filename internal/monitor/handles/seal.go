@@ -27,9 +27,9 @@ const (
 )
 
 // Facts returns where a value stands in the trusted fields that a run has fetched.
-func Facts(tx *ledger.Tx, l *ledger.Ledger, run, key string) []provenance.Fact {
+func Facts(tx *ledger.ReadTx, l *ledger.Ledger, run, key string) []provenance.Fact {
 	if len(key) <= maxFact {
-		if facts := ledger.RunShelf[[]provenance.Fact](run).Get(tx, l.Digest("fact", key)); facts != nil {
+		if facts := ledger.OfRun[[]provenance.Fact](run).Get(tx, l.Digest("fact", key)); facts != nil {
 			return *facts
 		}
 	}
@@ -306,7 +306,7 @@ func (s *sealer) store() error {
 
 // putFacts adds the places where this result has a value to those that the run knows of.
 func (s *sealer) putFacts(tx *ledger.Tx, key string) (size int) {
-	facts := Facts(tx, s.ledger, s.Caller.Run, key)
+	facts := Facts(tx.ReadTx, s.ledger, s.Caller.Run, key)
 	for _, f := range s.facts[key] {
 		// One tool's records must not crowd out another's, which may be an argument's only source.
 		first := !slices.ContainsFunc(facts, func(old provenance.Fact) bool { return old.Tool == f.Tool && old.Quoted == f.Quoted })
@@ -314,5 +314,5 @@ func (s *sealer) putFacts(tx *ledger.Tx, key string) (size int) {
 			facts = append(facts, f)
 		}
 	}
-	return ledger.RunShelf[[]provenance.Fact](s.Caller.Run).Put(tx, s.ledger.Digest("fact", key), facts)
+	return ledger.OfRun[[]provenance.Fact](s.Caller.Run).Put(tx, s.ledger.Digest("fact", key), facts)
 }

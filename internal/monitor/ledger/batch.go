@@ -38,8 +38,8 @@ func (l *Ledger) runBatch(tx *Tx, first *job) []*job {
 // attempt runs one write of a batch. If that refuses, panics or meets a bad record, what it changed
 // is undone and the batch goes on. Only a fault of the database itself is left in tx.err, and fails them all.
 func (tx *Tx) attempt(write func(*Tx) error) (refusal error) {
-	before := *tx
-	before.hashes, before.shares = maps.Clone(tx.hashes), maps.Clone(tx.shares)
+	before, readBefore := *tx, *tx.ReadTx
+	readBefore.hashes, readBefore.shares = maps.Clone(tx.hashes), maps.Clone(tx.shares)
 	tx.savepoint = savepointWanted
 	refusal = tx.call(write)
 	saved := tx.savepoint == savepointTaken
@@ -53,9 +53,9 @@ func (tx *Tx) attempt(write func(*Tx) error) (refusal error) {
 		if diskFault(cause) || !saved && !rejected(cause) {
 			return nil
 		}
-		refusal = tx.failure()
+		refusal = tx.ledger.failure(tx.err)
 	}
-	*tx = before
+	*tx, *tx.ReadTx = before, readBefore
 	if saved {
 		// guard "ledger: a bad write is undone alone"
 		tx.exec(`ROLLBACK TO SAVEPOINT job`)

@@ -57,7 +57,7 @@ func (l *Ledger) StoreArgs(r *request.Request, allowance int64, wanted func() (b
 var ErrArgsLost = errors.New("the request's arguments cannot be read")
 
 // LoadArgs gives a request its whole call and plan. It may be slow, so it is never used in a write.
-func (tx *Tx) LoadArgs(r *request.Request) error {
+func (tx *ReadTx) LoadArgs(r *request.Request) error {
 	if r.Body == nil {
 		return ErrArgsLost
 	}
@@ -127,7 +127,7 @@ func (tx *Tx) SetResult(r *request.Request, result Result, origin *client.Origin
 }
 
 // LoadResult gives a request its bulky result, if it has one. It may be slow, so it is never used in a write.
-func (tx *Tx) LoadResult(r *request.Request) {
+func (tx *ReadTx) LoadResult(r *request.Request) {
 	if r.Body == nil || r.BulkyResult == "" {
 		return
 	}

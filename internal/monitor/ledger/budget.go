@@ -27,13 +27,13 @@ func (s *spend) fields() []any {
 }
 
 // Frozen reports whether budgets count as spent, as they do after a restore until reconciling or a day has passed.
-func (tx *Tx) Frozen() bool { return tx.Now.UnixMilli() < tx.frozen }
+func (tx *ReadTx) Frozen() bool { return tx.Now.UnixMilli() < tx.frozen }
 
 // Thaw ends Frozen.
 func (tx *Tx) Thaw() { tx.frozen = 0 }
 
 // Spent returns what a scope has spent in the last day.
-func (tx *Tx) Spent(currency string, scope policy.Scope) policy.Spent {
+func (tx *ReadTx) Spent(currency string, scope policy.Scope) policy.Spent {
 	if tx.Frozen() {
 		return policy.Spent{Total: policy.Unlimited, Unattended: policy.Unlimited}
 	}

@@ -85,7 +85,7 @@ func TestTimeNeverGoesBack(t *testing.T) {
 	o, offset := fresh(t)
 	l := open(t, o)
 	now := func(l *Ledger) (now time.Time) {
-		must(t, l.Read(func(tx *Tx) error { now = tx.Now; return nil }))
+		must(t, l.Read(func(tx *ReadTx) error { now = tx.Now; return nil }))
 		return now
 	}
 	must(t, l.Write(appendOne))

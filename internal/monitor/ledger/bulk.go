@@ -83,7 +83,7 @@ func (tx *Tx) endBulk(id string, ended time.Time) {
 }
 
 // bulk returns what was stored, or nil if any of it has been erased.
-func (tx *Tx) bulk(id string) []byte {
+func (tx *ReadTx) bulk(id string) []byte {
 	var whole bytes.Buffer
 	var size, n, parts int
 	var part sql.RawBytes
@@ -101,11 +101,11 @@ func (tx *Tx) bulk(id string) []byte {
 }
 
 // HasSpentBulk reports whether there is bulk for EraseBulk to erase.
-func (tx *Tx) HasSpentBulk(retention time.Duration) bool {
+func (tx *ReadTx) HasSpentBulk(retention time.Duration) bool {
 	return tx.one(`SELECT ended FROM bulk WHERE ended <= $1 LIMIT 1`, []any{tx.bulkCutoff(retention)}, new(int64))
 }
 
-func (tx *Tx) bulkCutoff(retention time.Duration) int64 {
+func (tx *ReadTx) bulkCutoff(retention time.Duration) int64 {
 	return tx.Now.Add(-min(retention, KeepBulk)).UnixMilli()
 }
 

@@ -32,4 +32,4 @@ func (c *clock) now(wall, floor time.Time) time.Time {
 func (l *Ledger) Now() time.Time { return l.clock.now(time.Time{}, time.Time{}) }
 
 // Ahead returns how far the ledger's time is ahead of the wall clock.
-func (tx *Tx) Ahead() time.Duration { return max(tx.Now.Sub(tx.wall), 0) }
+func (tx *ReadTx) Ahead() time.Duration { return max(tx.Now.Sub(tx.wall), 0) }

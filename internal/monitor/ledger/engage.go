@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"countersign/internal/monitor/latch"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/text/display"
 )
@@ -29,12 +31,12 @@ type Engaged struct {
 //
 // If check is not nil and the ledger can be read, an error from check stops it before anything is engaged.
 // Whatever becomes of the ledger, it returns within engageWithin and the time to write this host's latch.
-func Engage(o Options, s operator.Switch, uid uint32, check func(*Tx) error) (Engaged, error) {
+func Engage(o Options, s operator.Switch, peer request.Peer, check func(*ReadTx) error) (Engaged, error) {
 	s.Reason = display.Cut(s.Reason, maxReason)
 	s.Since = time.Now().UTC().Truncate(time.Millisecond)
 	o.Create, o.urgent = false, true
 	o.Patience = engageWithin * 3 / 4 // A step that is held up then ends by itself, in time.
-	entry := latchEntry{Switch: s, UID: &uid}
+	entry := latch.Entry{Switch: s, Peer: &peer}
 
 	// The ledger may hang at any step, so it is used from a goroutine that tells of each.
 	steps := make(chan progress, 2)
@@ -53,10 +55,10 @@ func Engage(o Options, s operator.Switch, uid uint32, check func(*Tx) error) (En
 	}
 
 	entry.Latched = true
-	err := latchHost(o.StateDir, entry)
-	if errors.Is(err, errLatchFull) {
+	err := latch.Add(o.StateDir, entry)
+	if errors.Is(err, latch.ErrFull) {
 		entry.Subject = Everyone
-		err = replaceLatch(o.StateDir, entry)
+		err = latch.Replace(o.StateDir, entry)
 	}
 	if err != nil {
 		return Engaged{}, fmt.Errorf("NOTHING IS STOPPED: neither the ledger nor the latch can be written (%w); stop the broker's process", err)
@@ -65,8 +67,8 @@ func Engage(o Options, s operator.Switch, uid uint32, check func(*Tx) error) (En
 }
 
 // Engage is the function Engage, for the ledger that l has open. It uses nothing of l but its options.
-func (l *Ledger) Engage(s operator.Switch, uid uint32) (Engaged, error) {
-	return Engage(l.options, s, uid, nil)
+func (l *Ledger) Engage(s operator.Switch, peer request.Peer) (Engaged, error) {
+	return Engage(l.options, s, peer, nil)
 }
 
 // progress is what one step of a kill came to.
@@ -94,7 +96,7 @@ func lastProgress(ctx context.Context, steps <-chan progress) progress {
 }
 
 // engageInLedger latches a switch, and then has it logged. It sends at most two steps.
-func engageInLedger(ctx context.Context, o Options, entry latchEntry, check func(*Tx) error, steps chan<- progress) {
+func engageInLedger(ctx context.Context, o Options, entry latch.Entry, check func(*ReadTx) error, steps chan<- progress) {
 	l, err := Open(o)
 	if err != nil {
 		steps <- progress{Engaged: Engaged{Obstacle: err}}
@@ -103,7 +105,7 @@ func engageInLedger(ctx context.Context, o Options, entry latchEntry, check func
 	defer l.Close()
 	if check != nil {
 		var refusal error
-		unreadable := l.Read(func(tx *Tx) error { refusal = check(tx); return nil })
+		unreadable := l.Read(func(tx *ReadTx) error { refusal = check(tx); return nil })
 		if refusal != nil && unreadable == nil { // Otherwise stopping comes first.
 			steps <- progress{refusal: refusal}
 			return
@@ -125,7 +127,7 @@ func engageInLedger(ctx context.Context, o Options, entry latchEntry, check func
 		if s := switches.Get(tx, entry.Subject); latched && s != nil {
 			logged = *s
 		} else {
-			logged = tx.Kill(entry.Switch, entry.UID)
+			logged = tx.Kill(entry.Switch, entry.Peer)
 		}
 		tx.Publish()
 		return nil

@@ -38,13 +38,13 @@ func (l *Ledger) InSteps(ctx context.Context, step func(*Tx) (more bool)) error 
 // approvals, and the arguments and results that are older than retention. A request that is unsettled,
 // or still followed up, keeps its own until it is not. The log's records stay as they are.
 func (l *Ledger) Sweep(ctx context.Context, retention time.Duration) error {
-	l.sweepShared()
+	l.published.Sweep()
 	return errors.Join(
 		l.EraseBulk(ctx, retention),
 		l.InSteps(ctx, func(tx *Tx) bool { return tx.eraseSome(retention) }),
 		l.InSteps(ctx, func(tx *Tx) bool { return tx.unshelve(tx.Now.Add(-retention)) }),
 		l.InSteps(ctx, (*Tx).Prune),
-		l.InSteps(ctx, (*Tx).dropExpiredScopes),
+		l.InSteps(ctx, (*Tx).dropExpiredReusables),
 		l.endExpiredRuns(ctx),
 		l.dropOldCopies(retention),
 		l.emptyWAL(), // Also when nothing was erased just now: a reader may have thwarted the last try.

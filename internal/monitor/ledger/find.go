@@ -28,7 +28,7 @@ type Page struct {
 	rows int
 }
 
-func (tx *Tx) page(query string, args ...any) (p Page) {
+func (tx *ReadTx) page(query string, args ...any) (p Page) {
 	var doc, body []byte
 	var summary sql.NullString
 	tx.each(query, args, func() {
@@ -64,12 +64,12 @@ func (l *Ledger) Damaged() (all []int64) {
 	return all
 }
 
-func (tx *Tx) requests(query string, args ...any) []*request.Request {
+func (tx *ReadTx) requests(query string, args ...any) []*request.Request {
 	return tx.page(query, args...).Requests
 }
 
 // request returns the one request that a query selects, or nil. If its row is damaged, the transaction's caller gets an error.
-func (tx *Tx) request(query string, args ...any) *request.Request {
+func (tx *ReadTx) request(query string, args ...any) *request.Request {
 	p := tx.page(query, args...)
 	if p.rows > len(p.Requests) {
 		tx.reject(fmt.Errorf("the request that begins at record %d is damaged", p.Last))
@@ -81,17 +81,17 @@ func (tx *Tx) request(query string, args ...any) *request.Request {
 }
 
 // Request returns a request with the body that its row holds, or nil. An id may be typed in either case.
-func (tx *Tx) Request(id string) *request.Request {
+func (tx *ReadTx) Request(id string) *request.Request {
 	return tx.request(selectWhole+`WHERE id = $1`, strings.ToLower(id))
 }
 
 // Brief is Request without the body.
-func (tx *Tx) Brief(id string) *request.Request {
+func (tx *ReadTx) Brief(id string) *request.Request {
 	return tx.request(selectBrief+`WHERE id = $1`, strings.ToLower(id))
 }
 
 // Find is Brief for a caller that has other requests to see to: for a damaged row it returns nil, and no error.
-func (tx *Tx) Find(id string) *request.Request {
+func (tx *ReadTx) Find(id string) *request.Request {
 	if found := tx.requests(selectBrief+`WHERE id = $1`, id); len(found) > 0 {
 		return found[0]
 	}
@@ -99,12 +99,12 @@ func (tx *Tx) Find(id string) *request.Request {
 }
 
 // ByKey returns the request that has this Key, without its body, or nil.
-func (tx *Tx) ByKey(key string) *request.Request {
+func (tx *ReadTx) ByKey(key string) *request.Request {
 	return tx.request(selectBrief+`WHERE repeat_key = $1`, key)
 }
 
 // ByDigest returns the newest request, without its body, that had or may yet have an effect, and whose Digest or Asked is this; or nil.
-func (tx *Tx) ByDigest(digest string) *request.Request {
+func (tx *ReadTx) ByDigest(digest string) *request.Request {
 	resolved := tx.request(selectBrief+`WHERE digest = $1 ORDER BY seq DESC LIMIT 1`, digest)
 	asked := tx.request(selectBrief+`WHERE asked = $1 ORDER BY seq DESC LIMIT 1`, digest)
 	if resolved == nil || asked != nil && asked.Records[0] > resolved.Records[0] {
@@ -128,7 +128,7 @@ type Filter struct {
 const PageSize = 256
 
 // Open returns a page of requests that are not settled, oldest first.
-func (tx *Tx) Open(f Filter) Page {
+func (tx *ReadTx) Open(f Filter) Page {
 	query := selectBrief
 	if f.Whole {
 		query = selectWhole
@@ -148,7 +148,7 @@ func (tx *Tx) Open(f Filter) Page {
 }
 
 // AllOpen returns every request of a status, oldest first. There may be very many that are pending, so a write never asks for those.
-func (tx *Tx) AllOpen(f Filter) (all []*request.Request) {
+func (tx *ReadTx) AllOpen(f Filter) (all []*request.Request) {
 	for more := true; more; {
 		p := tx.Open(f)
 		all = append(all, p.Requests...)
@@ -158,13 +158,13 @@ func (tx *Tx) AllOpen(f Filter) (all []*request.Request) {
 }
 
 // Expired returns a step's worth of the pending requests whose time is up, with their bodies.
-func (tx *Tx) Expired() []*request.Request {
+func (tx *ReadTx) Expired() []*request.Request {
 	return tx.requests(fmt.Sprintf(selectWhole+`WHERE status = 'pending' AND due <= $1 ORDER BY due LIMIT %d`, voidStep), tx.Now.UnixMilli())
 }
 
 // Due returns the requests of a status whose Due has come, the longest overdue first. In a fleet they
 // are those that this broker took, and those of dead brokers that need nothing of their host.
-func (tx *Tx) Due(status request.Status, limit int) []*request.Request {
+func (tx *ReadTx) Due(status request.Status, limit int) []*request.Request {
 	query := fmt.Sprintf(selectBrief+`WHERE status = '%s' AND due <= $1`, status)
 	args := []any{tx.Now.UnixMilli()}
 	if tx.ledger.Fleet() {
@@ -175,13 +175,13 @@ func (tx *Tx) Due(status request.Status, limit int) []*request.Request {
 }
 
 // Recent returns a subject's newest 100 requests.
-func (tx *Tx) Recent(subject string) []*request.Request {
+func (tx *ReadTx) Recent(subject string) []*request.Request {
 	return tx.requests(selectBrief+`WHERE subject = $1 ORDER BY seq DESC LIMIT 100`, subject)
 }
 
 // History calls each for every request made since then, oldest first, with the body that its row holds if that is not erased.
 func (l *Ledger) History(since time.Time, each func(*request.Request)) error {
-	return l.snapshot(context.Background(), func(tx *Tx) {
+	return l.snapshot(context.Background(), func(tx *ReadTx) {
 		after := tx.lastBefore(since, 0)
 		for {
 			p := tx.page(selectWhole+`WHERE seq > $1 ORDER BY seq LIMIT 64`, after)
@@ -198,7 +198,7 @@ func (l *Ledger) History(since time.Time, each func(*request.Request)) error {
 
 // lastBefore returns the last record made before then, given that it is at least low.
 // The log's times never go back, so it needs no index.
-func (tx *Tx) lastBefore(then time.Time, low int64) int64 {
+func (tx *ReadTx) lastBefore(then time.Time, low int64) int64 {
 	for high := tx.Seq; low < high && tx.err == nil; {
 		var at int64
 		middle := (low + high + 1) / 2

@@ -6,6 +6,9 @@ import (
 	"log/slog"
 	"os"
 	"time"
+
+	"countersign/internal/monitor/keys"
+	"countersign/internal/request"
 )
 
 // A broker of a fleet beats every BeatEvery, and counts as dead after deadAfter without one.
@@ -21,9 +24,9 @@ type beat struct {
 }
 
 var (
-	beats = Kind[beat]("beat")
+	beats = Collection[beat]("beat")
 	// traits holds what every broker of a fleet must have in common.
-	traits = Kind[bool]("trait")
+	traits = Collection[bool]("trait")
 )
 
 // Fleet reports whether the ledger is in a database that other hosts may share.
@@ -41,7 +44,7 @@ func (l *Ledger) Join() error {
 		// Two brokers with one id would each take the other's requests, and its turn at a phone, for their own.
 		// guard "fleet: a copied key is refused"
 		if last := beats.Get(tx, l.Broker); last != nil && last.Place != place && tx.Now.Sub(last.At) <= deadAfter {
-			return fmt.Errorf("a broker elsewhere has this %s; give each host an empty state_dir of its own or, if that one has just stopped, try again in %s", KeyFile, deadAfter)
+			return fmt.Errorf("a broker elsewhere has this %s; give each host an empty state_dir of its own or, if that one has just stopped, try again in %s", keys.File, deadAfter)
 		}
 		// Whoever can reach a simulator can read its codes, and a code on one host approves for all.
 		// guard "fleet: simulators do not mix"
@@ -61,7 +64,7 @@ func (tx *Tx) Beat() {
 }
 
 // beats returns the last beat of each broker.
-func (tx *Tx) beats() map[string]beat {
+func (tx *ReadTx) beats() map[string]beat {
 	all := map[string]beat{}
 	var broker string
 	var data []byte
@@ -74,7 +77,7 @@ func (tx *Tx) beats() map[string]beat {
 }
 
 // alive returns the brokers that are beating.
-func (tx *Tx) alive() (brokers []string) {
+func (tx *ReadTx) alive() (brokers []string) {
 	for broker, last := range tx.beats() {
 		if tx.Now.Sub(last.At) <= deadAfter {
 			brokers = append(brokers, broker)
@@ -85,7 +88,7 @@ func (tx *Tx) alive() (brokers []string) {
 
 // Dead reports whether another broker has stopped beating. It may only be cut
 // off, so what is done about it must be safe while it lives.
-func (tx *Tx) Dead(broker string) bool {
+func (tx *ReadTx) Dead(broker string) bool {
 	if broker == tx.ledger.Broker {
 		return false
 	}
@@ -102,6 +105,6 @@ func (tx *Tx) noticeLoss() {
 	// guard "fleet: lost commits engage the switch"
 	if lost := w.seq > tx.Seq || w.seq > 0 && tx.recordHash(w.seq) != w.tip; lost && tx.err == nil {
 		slog.Error("the database has lost commits, so the switch is engaged; go on as after a restore", "saw", w.seq, "found", tx.Seq)
-		tx.Forked("broker", uint32(os.Geteuid()))
+		tx.Forked("broker", request.Self())
 	}
 }

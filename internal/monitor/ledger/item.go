@@ -5,12 +5,13 @@ import (
 	"time"
 )
 
-// Kind is a small collection in the ledger, such as the switches or the phones.
+// Collection is a small collection in the ledger, such as the switches or the phones.
 // Its name and the JSON of T are part of the stored format.
-type Kind[T any] string
+type Collection[T any] string
 
 // Get returns an item, or nil.
-func (k Kind[T]) Get(tx *Tx, id string) *T {
+func (k Collection[T]) Get(r Reader, id string) *T {
+	tx := r.reader()
 	var data []byte
 	if !tx.one(`SELECT value FROM item WHERE kind = $1 AND id = $2`, []any{string(k), id}, &data) {
 		return nil
@@ -21,7 +22,8 @@ func (k Kind[T]) Get(tx *Tx, id string) *T {
 }
 
 // All returns every item, in the order of their ids.
-func (k Kind[T]) All(tx *Tx) []*T {
+func (k Collection[T]) All(r Reader) []*T {
+	tx := r.reader()
 	items := []*T{}
 	var data []byte
 	tx.each(`SELECT value FROM item WHERE kind = $1 ORDER BY id`, []any{string(k)}, func() {
@@ -32,28 +34,29 @@ func (k Kind[T]) All(tx *Tx) []*T {
 }
 
 // Put stores an item.
-func (k Kind[T]) Put(tx *Tx, id string, item *T) {
+func (k Collection[T]) Put(tx *Tx, id string, item *T) {
 	tx.changed = true
 	k.putQuietly(tx, id, item)
 }
 
 // putQuietly stores an item that nobody waits for.
-func (k Kind[T]) putQuietly(tx *Tx, id string, item *T) {
+func (k Collection[T]) putQuietly(tx *Tx, id string, item *T) {
 	tx.exec(`INSERT INTO item VALUES ($1, $2, $3) ON CONFLICT (kind, id) DO UPDATE SET value = excluded.value`, string(k), id, tx.encode(item))
 }
 
 // Delete removes an item.
-func (k Kind[T]) Delete(tx *Tx, id string) {
+func (k Collection[T]) Delete(tx *Tx, id string) {
 	tx.changed = true
 	tx.exec(`DELETE FROM item WHERE kind = $1 AND id = $2`, string(k), id)
 }
 
-// Shelf is a collection of personal data, such as a run's handles or a record's
+// Personal is a collection of personal data, such as a run's handles or a record's
 // notes. What is on it is erased with its run, or after the retention.
-type Shelf[T any] string
+type Personal[T any] string
 
 // Get returns a value, or nil.
-func (s Shelf[T]) Get(tx *Tx, id string) (value *T) {
+func (s Personal[T]) Get(r Reader, id string) (value *T) {
+	tx := r.reader()
 	var data []byte
 	if tx.one(`SELECT value FROM held WHERE shelf = $1 AND id = $2`, []any{string(s), id}, &data) {
 		tx.decode(data, &value)
@@ -62,7 +65,8 @@ func (s Shelf[T]) Get(tx *Tx, id string) (value *T) {
 }
 
 // All returns every value, in the order of their ids.
-func (s Shelf[T]) All(tx *Tx) []T {
+func (s Personal[T]) All(r Reader) []T {
+	tx := r.reader()
 	values := []T{}
 	var data []byte
 	tx.each(`SELECT value FROM held WHERE shelf = $1 ORDER BY id`, []any{string(s)}, func() {
@@ -73,7 +77,7 @@ func (s Shelf[T]) All(tx *Tx) []T {
 }
 
 // Put stores a value, and returns its size, for the caller to Charge.
-func (s Shelf[T]) Put(tx *Tx, id string, value T) (size int) {
+func (s Personal[T]) Put(tx *Tx, id string, value T) (size int) {
 	data := tx.encode(value)
 	tx.exec(`INSERT INTO held VALUES ($1, $2, $3, $4) ON CONFLICT (shelf, id) DO UPDATE SET at = excluded.at, value = excluded.value`,
 		string(s), id, tx.Now.UnixMilli(), data)

@@ -1,5 +1,5 @@
-// Package ledger is the only authority: requests, budgets, the switch, policy
-// versions and the log, changed together in durable transactions.
+// Package ledger is the only authority on what has been decided. It keeps requests, budgets, the switch
+// and policy versions, and changes them in durable transactions, each with its records for the log.
 package ledger
 
 import (
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/monitor/published"
 	"countersign/pkg/audit"
 )
 
@@ -52,7 +53,7 @@ type Ledger struct {
 	reads     statements
 	clock     clock
 	writer    writer
-	publisher publisher
+	published *published.Copy
 	damaged   sync.Map // the first record of each request whose row cannot be decoded
 
 	unreachable atomic.Bool // and the log has said why
@@ -98,9 +99,10 @@ func Open(o Options) (_ *Ledger, err error) {
 	if l.digestKey, err = hex.DecodeString(key); err != nil {
 		return nil, err
 	}
-	if err = l.loadIdentity(); err != nil {
+	if err = l.loadBrokerID(); err != nil {
 		return nil, err
 	}
+	l.published = &published.Copy{PublicDir: o.PublicDir, StateDir: o.StateDir, Broker: l.Broker}
 	return l, l.startWriter()
 }
 
@@ -147,19 +149,34 @@ func (l *Ledger) Close() {
 
 func (l *Ledger) path(name string) string { return filepath.Join(l.options.StateDir, name) }
 
-// Read calls read with a Tx that must not write. It never waits for a writer.
-func (l *Ledger) Read(read func(*Tx) error) error {
+// Read calls read with a transaction that cannot write. It never waits for a writer.
+func (l *Ledger) Read(read func(*ReadTx) error) error {
 	ctx, cancel := l.bound()
 	defer cancel()
 	tx := l.begin(ctx, &l.reads, l.dialect.head)
 	if tx.err != nil {
-		return tx.failure()
+		return l.failure(tx.err)
 	}
 	l.announce(tx.Revision)
 	if err := read(tx); tx.err == nil {
 		return err
 	}
-	return tx.failure()
+	return l.failure(tx.err)
+}
+
+// snapshot is Read for a transaction that sees one moment throughout. Its error is the database's own.
+func (l *Ledger) snapshot(ctx context.Context, read func(*ReadTx)) error {
+	sqlTx, err := l.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead})
+	if err != nil {
+		return err
+	}
+	tx := l.begin(ctx, &statements{source: sqlTx}, l.dialect.head)
+	if l.Fleet() { // It holds no lock, and its reader may be slow.
+		_, err := sqlTx.ExecContext(ctx, `SET LOCAL idle_in_transaction_session_timeout = 0`)
+		tx.fail(err)
+	}
+	read(tx)
+	return errors.Join(tx.err, sqlTx.Rollback())
 }
 
 // Changed returns a channel that is closed at the next change to a request in

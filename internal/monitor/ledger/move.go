@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/monitor/latch"
 	"countersign/internal/request/operator"
 )
 
@@ -43,7 +44,7 @@ func MoveToDatabase(o Options) (records int64, kept string, err error) {
 	err = conn.Raw(func(driver any) error {
 		return pgx.BeginFunc(context.Background(), driver.(*stdlib.Conn).Conn(), func(to pgx.Tx) error {
 			var failure error
-			err := from.snapshot(context.Background(), func(tx *Tx) { records, failure = tx.Seq, copyLedger(tx, to) })
+			err := from.snapshot(context.Background(), func(tx *ReadTx) { records, failure = tx.Seq, copyLedger(tx, to) })
 			return errors.Join(failure, err)
 		})
 	})
@@ -52,7 +53,7 @@ func MoveToDatabase(o Options) (records int64, kept string, err error) {
 	}
 	// A kill that reached the file during the copy must not be lost with it.
 	var engaged []operator.Switch
-	if err = from.Read(func(tx *Tx) error {
+	if err = from.Read(func(tx *ReadTx) error {
 		if tx.Seq != records {
 			engaged = tx.Switches()
 		}
@@ -61,14 +62,14 @@ func MoveToDatabase(o Options) (records int64, kept string, err error) {
 		return 0, "", err
 	}
 	for _, s := range engaged {
-		err = errors.Join(err, latchHost(o.StateDir, latchEntry{Switch: s}))
+		err = errors.Join(err, latch.Add(o.StateDir, latch.Entry{Switch: s}))
 	}
 	from.Close()
 	kept = from.path("ledger.db.migrated")
 	return records, kept, errors.Join(err, disk.Rename(from.path("ledger.db"), kept))
 }
 
-func copyLedger(from *Tx, to pgx.Tx) error {
+func copyLedger(from *ReadTx, to pgx.Tx) error {
 	ctx := context.Background()
 	var version string
 	if _, err := to.Exec(ctx, postgres.lockSchema+`; SET LOCAL idle_in_transaction_session_timeout = 0`); err != nil {
@@ -98,7 +99,7 @@ func copyLedger(from *Tx, to pgx.Tx) error {
 	return nil
 }
 
-func copyTable(ctx context.Context, from *Tx, to pgx.Tx, table string) error {
+func copyTable(ctx context.Context, from *ReadTx, to pgx.Tx, table string) error {
 	stmt := from.prepare(`SELECT * FROM ` + table)
 	if stmt == nil {
 		return from.err

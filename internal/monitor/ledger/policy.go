@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/request"
 	"countersign/pkg/audit"
 )
 
@@ -14,14 +15,14 @@ const Stale = "stale"
 
 // Version is a policy that is or was the active one.
 type Version struct {
-	Version    int64     `json:"version"`
-	At         time.Time `json:"at"`
-	How        string    `json:"how"` // adopted, applied, narrowed, approved or forced
-	AppliedBy  string    `json:"applied_by"`
-	UID        uint32    `json:"uid"`
-	ApprovedBy []string  `json:"approved_by,omitempty"`
-	Request    string    `json:"request,omitempty"` // that approved it
-	Source     string    `json:"source,omitempty"`
+	Version   int64     `json:"version"`
+	At        time.Time `json:"at"`
+	How       string    `json:"how"` // adopted, applied, narrowed, approved or forced
+	AppliedBy string    `json:"applied_by"`
+	request.Peer
+	ApprovedBy []string `json:"approved_by,omitempty"`
+	Request    string   `json:"request,omitempty"` // that approved it
+	Source     string   `json:"source,omitempty"`
 }
 
 // Activate makes v the active policy, and voids all that waits under the earlier one.
@@ -36,17 +37,17 @@ func (tx *Tx) Activate(v *Version) {
 		detail["approved_by"] = strings.Join(v.ApprovedBy, ",")
 	}
 	// The source's hash is committed like a rule: a bare one would let an agent test guesses at the policy.
-	tx.AppendWith(audit.Record{Type: audit.Policy, Reason: v.How, By: v.AppliedBy, UID: &v.UID, Approval: v.Request, Detail: detail},
+	tx.AppendWith(v.Stamp(audit.Record{Type: audit.Policy, Reason: v.How, By: v.AppliedBy, Approval: v.Request, Detail: detail}),
 		"sha256:"+hex.EncodeToString(sum[:]), nil)
 }
 
 // Active returns the active policy, or nil before the first.
-func (tx *Tx) Active() *Version { return tx.version(`version = $1`, tx.Policy) }
+func (tx *ReadTx) Active() *Version { return tx.version(`version = $1`, tx.Policy) }
 
 // ActivatedBy returns the policy that a request made active, or nil.
-func (tx *Tx) ActivatedBy(id string) *Version { return tx.version(`request = $1`, id) }
+func (tx *ReadTx) ActivatedBy(id string) *Version { return tx.version(`request = $1`, id) }
 
-func (tx *Tx) version(where string, arg any) (v *Version) {
+func (tx *ReadTx) version(where string, arg any) (v *Version) {
 	var doc []byte
 	if tx.one(`SELECT doc FROM policy WHERE `+where, []any{arg}, &doc) {
 		tx.decode(doc, &v)
@@ -55,7 +56,7 @@ func (tx *Tx) version(where string, arg any) (v *Version) {
 }
 
 // Versions returns every policy, oldest first, without its source.
-func (tx *Tx) Versions() (all []Version) {
+func (tx *ReadTx) Versions() (all []Version) {
 	var doc []byte
 	tx.each(`SELECT doc FROM policy ORDER BY version`, nil, func() {
 		var v Version

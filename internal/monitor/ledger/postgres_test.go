@@ -35,8 +35,7 @@ func TestTLSToAnotherHostCannotFallBack(t *testing.T) {
 
 func TestAgentsAreNotToldWhereTheDatabaseIs(t *testing.T) {
 	reset := &net.OpError{Op: "read", Net: "tcp", Addr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 9), Port: 5432}, Err: errors.New("reset")}
-	tx := &Tx{ledger: &Ledger{dialect: postgres}, err: fmt.Errorf("receive: %w", reset)}
-	if text := tx.failure().Error(); strings.Contains(text, "127.0.0.9") || !strings.Contains(text, "no connection") {
+	if text := (&Ledger{dialect: postgres}).failure(fmt.Errorf("receive: %w", reset)).Error(); strings.Contains(text, "127.0.0.9") || !strings.Contains(text, "no connection") {
 		t.Fatal(text)
 	}
 }
@@ -60,7 +59,7 @@ func TestFleetKeepsTheDatabasesTime(t *testing.T) {
 		o.Database = func() (string, error) { return url + "&search_path=public,pg_catalog", nil }
 		l = open(t, o)
 	}
-	err := l.Read(func(tx *Tx) error {
+	err := l.Read(func(tx *ReadTx) error {
 		if off := tx.Now.Sub(want).Abs(); off > time.Hour {
 			t.Errorf("the ledger's time is off by %s", off)
 		}

@@ -18,14 +18,14 @@ const (
 )
 
 // MayResend reports whether a request whose outcome is unknown could safely be sent again.
-func (tx *Tx) MayResend(r *request.Request) bool {
+func (tx *ReadTx) MayResend(r *request.Request) bool {
 	spec, _ := action.Lookup(r.Action)
 	// guard "ledger: a deferred payment is not sent again"
 	return spec.Idempotent && !r.Deferred && r.Resends < MaxResends && tx.Now.Sub(r.Claimed) <= resendWithin
 }
 
 // Taken reports whether a request has this id.
-func (tx *Tx) Taken(id string) bool {
+func (tx *ReadTx) Taken(id string) bool {
 	return tx.one(`SELECT seq FROM request WHERE id = $1`, []any{id}, new(int64))
 }
 
@@ -80,7 +80,7 @@ func (tx *Tx) log(r *request.Request, record audit.Record, first bool) {
 		if len(r.Quoted) > 0 {
 			args = r.Quoted
 		}
-		record.UID, rule = &r.UID, null(r.Grant)
+		record, rule = r.Stamp(record), null(r.Grant)
 	}
 	tx.AppendWith(record, rule, args)
 	r.Records = append(r.Records, tx.Seq)

@@ -11,13 +11,13 @@ import (
 )
 
 // Forked makes a ledger safe that has lost its latest writes, and returns its last record.
-func (tx *Tx) Forked(by string, uid uint32) (through int64) {
+func (tx *Tx) Forked(by string, peer request.Peer) (through int64) {
 	through, tx.frozen = tx.Seq, tx.Now.Add(Day).UnixMilli()
-	tx.Append(audit.Record{Type: audit.Restore, By: by, UID: &uid, Through: through})
+	tx.Append(peer.Stamp(audit.Record{Type: audit.Restore, By: by, Through: through}))
 	for _, run := range Runs.All(tx) { // It may have been revoked since.
 		tx.EndRun(run, audit.Record{Reason: "restored"})
 	}
-	tx.Kill(Restored(by), &uid)
+	tx.Kill(Restored(by), &peer)
 	// After the backup these may have been reported as failed, and then made anew.
 	for _, r := range slices.Concat(tx.AllOpen(Filter{Status: request.Running}), tx.AllOpen(Filter{Status: request.Unknown})) {
 		r.Resends = math.MaxInt32

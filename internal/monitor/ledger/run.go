@@ -47,40 +47,40 @@ type runSpend struct {
 }
 
 // Runs holds the runs that have not ended, by ID.
-var Runs = Kind[Run]("run")
+var Runs = Collection[Run]("run")
 
-// RunShelf returns the shelf of a run.
-func RunShelf[T any](run string) Shelf[T] { return Shelf[T]("run " + run) }
+// OfRun returns the shelf of a run.
+func OfRun[T any](run string) Personal[T] { return Personal[T]("run " + run) }
 
 // Task returns the text of a run's task.
-func (tx *Tx) Task(run string) string {
-	if task := RunShelf[string](run).Get(tx, "task"); task != nil {
+func (tx *ReadTx) Task(run string) string {
+	if task := OfRun[string](run).Get(tx, "task"); task != nil {
 		return *task
 	}
 	return ""
 }
 
 // StartRun stores and logs a run, and returns its token, which the ledger does not keep.
-func (tx *Tx) StartRun(run *Run, task string, uid uint32) (token string) {
+func (tx *Tx) StartRun(run *Run, task string, peer request.Peer) (token string) {
 	run.ID = "run_" + strings.ToLower(rand.Text()[:12])
 	token = run.ID + "." + rand.Text()
 	run.Token = tx.ledger.Digest("token", token)
 	Runs.Put(tx, run.ID, run)
-	RunShelf[string](run.ID).Put(tx, "task", task)
+	OfRun[string](run.ID).Put(tx, "task", task)
 	record := audit.Record{
-		Type: audit.RunStart, Run: run.ID, Subject: run.Subject, Purpose: run.Purpose, By: cmp.Or(run.Launcher, "admin"), UID: &uid,
+		Type: audit.RunStart, Run: run.ID, Subject: run.Subject, Purpose: run.Purpose, By: cmp.Or(run.Launcher, "admin"),
 		Expires: run.Expires, Uses: int(run.ActionsLeft), Text: tx.ledger.Text(task),
 	}
 	var args any
 	if run.For != (policy.Principal{}) {
 		args = map[string]any{"for": run.For}
 	}
-	tx.AppendWith(record, nil, args)
+	tx.AppendWith(peer.Stamp(record), nil, args)
 	return token
 }
 
 // RunOf returns the unexpired run that a token is for, if that is the subject's, or nil.
-func (tx *Tx) RunOf(token, subject string) *Run {
+func (tx *ReadTx) RunOf(token, subject string) *Run {
 	id, _, _ := strings.Cut(token, ".")
 	run := Runs.Get(tx, id)
 	if run == nil || subtle.ConstantTimeCompare([]byte(run.Token), []byte(tx.ledger.Digest("token", token))) != 1 ||
@@ -102,7 +102,7 @@ func (tx *Tx) EndRun(run *Run, record audit.Record) {
 // endExpiredRuns ends each run whose token has expired, once none of its requests waits or is running.
 func (l *Ledger) endExpiredRuns(ctx context.Context) error {
 	var expired []string
-	err := l.Read(func(tx *Tx) error {
+	err := l.Read(func(tx *ReadTx) error {
 		for _, run := range Runs.All(tx) {
 			if !tx.Now.Before(run.Expires) && !tx.inUse(run) {
 				expired = append(expired, run.ID)
@@ -116,7 +116,7 @@ func (l *Ledger) endExpiredRuns(ctx context.Context) error {
 			switch {
 			case run == nil || tx.inUse(run):
 			case tx.mayResend(run):
-				return tx.emptyShelf(string(RunShelf[any](id))) // A payment needs its run's limits, and none of its values.
+				return tx.emptyShelf(string(OfRun[any](id))) // A payment needs its run's limits, and none of its values.
 			default:
 				tx.EndRun(run, audit.Record{Reason: "expired"})
 			}
@@ -126,14 +126,14 @@ func (l *Ledger) endExpiredRuns(ctx context.Context) error {
 	return err
 }
 
-func (tx *Tx) inUse(run *Run) bool {
+func (tx *ReadTx) inUse(run *Run) bool {
 	return slices.ContainsFunc([]request.Status{request.Pending, request.Approved, request.Running}, func(status request.Status) bool {
 		return len(tx.Open(Filter{Run: run.ID, Status: status, Limit: 1}).Requests) > 0
 	})
 }
 
 // mayResend reports whether a run has an unknown outcome that may yet be sent again.
-func (tx *Tx) mayResend(run *Run) bool {
+func (tx *ReadTx) mayResend(run *Run) bool {
 	return slices.ContainsFunc(tx.Open(Filter{Run: run.ID, Status: request.Unknown}).Requests, tx.MayResend)
 }
 

@@ -28,10 +28,10 @@ type Share struct {
 // Waiting counts the requests that may yet be claimed.
 func (s Share) Waiting() int64 { return s.Pending + s.Approved }
 
-var shares = Kind[Share]("share")
+var shares = Collection[Share]("share")
 
 // Share returns a subject's share.
-func (tx *Tx) Share(subject string) Share {
+func (tx *ReadTx) Share(subject string) Share {
 	if s, changed := tx.shares[subject]; changed {
 		return s
 	}
@@ -45,7 +45,7 @@ func (tx *Tx) Share(subject string) Share {
 }
 
 // recount works out a share whose item is damaged. Only the day's count of bytes is lost.
-func (tx *Tx) recount(subject string) Share {
+func (tx *ReadTx) recount(subject string) Share {
 	s := Share{Subject: subject}
 	var status string
 	var n int64
@@ -56,7 +56,7 @@ func (tx *Tx) recount(subject string) Share {
 }
 
 // Shares returns the share of each subject that has made a request.
-func (tx *Tx) Shares() (all []Share) {
+func (tx *ReadTx) Shares() (all []Share) {
 	var subjects []string
 	var subject string
 	tx.each(`SELECT id FROM item WHERE kind = $1 ORDER BY id`, []any{string(shares)}, func() { subjects = append(subjects, subject) }, &subject)

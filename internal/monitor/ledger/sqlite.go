@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"os"
+
+	"countersign/internal/host/disk"
 
 	_ "modernc.org/sqlite" // The driver.
 )
@@ -38,15 +39,10 @@ func openSQLite(path string, o Options) (*sql.DB, error) {
 	if o.urgent { // Copying what others have written into the main file can wait.
 		pragmas = append(pragmas, "wal_autocheckpoint(0)")
 	}
-	db, err := sql.Open("sqlite", DSN(path, "rw", pragmas...))
+	db, err := sql.Open("sqlite", disk.SQLiteName(path, "rw", pragmas...))
 	if err == nil {
 		db.SetMaxOpenConns(5)
 		db.SetMaxIdleConns(5)
 	}
 	return db, err
-}
-
-// DSN names a SQLite file, whatever characters its path holds.
-func DSN(path, mode string, pragmas ...string) string {
-	return (&url.URL{Scheme: "file", OmitHost: true, Path: path, RawQuery: url.Values{"mode": {mode}, "_pragma": pragmas}.Encode()}).String()
 }

@@ -3,18 +3,19 @@ package ledger
 import (
 	"slices"
 
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
 
 // Everyone is the subject of the switch that stops all subjects.
-const Everyone = "*"
+const Everyone = operator.Everyone
 
-var switches = Kind[operator.Switch]("switch")
+var switches = Collection[operator.Switch]("switch")
 
 // Switches returns the engaged switches, with any in the fleet's latch. Those in this host's latch are in Ledger.Latched.
-func (tx *Tx) Switches() []operator.Switch {
+func (tx *ReadTx) Switches() []operator.Switch {
 	if tx.engaged == nil { // Every write in a batch asks.
 		// The latch is read first, since a switch moves from there into the ledger.
 		latched := tx.fleetLatch()
@@ -30,7 +31,7 @@ func (tx *Tx) Switches() []operator.Switch {
 }
 
 // Killed reports whether a switch stops the subject.
-func (tx *Tx) Killed(subject string) bool { return Stops(tx.Switches(), subject) }
+func (tx *ReadTx) Killed(subject string) bool { return Stops(tx.Switches(), subject) }
 
 // Killed reports whether a switch stops the subject now, be it in a latch or in the ledger. Kill waits
 // for no transaction, so it can come between a claim's check and its commit: ask this before acting on a claim.
@@ -38,7 +39,7 @@ func (l *Ledger) Killed(subject string) (killed bool, err error) {
 	if Stops(l.Latched(), subject) {
 		return true, nil
 	}
-	err = l.Read(func(tx *Tx) error {
+	err = l.Read(func(tx *ReadTx) error {
 		killed = tx.Killed(subject)
 		return nil
 	})
@@ -57,8 +58,8 @@ func Stops(engaged []operator.Switch, subject string) bool {
 
 // Kill engages a switch, and voids what waits under it. If it is already
 // engaged, it stays as it was, and Kill returns that and records the attempt.
-func (tx *Tx) Kill(s operator.Switch, uid *uint32) operator.Switch {
-	s, isNew := tx.engage(s, uid)
+func (tx *Tx) Kill(s operator.Switch, peer *request.Peer) operator.Switch {
+	s, isNew := tx.engage(s, peer)
 	if isNew {
 		// guard "ledger: kill voids what waits"
 		tx.void(s.Subject, wire.Killed)
@@ -66,8 +67,8 @@ func (tx *Tx) Kill(s operator.Switch, uid *uint32) operator.Switch {
 	return s
 }
 
-func (tx *Tx) engage(s operator.Switch, uid *uint32) (_ operator.Switch, isNew bool) {
-	tx.Append(audit.Record{Type: audit.Kill, Subject: s.Subject, By: s.By, UID: uid, Text: tx.ledger.Text(s.Reason)})
+func (tx *Tx) engage(s operator.Switch, peer *request.Peer) (_ operator.Switch, isNew bool) {
+	tx.Append(peer.Stamp(audit.Record{Type: audit.Kill, Subject: s.Subject, By: s.By, Text: tx.ledger.Text(s.Reason)}))
 	if earlier := switches.Get(tx, s.Subject); earlier != nil {
 		return *earlier, false
 	}
@@ -78,13 +79,13 @@ func (tx *Tx) engage(s operator.Switch, uid *uint32) (_ operator.Switch, isNew b
 }
 
 // Resume clears the one switch that it names, and reports whether that was engaged. What that voided stays void.
-func (tx *Tx) Resume(subject, by string, uid *uint32) bool {
+func (tx *Tx) Resume(subject, by string, peer *request.Peer) bool {
 	if switches.Get(tx, subject) == nil {
 		return false
 	}
 	switches.Delete(tx, subject)
 	tx.switchesChanged()
-	tx.Append(audit.Record{Type: audit.Resume, Subject: subject, By: by, UID: uid})
+	tx.Append(peer.Stamp(audit.Record{Type: audit.Resume, Subject: subject, By: by}))
 	return true
 }
 

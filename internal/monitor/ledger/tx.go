@@ -12,17 +12,16 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"golang.org/x/mod/sumdb/tlog"
 
+	"countersign/internal/monitor/auditlog"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
 
-// Tx reads and changes the ledger. Its methods return no errors: after a
-// failure they do nothing and return zero values, nothing is committed, and
-// Read or Write reports the failure.
-type Tx struct {
+// ReadTx reads the ledger, and has no means to change it. Its methods return no errors: after a
+// failure they do nothing and return zero values, and Read or Write reports the failure.
+type ReadTx struct {
 	Now      time.Time // never earlier than any time that the ledger has seen
 	Seq      int64     // of the last record
 	Revision int64
@@ -35,29 +34,40 @@ type Tx struct {
 	wall       time.Time // in a fleet the database's, so that no one host's clock can refill a budget
 	erased     int64     // the last record whose arguments are erased
 	frozen     int64     // until when budgets count as spent
-	shown      int64     // counts the changes to what shared.db shows
+	shown      int64     // counts the changes to what the published copy shows
 	err        error
 
 	// Each of these is nil until it is read, and after each change.
 	engaged []operator.Switch
 	voids   []*voiding
 
-	// What a write has done so far.
-	savepoint      savepointState
-	writes         int              // statements
-	written        int              // bytes
-	shares         map[string]Share // changed, and not yet saved
-	changed        bool             // something that Changed announces
-	publish        bool             // the switches or the keys
-	pendingChanged bool             // which requests are pending
-	records        []audit.Record
-	hashes         map[int64]tlog.Hash // the tree's right edge, by storage index
+	// What a write keeps in memory, and its own reads must see.
+	shares map[string]Share // changed, and not yet saved
+	hashes auditlog.Edge
 }
+
+// Tx reads and changes the ledger. After a failure, nothing of it is committed.
+type Tx struct {
+	*ReadTx
+
+	savepoint      savepointState
+	writes         int  // statements
+	written        int  // bytes
+	changed        bool // something that Changed announces
+	publish        bool // the switches or the keys
+	pendingChanged bool // which requests are pending
+	records        []audit.Record
+}
+
+// Reader is a *ReadTx or a *Tx.
+type Reader interface{ reader() *ReadTx }
+
+func (tx *ReadTx) reader() *ReadTx { return tx }
 
 const selectHead = `SELECT seq, revision, clock, policy, erased_through, frozen, shown, `
 
-func (l *Ledger) begin(ctx context.Context, s *statements, head string) *Tx {
-	tx := &Tx{ctx: ctx, ledger: l, statements: s}
+func (l *Ledger) begin(ctx context.Context, s *statements, head string) *ReadTx {
+	tx := &ReadTx{ctx: ctx, ledger: l, statements: s}
 	var floor, served int64
 	if !tx.one(head, nil, &tx.Seq, &tx.Revision, &floor, &tx.Policy, &tx.erased, &tx.frozen, &tx.shown, &tx.Latched, &served) {
 		tx.fail(errors.New("its head row is missing"))
@@ -80,7 +90,7 @@ const (
 	BadRecord   = "bad_record" // only this operation is affected
 )
 
-func (tx *Tx) fail(err error) {
+func (tx *ReadTx) fail(err error) {
 	if tx.err == nil {
 		tx.err = err
 	}
@@ -89,7 +99,7 @@ func (tx *Tx) fail(err error) {
 // rejection is a failure that lies in one record or one caller, and not in the database.
 type rejection struct{ error }
 
-func (tx *Tx) reject(err error) {
+func (tx *ReadTx) reject(err error) {
 	if err != nil {
 		tx.fail(rejection{err})
 	}
@@ -97,23 +107,24 @@ func (tx *Tx) reject(err error) {
 
 func rejected(err error) bool { return errors.As(err, new(rejection)) }
 
-func (tx *Tx) failure() error {
-	if rejected(tx.err) {
-		slog.Error("one operation met a bad record or a bug, and changed nothing", "error", tx.err)
+// failure turns the error of a transaction into words for whoever asked.
+func (l *Ledger) failure(err error) error {
+	if rejected(err) {
+		slog.Error("one operation met a bad record or a bug, and changed nothing", "error", err)
 		return wire.Errorf(BadRecord, "the broker could not read or write this one record, so nothing was done; an administrator should read the broker's log")
 	}
 	hint := "check the broker's state directory"
-	if tx.ledger.Fleet() {
+	if l.Fleet() {
 		hint = "this broker cannot use its database, and service resumes once it can"
-	} else if diskFault(tx.err) {
+	} else if diskFault(err) {
 		hint = "the broker's disk is full or failing, and service resumes once there is room"
 	}
-	cause := tx.err.Error()
+	cause := err.Error()
 	// These name the database's user and host, which are not for agents, so the cause is logged, once an outage.
-	if errors.As(tx.err, new(*pgconn.ConnectError)) || errors.As(tx.err, new(*net.OpError)) {
+	if errors.As(err, new(*pgconn.ConnectError)) || errors.As(err, new(*net.OpError)) {
 		cause = "no connection"
-		if errors.As(tx.err, new(*pgconn.ConnectError)) && !tx.ledger.unreachable.Swap(true) {
-			slog.Error("cannot connect to the database", "error", tx.err)
+		if errors.As(err, new(*pgconn.ConnectError)) && !l.unreachable.Swap(true) {
+			slog.Error("cannot connect to the database", "error", err)
 		}
 	}
 	return wire.Errorf(Unavailable, "the ledger is unavailable (%s), so nothing was done; %s", cause, hint)
@@ -137,7 +148,7 @@ type statements struct {
 	cache sync.Map
 }
 
-func (tx *Tx) prepare(query string) *sql.Stmt {
+func (tx *ReadTx) prepare(query string) *sql.Stmt {
 	if tx.err != nil {
 		return nil
 	}
@@ -175,7 +186,7 @@ func (tx *Tx) exec(query string, args ...any) int64 {
 }
 
 // each scans every row into dest and calls row, which must not use tx's database.
-func (tx *Tx) each(query string, args []any, row func(), dest ...any) {
+func (tx *ReadTx) each(query string, args []any, row func(), dest ...any) {
 	stmt := tx.prepare(query)
 	if stmt == nil {
 		return
@@ -195,7 +206,7 @@ func (tx *Tx) each(query string, args []any, row func(), dest ...any) {
 	tx.fail(rows.Err())
 }
 
-func (tx *Tx) one(query string, args []any, dest ...any) (found bool) {
+func (tx *ReadTx) one(query string, args []any, dest ...any) (found bool) {
 	tx.each(query, args, func() { found = true }, dest...)
 	return found
 }
@@ -206,7 +217,7 @@ func (tx *Tx) encode(value any) string {
 	return string(data)
 }
 
-func (tx *Tx) decode(data []byte, value any) { tx.reject(json.Unmarshal(data, value)) }
+func (tx *ReadTx) decode(data []byte, value any) { tx.reject(json.Unmarshal(data, value)) }
 
 // null returns nil for a zero value, which the partial indexes leave out.
 func null[T comparable](value T) any {

@@ -10,11 +10,11 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/monitor/keys"
 )
 
 // oldCopy is what an upgrade kept of an earlier schema.
@@ -24,7 +24,7 @@ type oldCopy struct {
 	Tables []string  `json:"tables,omitempty"` // in PostgreSQL; in SQLite the copy is a file
 }
 
-var oldCopies = Kind[oldCopy]("old copy")
+var oldCopies = Collection[oldCopy]("old copy")
 
 func (c *oldCopy) file() string { return fmt.Sprintf("schema-%d.db", c.Schema) }
 
@@ -113,12 +113,11 @@ func (l *Ledger) copyFile(c *oldCopy) error {
 
 // checkNoOtherBroker refuses to change the schema under a broker of the fleet that is still beating.
 func (l *Ledger) checkNoOtherBroker() error {
-	key, _ := os.ReadFile(l.path(KeyFile)) // A host that is new to the fleet has none.
-	self, _, _ := strings.Cut(string(key), "\n")
+	self := keys.Broker(l.options.StateDir) // A host that is new to the fleet has none.
 	lastBeat := func() (last time.Time, recent bool, err error) {
 		ctx, cancel := l.bound()
 		defer cancel()
-		tx := &Tx{ctx: ctx, ledger: l, statements: &statements{source: l.db}}
+		tx := &ReadTx{ctx: ctx, ledger: l, statements: &statements{source: l.db}}
 		defer tx.statements.reset()
 		for id, b := range tx.beats() {
 			if id != self && b.At.After(last) {
@@ -199,15 +198,15 @@ func copyTables(version int) (copies, steps []string) {
 }
 
 func (l *Ledger) insertHead(sqlTx *sql.Tx) error {
-	if _, err := os.Stat(l.path(KeyFile)); err == nil { // A new ledger would have full budgets and no switch.
-		return fmt.Errorf("there is a %s but no ledger; check database in the config, or restore a backup, or to start afresh remove that file", KeyFile)
+	if _, err := os.Stat(l.path(keys.File)); err == nil { // A new ledger would have full budgets and no switch.
+		return fmt.Errorf("there is a %s but no ledger; check database in the config, or restore a backup, or to start afresh remove that file", keys.File)
 	}
 	_, err := sqlTx.Exec(`INSERT INTO head VALUES ($1, $2, 0, 0, 0, 0, 0, 0, 0)`, randomHex(8), randomHex(32))
 	return err
 }
 
 func (l *Ledger) convert(sqlTx *sql.Tx, kept *oldCopy) error {
-	tx := l.begin(context.Background(), &statements{source: sqlTx}, l.dialect.head)
+	tx := &Tx{ReadTx: l.begin(context.Background(), &statements{source: sqlTx}, l.dialect.head)}
 	for _, m := range migrations[kept.Schema:] {
 		m.convert(tx)
 	}

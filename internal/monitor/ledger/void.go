@@ -19,7 +19,7 @@ type voiding struct {
 	After   int64  `json:"after"`   // the last pending request that has been dealt with
 }
 
-var voidings = Kind[voiding]("voiding")
+var voidings = Collection[voiding]("voiding")
 
 const (
 	voidStep  = 16  // requests denied in one transaction
@@ -32,7 +32,7 @@ func (v *voiding) covers(subject, run string, seq int64) bool {
 	return seq <= v.Through && (v.Subject == Everyone || v.Subject == subject) && (v.Run == "" || v.Run == run)
 }
 
-func (tx *Tx) voidings() []*voiding {
+func (tx *ReadTx) voidings() []*voiding {
 	if tx.voids == nil {
 		tx.voids = voidings.All(tx)
 	}
@@ -40,14 +40,14 @@ func (tx *Tx) voidings() []*voiding {
 }
 
 // Void returns why a request that seems to be waiting is void, or "" if it is not.
-func (tx *Tx) Void(r *request.Request) (reason string) {
+func (tx *ReadTx) Void(r *request.Request) (reason string) {
 	if !r.Waiting() {
 		return ""
 	}
 	return tx.voidReason(r.Subject, r.Run, r.Records[0])
 }
 
-func (tx *Tx) voidReason(subject, run string, seq int64) string {
+func (tx *ReadTx) voidReason(subject, run string, seq int64) string {
 	for _, v := range tx.voidings() {
 		// guard "ledger: what is void is not approved or claimed"
 		if v.covers(subject, run, seq) {
@@ -64,7 +64,7 @@ func (tx *Tx) void(subject, reason string) {
 }
 
 func (tx *Tx) revokeAll(subject, reason string) {
-	for _, s := range Scopes.All(tx) {
+	for _, s := range Reusables.All(tx) {
 		if subject == Everyone || subject == s.Subject {
 			tx.Revoke(s, audit.Record{Reason: reason})
 		}
@@ -85,7 +85,7 @@ func (tx *Tx) keepVoiding(v *voiding) {
 }
 
 // Voiding reports whether there are void requests for FinishVoiding to deny.
-func (tx *Tx) Voiding() bool { return len(tx.voidings()) > 0 }
+func (tx *ReadTx) Voiding() bool { return len(tx.voidings()) > 0 }
 
 // FinishVoiding denies the void requests that are left.
 func (l *Ledger) FinishVoiding(ctx context.Context) error {
@@ -122,7 +122,7 @@ func (tx *Tx) voidSome(v *voiding) (finished bool) {
 	}
 	v.After = pending.Last
 	finished = len(approved.Requests) < voidStep && !pending.More
-	if v.Run != "" && tx.emptyShelf(string(RunShelf[any](v.Run))) {
+	if v.Run != "" && tx.emptyShelf(string(OfRun[any](v.Run))) {
 		finished = false
 	}
 	return finished

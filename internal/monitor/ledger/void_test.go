@@ -78,7 +78,7 @@ func TestSharesEqualACountOfTheRows(t *testing.T) {
 			}
 			return nil
 		})
-		must(t, l.Read(func(tx *Tx) error {
+		must(t, l.Read(func(tx *ReadTx) error {
 			share := tx.Share(subject)
 			for status, counted := range map[request.Status]int64{request.Pending: share.Pending, request.Approved: share.Approved, request.Running: share.Running, request.Unknown: share.Unknown} {
 				if rows := len(tx.AllOpen(Filter{Status: status, Subject: &subject})); int64(rows) != counted {
@@ -115,7 +115,7 @@ func TestResultIsKeptWholeUnlessItIsTooDeep(t *testing.T) {
 			tx.SetResult(r, kept, nil)
 			tx.Move(r, request.Done, audit.Record{Type: audit.Outcome})
 		})
-		must(t, l.Read(func(tx *Tx) error { r = tx.Request(r.ID); tx.LoadResult(r); return nil }))
+		must(t, l.Read(func(tx *ReadTx) error { r = tx.Request(r.ID); tx.LoadResult(r); return nil }))
 		return string(r.Body.Result)
 	}
 	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }

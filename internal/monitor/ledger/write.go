@@ -4,15 +4,16 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"os"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"countersign/internal/host/disk"
+	"countersign/internal/monitor/auditlog"
+	"countersign/internal/monitor/latch"
 	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
@@ -35,7 +36,7 @@ type writer struct {
 	place  string // that it beats from
 	key    string // the id of the signing key
 	seq    int64  // for which hashes is right
-	hashes map[int64]tlog.Hash
+	hashes auditlog.Edge
 	tip    tlog.Hash // of record seq, in a fleet
 	began  time.Time // the batch in hand
 	noted  time.Time // the time that this process last stored
@@ -62,7 +63,7 @@ func (l *Ledger) Write(write func(*Tx) error) error {
 
 func (l *Ledger) startWriter() (err error) {
 	w := &l.writer
-	if _, err = readLatch(l.options.StateDir); err != nil { // This makes it, while there is room.
+	if _, err = latch.Read(l.options.StateDir); err != nil { // This makes it, while there is room.
 		return err
 	}
 	if w.turn, err = os.OpenFile(l.path("turn.lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
@@ -117,9 +118,9 @@ func (l *Ledger) commit(first *job) {
 	batch := l.runBatch(tx, first)
 	err := l.finish(tx)
 	if err == nil && latched != nil {
-		clearLatch(l.options.StateDir, latched)
+		latch.Clear(l.options.StateDir, latched)
 	}
-	_ = syscall.Flock(int(w.lock.Fd()), syscall.LOCK_UN)
+	disk.Unlock(w.lock)
 	if err == nil {
 		l.publishAfter(tx)
 		l.announce(tx.Revision)
@@ -139,10 +140,11 @@ func (l *Ledger) commit(first *job) {
 func (l *Ledger) open(ctx context.Context) *Tx {
 	w := &l.writer
 	deadline := time.Now().Add(l.options.Patience)
-	tx := &Tx{ctx: ctx, ledger: l, statements: &w.statements, err: flock(w.turn, deadline)}
+	tx := &Tx{ReadTx: &ReadTx{ctx: ctx, ledger: l, statements: &w.statements}}
+	tx.fail(disk.LockBy(w.turn, deadline))
 	if tx.err == nil {
-		tx.err = flock(w.lock, deadline)
-		_ = syscall.Flock(int(w.turn.Fd()), syscall.LOCK_UN)
+		tx.err = disk.LockBy(w.lock, deadline)
+		disk.Unlock(w.turn)
 	}
 	connecting := w.conn == nil
 	if tx.err == nil && connecting {
@@ -153,29 +155,16 @@ func (l *Ledger) open(ctx context.Context) *Tx {
 	if tx.err != nil {
 		return tx
 	}
-	tx = l.begin(ctx, &w.statements, l.dialect.lockHead)
+	tx = &Tx{ReadTx: l.begin(ctx, &w.statements, l.dialect.lockHead)}
 	tx.hashes = w.hashes
 	if tx.Seq != w.seq || tx.hashes == nil { // Another process has written.
-		tx.hashes = map[int64]tlog.Hash{}
+		tx.hashes = auditlog.Edge{}
 		tx.useKey(audit.Record{})
 	}
 	if connecting && l.Fleet() {
 		tx.noticeLoss()
 	}
 	return tx
-}
-
-func flock(f *os.File, deadline time.Time) error {
-	for pause := 50 * time.Microsecond; ; pause = min(pause+pause/8, 5*time.Millisecond) {
-		err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return errors.New("another process is holding its write lock")
-		}
-		time.Sleep(pause)
-	}
 }
 
 // finish commits, or rolls back after any failure.
@@ -225,7 +214,7 @@ func (l *Ledger) abort(tx *Tx, committing bool) error {
 		w.disconnect()
 	}
 	w.hashes = nil
-	err := tx.failure()
+	err := l.failure(tx.err)
 	if committing && (l.Fleet() || strings.Contains(tx.err.Error(), syncFailed)) {
 		return &wire.Error{Status: string(request.Unknown), Reason: wire.ReplyLost,
 			Message: "the ledger failed as it was committing, so this may or may not be recorded, and if it is it will be carried out; look for it in the list before you repeat it"}

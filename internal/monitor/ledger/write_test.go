@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"countersign/internal/monitor/latch"
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/pkg/action"
@@ -108,7 +109,7 @@ func TestKillHoldsPastAStuckWriter(t *testing.T) {
 	o, _ := fresh(t)
 	broker := open(t, o)
 	_ = broker.Write(func(*Tx) error { // PostgreSQL may throw out a writer that stalls.
-		s, err := Engage(o, operator.Switch{Subject: "a", By: "oncall"}, 7, nil)
+		s, err := Engage(o, operator.Switch{Subject: "a", By: "oncall"}, request.Peer{UID: 7}, nil)
 		if err != nil || s.Latched == broker.Fleet() || s.Unlogged != broker.Fleet() {
 			t.Errorf("%+v, %v", s, err)
 		}
@@ -132,7 +133,7 @@ func TestKillHoldsPastAStuckWriter(t *testing.T) {
 func TestDamagedLatchStopsEveryone(t *testing.T) {
 	o, _ := fresh(t)
 	l := open(t, o)
-	must(t, os.WriteFile(l.path("latch"), []byte(strings.Repeat("\x00", latchSize)), 0o600))
+	must(t, os.WriteFile(l.path("latch"), []byte(strings.Repeat("\x00", 4096)), 0o600))
 	write(t, l, func(tx *Tx) {
 		if !tx.Killed("anyone") {
 			t.Error("nobody is stopped")
@@ -143,7 +144,7 @@ func TestDamagedLatchStopsEveryone(t *testing.T) {
 func TestInterruptedRestoreLeavesANewLedgerStopped(t *testing.T) {
 	for _, failure := range []error{nil, errors.New("interrupted")} {
 		o, _ := fresh(t)
-		if err := WhileLatched(o.StateDir, operator.Switch{Subject: Everyone}, func() error { return failure }); !errors.Is(err, failure) {
+		if err := latch.While(o.StateDir, operator.Switch{Subject: Everyone}, func() error { return failure }); !errors.Is(err, failure) {
 			t.Fatal(err)
 		}
 		write(t, open(t, o), func(tx *Tx) {

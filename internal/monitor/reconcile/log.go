@@ -17,7 +17,7 @@ import (
 const batch = 50
 
 // logged holds the number of each finding's record, so that no later run logs it again.
-var logged = ledger.Kind[int64]("finding")
+var logged = ledger.Collection[int64]("finding")
 
 // logger makes writes in small transactions.
 type logger struct {
@@ -54,7 +54,7 @@ func (g *logger) flush() error {
 }
 
 // finish logs the faults, and then the record that closes the run.
-func (c *comparison) finish(within time.Duration, uid uint32) error {
+func (c *comparison) finish(within time.Duration, peer request.Peer) error {
 	for _, f := range c.Findings {
 		if f.Kind == Outside { // These were queued as they were listed.
 			continue
@@ -77,7 +77,7 @@ func (c *comparison) finish(within time.Duration, uid uint32) error {
 		detail["sales"] = strconv.Itoa(c.sales)
 	}
 	return c.ledger.Write(func(tx *ledger.Tx) error {
-		tx.Append(audit.Record{Type: audit.Reconcile, UID: &uid, Detail: detail})
+		tx.Append(peer.Stamp(audit.Record{Type: audit.Reconcile, Detail: detail}))
 		c.Thawed = tx.Frozen() && within >= ledger.Day
 		if c.Thawed {
 			tx.Thaw()

@@ -66,7 +66,7 @@ type comparison struct {
 }
 
 // Run compares the ledger with the providers, both ways, and logs what it finds that is not yet in the log.
-func Run(ctx context.Context, l *ledger.Ledger, effects map[string]effect.Effect, p *policy.Policy, within time.Duration, uid uint32) (Result, error) {
+func Run(ctx context.Context, l *ledger.Ledger, effects map[string]effect.Effect, p *policy.Policy, within time.Duration, peer request.Peer) (Result, error) {
 	c := &comparison{
 		Result: Result{Since: time.Now().Add(-within).UTC().Truncate(time.Second), Findings: []Finding{}},
 		ledger: l, log: logger{ledger: l},
@@ -75,7 +75,7 @@ func Run(ctx context.Context, l *ledger.Ledger, effects map[string]effect.Effect
 	if err := c.compare(ctx, effects, p); err != nil {
 		return c.Result, fmt.Errorf("cannot compare, so this run did not finish; run it again: %w", err)
 	}
-	if err := c.finish(within, uid); err != nil {
+	if err := c.finish(within, peer); err != nil {
 		return c.Result, fmt.Errorf("cannot log the findings, so this run did not finish; run it again: %w", err)
 	}
 	return c.Result, nil
@@ -158,7 +158,7 @@ func (c *comparison) takeOutside(name string, e effect.Entry) error {
 
 func (c *comparison) takeTagged(name string, e effect.Entry) error {
 	var r *request.Request
-	err := c.ledger.Read(func(tx *ledger.Tx) error {
+	err := c.ledger.Read(func(tx *ledger.ReadTx) error {
 		r = tx.Request(e.Request)
 		return nil
 	})
@@ -219,7 +219,7 @@ func (c *comparison) findMissing() error {
 }
 
 func (c *comparison) eachRequest(ids []string, each func(*request.Request)) error {
-	return c.ledger.Read(func(tx *ledger.Tx) error {
+	return c.ledger.Read(func(tx *ledger.ReadTx) error {
 		for _, id := range ids {
 			if r := tx.Request(id); r != nil {
 				each(r)

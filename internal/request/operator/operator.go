@@ -22,7 +22,7 @@ import (
 //	deny     ID, By                     client.Answer
 //	settle   ID, By, Outcome            client.Answer
 //	settle_all Subject, Action, By, Outcome Settled (Action may be empty: every action)
-//	revoke   ID, By                     Scope
+//	revoke   ID, By                     Reusable
 //	kill     By, Subject, Reason        Switch
 //	run.start Run                       Run, with its ID and Token
 //	run.end  ID, Finished               Run
@@ -69,12 +69,12 @@ type Run struct {
 
 // Queue is what waits for the calling account.
 type Queue struct {
-	Revision int64    `json:"revision"`
-	You      []string `json:"you"`      // the approvers tied to this account
-	Pending  []Item   `json:"pending"`  // oldest first, without previews
-	Unknown  []Item   `json:"unknown"`  // outcomes that the broker has not settled
-	Scopes   []Scope  `json:"scopes"`   // reusable approvals in force
-	Switches []Switch `json:"switches"` // engaged
+	Revision  int64      `json:"revision"`
+	You       []string   `json:"you"`      // the approvers tied to this account
+	Pending   []Item     `json:"pending"`  // oldest first, without previews
+	Unknown   []Item     `json:"unknown"`  // outcomes that the broker has not settled
+	Reusables []Reusable `json:"scopes"`   // reusable approvals in force
+	Switches  []Switch   `json:"switches"` // engaged
 }
 
 // Item is a request as an operator sees it. Its strings are raw: escape them before showing them.
@@ -104,8 +104,8 @@ type Approver struct {
 	Terms     string    `json:"terms,omitempty"`      // when the code that is out would make a reusable approval
 }
 
-// Scope is a reusable approval.
-type Scope struct {
+// Reusable is a reusable approval.
+type Reusable struct {
 	ID       string    `json:"id"` // of the request that it was given for
 	Subject  string    `json:"subject"`
 	Summary  string    `json:"summary"`
@@ -120,6 +120,9 @@ type Settled struct {
 	// Skipped counts those that a provider has kept, and may yet carry out. Each of them is settled only by its id.
 	Skipped int `json:"skipped"`
 }
+
+// Everyone is the subject of the switch that stops all subjects.
+const Everyone = "*"
 
 // Switch is an engaged kill switch.
 type Switch struct {

@@ -96,7 +96,7 @@ func (h *Host) lookup(name string) (pin *Pin, err error) {
 	if h.ledger == nil {
 		return nil, nil
 	}
-	err = h.ledger.Read(func(tx *ledger.Tx) error { pin = Pins.Get(tx, name); return nil })
+	err = h.ledger.Read(func(tx *ledger.ReadTx) error { pin = Pins.Get(tx, name); return nil })
 	return pin, err
 }
 
@@ -303,7 +303,7 @@ func (h *Host) watch(s *slot, p *process, pin *Pin) {
 	var seq, first, version int64
 	for {
 		over, switches := false, h.ledger.Latched()
-		err := h.ledger.Read(func(tx *ledger.Tx) error {
+		err := h.ledger.Read(func(tx *ledger.ReadTx) error {
 			if version = tx.Policy; first == 0 {
 				first = version
 			}

@@ -63,7 +63,7 @@ type Pin struct {
 }
 
 // Pins holds the installed plugins by name.
-var Pins = ledger.Kind[Pin]("plugin")
+var Pins = ledger.Collection[Pin]("plugin")
 
 // Disable stops a plugin until it is approved again, and records why. The record gives Reason and By.
 func Disable(tx *ledger.Tx, pin *Pin, record audit.Record) {
@@ -80,7 +80,7 @@ func put(tx *ledger.Tx, pin *Pin, record audit.Record) {
 }
 
 // Disabled returns why each disabled plugin is so, by name.
-func Disabled(tx *ledger.Tx) map[string]string {
+func Disabled(tx *ledger.ReadTx) map[string]string {
 	why := map[string]string{}
 	for _, pin := range Pins.All(tx) {
 		if pin.Disabled != "" {

@@ -67,7 +67,7 @@ func (e Effect) Inspect(_ context.Context, job effect.Job, plan request.Plan) (r
 // active returns the ledger's policy. If that is newer than the job's, the door decides the request again.
 func (e Effect) active() (*policy.Policy, error) {
 	var v *ledger.Version
-	err := e.Ledger.Read(func(tx *ledger.Tx) error {
+	err := e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		v = tx.Active()
 		if v == nil {
 			return ledger.ErrNone
@@ -94,7 +94,7 @@ func (e Effect) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 		if tx.Killed(ledger.Everyone) {
 			return effect.Refuse(wire.Killed, "the switch was engaged first; apply the policy again after resuming")
 		}
-		v := &ledger.Version{How: "approved", AppliedBy: job.Call.Args.Get("by"), UID: r.UID, Request: r.ID, Source: job.Call.Args.Get("source")}
+		v := &ledger.Version{How: "approved", AppliedBy: job.Call.Args.Get("by"), Peer: r.Peer, Request: r.ID, Source: job.Call.Args.Get("source")}
 		for _, vote := range r.Votes {
 			v.ApprovedBy = append(v.ApprovedBy, vote.By)
 		}
@@ -106,7 +106,7 @@ func (e Effect) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 
 // Observe looks for the version. It is written in one transaction, so if it is not there it never will be.
 func (e Effect) Observe(_ context.Context, job effect.Job) (seen effect.Observation, err error) {
-	err = e.Ledger.Read(func(tx *ledger.Tx) error {
+	err = e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		v := tx.ActivatedBy(job.ID)
 		if v == nil {
 			return effect.Refuse("interrupted", "the broker stopped before the policy became active; apply it again")

@@ -39,7 +39,7 @@ type note struct {
 	Text    string    `json:"text"`
 }
 
-func notes(resource string) ledger.Shelf[note] { return ledger.Shelf[note]("notes " + resource) }
+func notes(resource string) ledger.Personal[note] { return ledger.Personal[note]("notes " + resource) }
 
 // nameRecord does not look the record up, so a call that is denied learns nothing of whether it exists.
 func nameRecord(job effect.Job, verb string) (request.Plan, error) {
@@ -147,7 +147,7 @@ func (e Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 		return effect.Outcome{}, err
 	}
 	result := map[string]any{"resource": job.Plan.Resource, "fields": fields}
-	if e.Ledger.Read(func(tx *ledger.Tx) error { result["notes"] = notes(job.Plan.Resource).All(tx); return nil }) != nil {
+	if e.Ledger.Read(func(tx *ledger.ReadTx) error { result["notes"] = notes(job.Plan.Resource).All(tx); return nil }) != nil {
 		return effect.Outcome{}, effect.Refuse("source_unreadable", "the record's notes cannot be read; ask again, as a new request")
 	}
 	seen := &effect.Observation{Effect: client.Confirmed, Message: "the record was read"}
@@ -184,7 +184,7 @@ func (e Note) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 
 // Observe looks for the note. It is written in one transaction, so if it is not there it never will be.
 func (e Note) Observe(_ context.Context, job effect.Job) (seen effect.Observation, err error) {
-	err = e.Ledger.Read(func(tx *ledger.Tx) error {
+	err = e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		all := notes(job.Plan.Resource).All(tx)
 		i := slices.IndexFunc(all, func(n note) bool { return n.Request == job.ID })
 		if i < 0 {

@@ -15,7 +15,7 @@ import (
 )
 
 // outcomes holds what each request did, since the schedule itself may have changed or ended by the time that is asked.
-const outcomes = ledger.Shelf[outcome]("schedule outcomes")
+const outcomes = ledger.Personal[outcome]("schedule outcomes")
 
 type outcome struct {
 	Schedule View `json:"schedule"`
@@ -39,7 +39,7 @@ func (Change) Name(job effect.Job) (request.Plan, error) {
 // Inspect works out the change from the caller's schedules as they are now.
 func (e Change) Inspect(_ context.Context, job effect.Job, named request.Plan) (request.Plan, error) {
 	var old *schedule
-	err := e.Ledger.Read(func(tx *ledger.Tx) error {
+	err := e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		old = find(tx, job)
 		return nil
 	})
@@ -53,7 +53,7 @@ func (e Change) Inspect(_ context.Context, job effect.Job, named request.Plan) (
 		}
 	}
 	plan := named
-	err = e.Ledger.Read(func(tx *ledger.Tx) error {
+	err = e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		c, err := propose(tx, job, old)
 		if err != nil {
 			return err
@@ -65,7 +65,7 @@ func (e Change) Inspect(_ context.Context, job effect.Job, named request.Plan) (
 }
 
 // fits checks the count here, and not as a measure, so that approving one schedule does not make another's request stale.
-func (c change) fits(tx *ledger.Tx, options policy.Options) error {
+func (c change) fits(tx *ledger.ReadTx, options policy.Options) error {
 	if c.old != nil {
 		return nil
 	}
@@ -83,9 +83,9 @@ func (e Change) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 		if r := tx.Brief(job.ID); r == nil || len(r.Votes) == 0 {
 			return effect.Refuse("not_approved", "each schedule needs an approval of its own, and a reusable one does not count")
 		}
-		c, err := propose(tx, job, find(tx, job))
+		c, err := propose(tx.ReadTx, job, find(tx.ReadTx, job))
 		if err == nil {
-			err = c.fits(tx, job.Options)
+			err = c.fits(tx.ReadTx, job.Options)
 		}
 		switch {
 		case err != nil:
@@ -107,7 +107,7 @@ func (e Change) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 
 // Observe looks for the outcome. It is written with the change, so if it is not there it never will be.
 func (e Change) Observe(_ context.Context, job effect.Job) (seen effect.Observation, err error) {
-	err = e.Ledger.Read(func(tx *ledger.Tx) error {
+	err = e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		done := outcomes.Get(tx, job.ID)
 		if done == nil {
 			return effect.Refuse("interrupted", "the broker stopped before the schedule was stored; ask again, as a new request")
@@ -132,7 +132,7 @@ func (List) Name(effect.Job) (request.Plan, error) {
 // Perform returns the caller's own schedules.
 func (e List) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
 	var own []*schedule
-	if e.Ledger.Read(func(tx *ledger.Tx) error {
+	if e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		own = live(tx, func(s *schedule) bool { return s.Owner == ownerOf(job) })
 		return nil
 	}) != nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 	"countersign/pkg/action"
@@ -30,7 +31,7 @@ type schedule struct {
 }
 
 // stored holds the schedules that have not ended, by ID.
-var stored = ledger.Kind[schedule]("schedule")
+var stored = ledger.Collection[schedule]("schedule")
 
 // View is a schedule as its owner and administrators see it.
 type View struct {
@@ -50,10 +51,10 @@ func (s *schedule) view() View {
 	return View{s.ID, s.Name, s.Owner.Subject, s.Owner.Purpose, s.Call, display.FormatSpan(s.Every), s.Next, s.Expires, s.Fired, s.Last}
 }
 
-func (s *schedule) expired(tx *ledger.Tx) bool { return !tx.Now.Before(s.Expires) }
+func (s *schedule) expired(tx *ledger.ReadTx) bool { return !tx.Now.Before(s.Expires) }
 
 // live returns the unexpired schedules that keep accepts.
-func live(tx *ledger.Tx, keep func(*schedule) bool) (found []*schedule) {
+func live(tx *ledger.ReadTx, keep func(*schedule) bool) (found []*schedule) {
 	for _, s := range stored.All(tx) {
 		if !s.expired(tx) && keep(s) {
 			found = append(found, s)
@@ -71,15 +72,15 @@ func views(schedules []*schedule) []View {
 }
 
 // All returns every subject's schedules.
-func All(tx *ledger.Tx) []View { return views(live(tx, func(*schedule) bool { return true })) }
+func All(tx *ledger.ReadTx) []View { return views(live(tx, func(*schedule) bool { return true })) }
 
 // Cancel ends a schedule for an administrator, and logs that.
-func Cancel(tx *ledger.Tx, id, by string, uid uint32) (View, error) {
+func Cancel(tx *ledger.Tx, id, by string, peer request.Peer) (View, error) {
 	s := stored.Get(tx, id)
 	if s == nil {
 		return View{}, wire.Errorf("not_found", "there is no schedule %.20q; 'schedule list' shows their ids", id)
 	}
-	s.end(tx, audit.Record{Reason: "schedule_canceled", By: by, UID: &uid})
+	s.end(tx, peer.Stamp(audit.Record{Reason: "schedule_canceled", By: by}))
 	return s.view(), nil
 }
 

@@ -64,7 +64,7 @@ func (s Scheduler) Run(ctx context.Context) {
 }
 
 func (s Scheduler) due() (ids []string) {
-	_ = s.Ledger.Read(func(tx *ledger.Tx) error { // The broker reports a ledger that cannot be read.
+	_ = s.Ledger.Read(func(tx *ledger.ReadTx) error { // The broker reports a ledger that cannot be read.
 		for _, each := range stored.All(tx) {
 			if each.expired(tx) || !tx.Now.Before(each.Next) && s.mine(tx, each) {
 				ids = append(ids, each.ID)
@@ -77,7 +77,7 @@ func (s Scheduler) due() (ids []string) {
 
 // mine reports whether this broker should fire a schedule. That is for the one that
 // took it, where its files are. Of a dead one's, any broker fires those that only need a provider.
-func (s Scheduler) mine(tx *ledger.Tx, due *schedule) bool {
+func (s Scheduler) mine(tx *ledger.ReadTx, due *schedule) bool {
 	if !s.Ledger.Fleet() || due.Broker == "" || due.Broker == s.Ledger.Broker {
 		return true
 	}
@@ -118,7 +118,7 @@ func take(tx *ledger.Tx, id string) *schedule {
 	s := stored.Get(tx, id)
 	switch {
 	case s == nil:
-	case s.expired(tx):
+	case s.expired(tx.ReadTx):
 		s.end(tx, audit.Record{Reason: "schedule_expired"})
 	case tx.Now.Before(s.Next):
 	case unsettled(tx.Brief(s.Last)):

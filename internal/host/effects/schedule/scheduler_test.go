@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -23,7 +24,7 @@ func TestEachTurnHasOneKeyAndMissedTurnsAreOneFiring(t *testing.T) {
 		for _, id := range []string{"kept", "canceled"} {
 			stored.Put(tx, id, &schedule{ID: id, Every: time.Hour, Next: now.Add(time.Hour), Expires: now.Add(24 * time.Hour)})
 		}
-		_, err := Cancel(tx, "canceled", "admin", 0)
+		_, err := Cancel(tx, "canceled", "admin", request.Peer{})
 		return err
 	})
 	if err != nil {

@@ -34,7 +34,7 @@ func ownerOf(job effect.Job) policy.Caller {
 type change struct{ old, next *schedule }
 
 // find returns the caller's schedule of the name that a call gives, or nil.
-func find(tx *ledger.Tx, job effect.Job) *schedule {
+func find(tx *ledger.ReadTx, job effect.Job) *schedule {
 	owner, name := ownerOf(job), job.Call.Args.Get("name")
 	found := live(tx, func(s *schedule) bool { return s.Owner == owner && s.Name == name })
 	if found == nil {
@@ -44,7 +44,7 @@ func find(tx *ledger.Tx, job effect.Job) *schedule {
 }
 
 // propose checks a call against the schedule that it names, if there is one, and works out its change. It writes nothing.
-func propose(tx *ledger.Tx, job effect.Job, old *schedule) (change, error) {
+func propose(tx *ledger.ReadTx, job effect.Job, old *schedule) (change, error) {
 	c, args := change{old: old}, job.Call.Args
 	next := schedule{ID: job.ID, Name: args.Get("name"), Owner: ownerOf(job), Call: action.Call{Action: args.Get("action")}}
 	changes := args["args"] != nil || args["every"] != nil || args["lasts"] != nil
@@ -94,7 +94,7 @@ func (s *schedule) setTimes(args action.Args, now time.Time) (err error) {
 }
 
 // checkCall makes the call canonical, and refuses one that its owner could not ask for now.
-func (s *schedule) checkCall(tx *ledger.Tx, job effect.Job) error {
+func (s *schedule) checkCall(tx *ledger.ReadTx, job effect.Job) error {
 	if strings.HasPrefix(s.Call.Action, "schedule.") {
 		return effect.Refuse(wire.Invalid, "a schedule cannot work on schedules")
 	}

@@ -1,4 +1,4 @@
-package approval
+package identity
 
 import (
 	"errors"
@@ -22,7 +22,7 @@ phone = "+15555550101"
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !shared(p, p.Approvers["same"]) || shared(p, p.Approvers["apart"]) {
+	if !SharesWithAgent(p, p.Approvers["same"]) || SharesWithAgent(p, p.Approvers["apart"]) {
 		t.Fatal("whether the describing text is essential depends on which host sends the code")
 	}
 }

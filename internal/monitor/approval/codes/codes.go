@@ -1,29 +1,35 @@
-// Package approval ties codes on phones to requests.
-package approval
+// Package codes is approval by a one-time code, which a provider sends to the approver's phone and then checks.
+package codes
 
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
+	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/worker/verifier"
-	"countersign/pkg/policy"
 )
 
-// Desk sends codes and has them checked. A code proves a phone and not a
+const name = "code"
+
+// Method sends codes and has them checked. A code proves a phone and not a
 // request, so each phone has at most one live code, made for one request.
-type Desk struct {
-	Ledger  *ledger.Ledger
-	Backend verifier.Verifier // nil if none is set up
-	Shows   bool              // the phone is told what a code is for
+type Method struct {
+	Ledger   *ledger.Ledger
+	Provider verifier.Verifier // nil if none is set up
+	Shows    bool              // the phone is told what a code is for
 
 	phones  sync.Map // number to chan struct{}: this process's turn at it
 	cursors sync.Map // cursorKey to cursor
 }
+
+var _ approval.Method = (*Method)(nil)
+
+// ShowsTerms implements approval.Method.
+func (m *Method) ShowsTerms() bool { return m.Shows }
 
 // phone is the state of one number, which approvers may share.
 type phone struct {
@@ -35,7 +41,7 @@ type phone struct {
 	// Requeued counts the times that a request has gone back into its queue.
 	Requeued int64 `json:"requeued,omitempty"`
 
-	// One broker at a time talks to the provider about a phone.
+	// The lease: one broker at a time talks to the provider about a phone.
 	Holder    string    `json:"holder,omitempty"`
 	HeldUntil time.Time `json:"held_until,omitzero"`
 }
@@ -53,25 +59,15 @@ type code struct {
 }
 
 var (
-	phones = ledger.Kind[phone]("phone")
+	phones = ledger.Collection[phone]("phone")
 	// verifications maps each SID ever seen to the one request that it may belong to.
-	verifications = ledger.Kind[string]("verification")
+	verifications = ledger.Collection[string]("verification")
 )
 
-// What became of a request's code on one phone. With no offer, the request is queued.
-const (
-	queued        = "queued"
-	sent          = "sent"
-	lapsed        = "lapsed"
-	blocked       = "blocked" // sending failed, and will be tried again
-	undeliverable = "undeliverable"
-	approved      = "approved"
-)
+// leaseFor bounds the calls made under one lease, with time to spare.
+const leaseFor = 90 * time.Second
 
-// holdFor bounds the calls made while a phone is held, with time to spare.
-const holdFor = 90 * time.Second
-
-func loadPhone(tx *ledger.Tx, number string) *phone {
+func loadPhone(tx *ledger.ReadTx, number string) *phone {
 	if p := phones.Get(tx, number); p != nil {
 		return p
 	}
@@ -79,7 +75,7 @@ func loadPhone(tx *ledger.Tx, number string) *phone {
 }
 
 // live reports whether the phone's code may still approve r.
-func (p *phone) live(tx *ledger.Tx, r *request.Request) bool {
+func (p *phone) live(tx *ledger.ReadTx, r *request.Request) bool {
 	c := p.Code
 	return c != nil && !c.Dead && tx.Now.Before(c.Until) && c.Checks < verifier.Tries &&
 		// guard "approval: a code is for one request"
@@ -88,9 +84,9 @@ func (p *phone) live(tx *ledger.Tx, r *request.Request) bool {
 
 func (p *phone) block(until time.Time, why string) { p.Blocked, p.Why = until, why }
 
-// hold calls use while nothing else, on any broker, uses the phone.
-func (d *Desk) hold(ctx context.Context, number string, use func(context.Context) error) error {
-	stored, _ := d.phones.LoadOrStore(number, make(chan struct{}, 1))
+// lease calls use while nothing else, on any broker, uses the phone.
+func (m *Method) lease(ctx context.Context, number string, use func(context.Context) error) error {
+	stored, _ := m.phones.LoadOrStore(number, make(chan struct{}, 1))
 	turn, _ := stored.(chan struct{})
 	select {
 	case turn <- struct{}{}:
@@ -98,34 +94,47 @@ func (d *Desk) hold(ctx context.Context, number string, use func(context.Context
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	for held := false; !held; {
-		err := d.Ledger.Write(func(tx *ledger.Tx) error {
-			p := loadPhone(tx, number)
-			if held = p.Holder == d.Ledger.Broker || !tx.Now.Before(p.HeldUntil); held {
-				p.Holder, p.HeldUntil = d.Ledger.Broker, tx.Now.Add(holdFor)
-				phones.Put(tx, number, p)
-			}
-			return nil
-		})
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+	for {
+		taken, err := m.tryLease(number)
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
-		if !held {
-			time.Sleep(50 * time.Millisecond)
+		if taken {
+			break
 		}
+		time.Sleep(50 * time.Millisecond)
 	}
-	// If this fails, the hold runs out.
-	defer d.update(number, func(_ *ledger.Tx, p *phone) error { p.HeldUntil = time.Time{}; return nil }) //nolint:errcheck
-	ctx, cancel := context.WithTimeout(ctx, holdFor*2/3)
+	defer m.endLease(number)
+	ctx, cancel := context.WithTimeout(ctx, leaseFor*2/3)
 	defer cancel()
 	return use(ctx)
 }
 
-// update changes a held phone. What change did is kept even if it returns a refusal.
-func (d *Desk) update(number string, change func(*ledger.Tx, *phone) error) (refusal error) {
-	err := d.Ledger.Write(func(tx *ledger.Tx) error {
-		p := loadPhone(tx, number)
-		if p.Holder != d.Ledger.Broker {
+func (m *Method) tryLease(number string) (taken bool, err error) {
+	err = m.Ledger.Write(func(tx *ledger.Tx) error {
+		p := loadPhone(tx.ReadTx, number)
+		taken = p.Holder == m.Ledger.Broker || !tx.Now.Before(p.HeldUntil)
+		if taken {
+			p.Holder, p.HeldUntil = m.Ledger.Broker, tx.Now.Add(leaseFor)
+			phones.Put(tx, number, p)
+		}
+		return nil
+	})
+	return taken, err
+}
+
+func (m *Method) endLease(number string) {
+	_ = m.update(number, func(_ *ledger.Tx, p *phone) error { // If this fails, the lease runs out.
+		p.HeldUntil = time.Time{}
+		return nil
+	})
+}
+
+// update changes a phone under its lease. What change did is kept even if it returns a refusal.
+func (m *Method) update(number string, change func(*ledger.Tx, *phone) error) (refusal error) {
+	err := m.Ledger.Write(func(tx *ledger.Tx) error {
+		p := loadPhone(tx.ReadTx, number)
+		if p.Holder != m.Ledger.Broker {
 			return context.DeadlineExceeded
 		}
 		refusal = change(tx, p)
@@ -140,21 +149,12 @@ func (d *Desk) update(number string, change func(*ledger.Tx, *phone) error) (ref
 
 // offer sets what has become of a request's code on this phone.
 func (p *phone) offer(r *request.Request, state string) {
-	was := cmp.Or(r.Offers[p.Number], queued)
-	if state == queued || state == blocked && was != queued && was != blocked {
+	was := cmp.Or(r.Offers[p.Number], approval.Queued)
+	if state == approval.Queued || state == approval.Blocked && was != approval.Queued && was != approval.Blocked {
 		p.Requeued++
 	}
 	if r.Offers == nil {
 		r.Offers = map[string]string{}
 	}
 	r.Offers[p.Number] = state
-}
-
-// approversOf returns a request's approvers. A change of policy voids what is pending, so for those they all exist.
-func approversOf(r *request.Request, p *policy.Policy) []*policy.Approver {
-	var all []*policy.Approver
-	for _, name := range r.Approvers {
-		all = append(all, p.Approvers[name])
-	}
-	return slices.DeleteFunc(all, func(a *policy.Approver) bool { return a == nil })
 }

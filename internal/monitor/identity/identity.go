@@ -1,0 +1,82 @@
+// Package identity says what a policy makes of a peer: which subject, approvers or launcher it is.
+// No other part of the monitor compares accounts.
+package identity
+
+import (
+	"slices"
+
+	"countersign/internal/request"
+	"countersign/pkg/policy"
+)
+
+// Role is something that a peer may be. A peer may have several, and a set of them is their sum.
+type Role int
+
+// The roles.
+const (
+	Subject  Role = 1 << iota
+	Approver      // at least one
+	Launcher      // may start and end runs
+	Admin         // root or the broker's own account, which can open the ledger anyway
+	Anyone
+)
+
+// Identity is a peer under one policy.
+type Identity struct {
+	request.Peer
+	Subject   *policy.Subject  // or nil
+	Launcher  *policy.Launcher // or nil
+	Approvers []string         // the names of those that it may act as, in order
+	roles     Role
+}
+
+// Of looks a peer up in a policy.
+func Of(p *policy.Policy, peer request.Peer) Identity {
+	id := Identity{Peer: peer, Subject: p.SubjectOf(peer.UID), Launcher: p.LauncherOf(peer.UID), roles: Anyone}
+	for name, a := range p.Approvers {
+		// guard "approval: an approver is one account"
+		if a.UID != peer.UID {
+			continue
+		}
+		id.Approvers = append(id.Approvers, name)
+		id.roles |= Approver
+	}
+	slices.Sort(id.Approvers)
+	if id.Subject != nil {
+		id.roles |= Subject
+	}
+	if id.Launcher != nil {
+		id.roles |= Launcher
+	}
+	if peer.UID == 0 || peer == request.Self() {
+		id.roles |= Admin
+	}
+	return id
+}
+
+// Has reports whether the peer has any of these roles.
+func (id Identity) Has(roles Role) bool { return id.roles&roles != 0 }
+
+// IsApprover reports whether the peer may act as the approver of that name.
+func (id Identity) IsApprover(name string) bool { return slices.Contains(id.Approvers, name) }
+
+// SubjectName returns the name of the peer's subject, or "".
+func (id Identity) SubjectName() string {
+	if id.Subject == nil {
+		return ""
+	}
+	return id.Subject.Name
+}
+
+// Strangers stands for all the peers that a policy does not know. One person can have many accounts, so they have one share between them.
+var Strangers = request.Peer{UID: policy.NoAccount}
+
+// SharesWithAgent reports whether an agent has an approver's account, here or on a host that has that name.
+func SharesWithAgent(p *policy.Policy, a *policy.Approver) bool {
+	for _, s := range p.Subjects {
+		if s.Account == a.Account {
+			return true
+		}
+	}
+	return p.SubjectOf(a.UID) != nil
+}
