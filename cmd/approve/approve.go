@@ -16,6 +16,7 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/client"
 )
@@ -107,14 +108,14 @@ func confirm(cmd *cobra.Command, b broker, tty *os.File, m *operator.Message) (e
 	}
 	if item.Status != string(client.Pending) {
 		reason := "not_pending"
-		if item.Reason == wire.Killed {
-			reason = wire.Killed
+		if item.Reason == string(reasons.Killed) {
+			reason = string(reasons.Killed)
 		}
-		return wire.Refusef(reason, "request %s is %s (%s), so there is nothing to approve", item.ID, item.Status, item.Reason)
+		return wire.Refusef(reasons.Reason(reason), "request %s is %s (%s), so there is nothing to approve", item.ID, item.Status, item.Reason)
 	}
 	cmd.PrintErrf("%s\n\nApprove this request? [y/N] ", preview(item, width(tty)))
 	if reply := strings.ToLower(readLine(tty)); reply != "y" && reply != "yes" {
-		return wire.Errorf("not_confirmed", "nothing was approved, and the request still waits; "+
+		return wire.Errorf(reasons.NotConfirmed, "nothing was approved, and the request still waits; "+
 			"to end it, run 'countersign-approve deny %s --denied-by %s'", item.ID, m.By)
 	}
 	if m.Code == "" {
@@ -132,16 +133,16 @@ func findRequest(ctx context.Context, b broker, by string) (string, error) {
 		return id, nil
 	}
 	if len(q.Pending) == 0 {
-		return "", wire.Refusef("no_code", "no request waits for %s", by)
+		return "", wire.Refusef(reasons.NoCode, "no request waits for %s", by)
 	}
-	return "", wire.Refusef("no_code", "no code is out for %s; see 'countersign-approve list', and get one with 'countersign-approve send ID'", by)
+	return "", wire.Refusef(reasons.NoCode, "no code is out for %s; see 'countersign-approve list', and get one with 'countersign-approve send ID'", by)
 }
 
 // queueFor returns the queue, if by is one of this account's approvers.
 func queueFor(ctx context.Context, b broker, by string) (operator.Queue, error) {
 	q, err := call[operator.Queue](ctx, b, operator.Message{Op: "queue"})
 	if err == nil && !slices.Contains(q.You, by) {
-		err = wire.Refusef("not_an_approver", "%q is not an approver tied to this account, which has %q", by, q.You)
+		err = wire.Refusef(reasons.NotAnApprover, "%q is not an approver tied to this account, which has %q", by, q.You)
 	}
 	return q, err
 }
@@ -192,7 +193,7 @@ func askCode(tty *os.File, out io.Writer) (string, error) {
 		io.Writer
 	}{tty, out}, "").ReadPassword("Code from your phone (hidden): ")
 	if err != nil {
-		return "", wire.Errorf("not_confirmed", "no code was typed, so nothing was approved")
+		return "", wire.Errorf(reasons.NotConfirmed, "no code was typed, so nothing was approved")
 	}
 	return parseCode(typed)
 }

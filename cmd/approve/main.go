@@ -13,6 +13,7 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 )
 
@@ -20,7 +21,6 @@ import (
 const patience = 5 * time.Minute
 
 // noReply is the reason when the reply to an operation that changes nothing is lost.
-const noReply = "no_reply"
 
 func main() { os.Exit(cli.Run(newRoot(broker(wire.Dir())), os.Args[1:])) }
 
@@ -40,8 +40,8 @@ func call[T any](ctx context.Context, b broker, m operator.Message) (T, error) {
 	defer cancel()
 	var reply T
 	err := operator.Call(ctx, string(b), m, &reply)
-	if reasonOf(err) == wire.ReplyLost && (m.Op == "queue" || m.Op == "show") {
-		err = wire.Errorf(noReply, "the broker did not answer; nothing was changed, so try again")
+	if reasonOf(err) == string(reasons.ReplyLost) && (m.Op == "queue" || m.Op == "show") {
+		err = wire.Errorf(reasons.NoReply, "the broker did not answer; nothing was changed, so try again")
 	}
 	return reply, err
 }

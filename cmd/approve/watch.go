@@ -15,6 +15,7 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 )
@@ -151,7 +152,7 @@ func pause(ctx context.Context, err error) {
 // passing reports whether err is a fault that waiting may cure, and not a refusal.
 func passing(err error) bool {
 	e, ok := errors.AsType[*wire.Error](err)
-	return ok && e.Status == wire.Broken && e.Reason != wire.Invalid
+	return ok && e.Status == wire.Broken && e.Reason != string(reasons.Invalid)
 }
 
 func (w *watcher) show(ctx context.Context, u update) error {

@@ -16,6 +16,7 @@ import (
 	"countersign/internal/cli"
 	"countersign/internal/host/account"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 )
 
@@ -46,7 +47,7 @@ programs only its workspace, the agent's socket and countersign-request.`,
 			_ = operator.Call(context.Background(), dir, operator.Message{Op: "run.end", ID: run.ID, Finished: true}, &operator.Run{})
 		}()
 		if caller.UID != 0 && caller.UID != run.UID {
-			return wire.Refusef("not_an_administrator", "only root can run a command under the subject's account; a launcher uses 'run start'")
+			return wire.Refusef(reasons.NotAnAdministrator, "only root can run a command under the subject's account; a launcher uses 'run start'")
 		}
 		env := []string{"COUNTERSIGN_RUN=" + run.Token, "COUNTERSIGN_DIR=" + dir, "COUNTERSIGN_TASK=" + cmd.Flag("task").Value.String()}
 		if *confine {

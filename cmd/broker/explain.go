@@ -20,6 +20,7 @@ import (
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -179,7 +180,7 @@ func explain(ctx context.Context, c *config.Config, l *ledger.Ledger, g *gate.Ga
 	job := g.Job(call) // It has no id, so no plugin is started for it.
 	plan, err := g.Resolve(ctx, eff, job)
 	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
-		return explanation{Verdict: policy.Deny.String(), Reason: refusal.Reason, Message: refusal.Message, Resource: plan.Resource, Killed: killed}, nil
+		return explanation{Verdict: policy.Deny.String(), Reason: string(refusal.Reason), Message: refusal.Message, Resource: plan.Resource, Killed: killed}, nil
 	}
 	if denial, ok := errors.AsType[*effect.Denial](err); ok {
 		return explained(denial.Decision, denial.Resolved, killed), nil
@@ -245,7 +246,7 @@ func (e explanation) String() string {
 	add(e.Message != "", "%s", e.Message)
 	add(e.Resource != "", "resource: %s", e.Resource)
 	add(e.Grant != "", "decided by grant: %s", e.Grant)
-	add(e.Reason == policy.NoGrant, "no grant matches this subject, purpose, action, resource and currency")
+	add(e.Reason == string(reasons.NoGrant), "no grant matches this subject, purpose, action, resource and currency")
 	add(e.Quorum > 0, "needs %d of: %s", e.Quorum, strings.Join(e.Approvers, ", "))
 	add(e.Left != "", "budget left: %s", e.Left)
 	add(e.Killed, "the switch is engaged, so a real request would be denied")

@@ -23,6 +23,7 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker"
 )
@@ -146,7 +147,7 @@ func healthCommand() *cobra.Command {
 			defer cancel()
 			var h operator.Health
 			if err := operator.Call(ctx, publicDir(cmd), operator.Message{Op: "health"}, &h); ctx.Err() != nil {
-				return wire.Errorf(wire.BrokerDown, "the broker did not answer in 10 seconds")
+				return wire.Errorf(reasons.BrokerDown, "the broker did not answer in 10 seconds")
 			} else if err != nil {
 				return err
 			}

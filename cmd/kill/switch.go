@@ -15,6 +15,7 @@ import (
 	"countersign/internal/monitor/published"
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/policy"
 )
@@ -76,26 +77,26 @@ func (h host) askBroker(ctx context.Context, s operator.Switch) (operator.Switch
 	defer cancel()
 	m := operator.Message{Op: "kill", By: s.By, Subject: s.Subject, Reason: s.Reason}
 	err := wire.Call(ctx, h.public, wire.KillSocket, m, &s)
-	if e, ok := errors.AsType[*wire.Error](err); ok && e.Reason == wire.BrokerDown {
+	if e, ok := errors.AsType[*wire.Error](err); ok && e.Reason == string(reasons.BrokerDown) {
 		err = operator.Call(ctx, h.public, m, &s)
 	}
 	e, failed := errors.AsType[*wire.Error](err)
 	if !failed {
 		return s, err
 	}
-	if e.Reason == wire.ReplyLost {
+	if e.Reason == string(reasons.ReplyLost) {
 		e.Message = "NOTHING IS KNOWN TO BE STOPPED: the broker did not answer; run this as root or the broker's account, which needs no broker"
 		return s, e
 	}
 	e.Message = "NOTHING IS STOPPED: " + e.Message
-	if e.Reason == wire.BrokerDown || h.peer.UID == 0 {
+	if e.Reason == string(reasons.BrokerDown) || h.peer.UID == 0 {
 		e.Message += fmt.Sprintf("\nwithout the broker this needs root or the broker's account, and its --config (%v)", h.why)
 	}
 	return s, e
 }
 
 // known keeps a misspelt subject from passing for a stop. If the policy cannot be read, any name is taken.
-func known(tx *ledger.Tx, subject string) error {
+func known(tx *ledger.ReadTx, subject string) error {
 	if subject == ledger.Everyone {
 		return nil
 	}
@@ -105,14 +106,14 @@ func known(tx *ledger.Tx, subject string) error {
 	}
 	p, _ := policy.Parse("", v.Source, policy.Elsewhere(account.Lookup))
 	if p != nil && p.Subjects[subject] == nil {
-		return wire.Errorf(wire.Invalid, "NOTHING IS STOPPED: the policy has no subject %q; leave --subject out to stop everyone", subject)
+		return wire.Errorf(reasons.Invalid, "NOTHING IS STOPPED: the policy has no subject %q; leave --subject out to stop everyone", subject)
 	}
 	return nil
 }
 
 func (h host) resume(subject, by string) (cleared bool, engaged []operator.Switch, err error) {
 	if h.config == nil && errors.Is(h.why, fs.ErrPermission) {
-		return false, nil, wire.Refusef("not_an_administrator", "only root or the broker's account can clear a switch")
+		return false, nil, wire.Refusef(reasons.NotAnAdministrator, "only root or the broker's account can clear a switch")
 	} else if h.config == nil {
 		return false, nil, h.why
 	}

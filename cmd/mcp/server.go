@@ -12,6 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"countersign/internal/cli"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
@@ -108,7 +109,7 @@ func (t tool) handle(ctx context.Context, request *mcp.CallToolRequest) (*mcp.Ca
 	if failed {
 		problem, ok := errors.AsType[*client.Error](err)
 		if !ok {
-			problem = wire.Errorf(wire.Invalid, "%v", err)
+			problem = wire.Errorf(reasons.Invalid, "%v", err)
 		}
 		problem.Message = reword(problem.Message)
 		reply = problem

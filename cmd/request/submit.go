@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 )
@@ -83,7 +83,7 @@ func duration(v cli.Values, name string) (time.Duration, error) {
 // adviseRetry tells an agent whose reply was lost whether it can ask again.
 func adviseRetry(err error, spec action.Spec, key string) error {
 	e, ok := errors.AsType[*client.Error](err)
-	if !ok || e.Reason != wire.ReplyLost {
+	if !ok || e.Reason != string(reasons.ReplyLost) {
 		return err
 	}
 	const safe = "the broker's reply was lost, and it may have acted; repeating the same command is safe"

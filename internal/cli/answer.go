@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 	"countersign/pkg/client"
@@ -42,7 +43,7 @@ func ExitOf(a client.Answer) Exit {
 		}
 		return Done
 	case client.Denied:
-		return ExitFor(wire.Refusef(a.Reason, ""))
+		return ExitFor(wire.Refusef(reasons.Reason(a.Reason), ""))
 	case client.Pending, client.Running:
 		return Pending
 	case client.Failed:

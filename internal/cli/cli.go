@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 )
@@ -32,7 +33,7 @@ const (
 func (e Exit) Error() string { return fmt.Sprintf("exit %d", int(e)) }
 
 // Usagef returns an error that exits 2.
-func Usagef(format string, args ...any) error { return wire.Errorf(wire.Invalid, format, args...) }
+func Usagef(format string, args ...any) error { return wire.Errorf(reasons.Invalid, format, args...) }
 
 // commit is set by the linker in scripts that build a release.
 var commit string
@@ -68,9 +69,9 @@ func Run(root *cobra.Command, args []string) int {
 	problem, ok := errors.AsType[*wire.Error](err)
 	switch {
 	case !ran:
-		problem = wire.Errorf(wire.Invalid, "%s; see '%s --help'", misuse(cmd, err), cmd.CommandPath())
+		problem = wire.Errorf(reasons.Invalid, "%s; see '%s --help'", misuse(cmd, err), cmd.CommandPath())
 	case !ok:
-		problem = wire.Errorf("error", "%v", err)
+		problem = wire.Errorf(reasons.Error, "%v", err)
 	}
 	if JSON(cmd) || !ran && hasJSONFlag(args) {
 		_ = writeJSON(cmd, problem)
@@ -116,11 +117,11 @@ func watch(cmd *cobra.Command, ran *bool) {
 // ExitFor returns the exit code for an error.
 func ExitFor(e *wire.Error) Exit {
 	switch {
-	case e.Reason == wire.Invalid:
+	case e.Reason == string(reasons.Invalid):
 		return Usage
-	case e.Reason == wire.Killed:
+	case e.Reason == string(reasons.Killed):
 		return Killed
-	case e.Reason == wire.ReplyLost:
+	case e.Reason == string(reasons.ReplyLost):
 		return Unknown
 	case e.Status == wire.Broken:
 		return Error

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/pkg/client"
 )
 
@@ -16,7 +16,7 @@ func TestEachStateHasItsExitCode(t *testing.T) {
 	for want, a := range []client.Answer{
 		0: {Status: client.Done},
 		1: {Status: client.Done, Effect: client.Mismatch},
-		3: {Status: client.Denied, Reason: wire.Killed},
+		3: {Status: client.Denied, Reason: string(reasons.Killed)},
 		4: {Status: client.Denied, Reason: "expired"},
 		5: {Status: client.Running},
 		6: {Status: client.Failed},

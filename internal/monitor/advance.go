@@ -6,6 +6,7 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
@@ -24,7 +25,7 @@ func (b *Broker) due(tx *ledger.ReadTx, r *request.Request) bool {
 func (b *Broker) advanceApproved(id string) error {
 	return b.withPolicy(func(pol *active) error {
 		var whole *request.Request
-		var reason string
+		var reason reasons.Reason
 		err := b.read(pol, func(tx *ledger.ReadTx) error {
 			r := tx.Request(id)
 			if r == nil || r.Status != request.Approved {
@@ -34,7 +35,7 @@ func (b *Broker) advanceApproved(id string) error {
 			switch {
 			case reason != "" || !b.due(tx, r):
 			case tx.LoadArgs(r) != nil:
-				reason = ledger.BadRecord
+				reason = reasons.BadRecord
 			default:
 				whole = r
 			}
@@ -61,7 +62,7 @@ func (b *Broker) advanceApproved(id string) error {
 func (b *Broker) markAbandoned(id string) error {
 	return b.ledger.Write(func(tx *ledger.Tx) error {
 		if r := tx.Request(id); r != nil && b.abandoned(tx.ReadTx, r) {
-			settle(tx, r, result{status: request.Unknown, reason: "outcome_unknown"})
+			settle(tx, r, result{status: request.Unknown, reason: reasons.OutcomeUnknown})
 		}
 		return nil
 	})
@@ -96,7 +97,7 @@ func (b *Broker) readBack(id string) error {
 				return err
 			}
 		}
-		res := result{status: request.Done, reason: "done", Observation: seen}
+		res := result{status: request.Done, reason: reasons.Done, Observation: seen}
 		if err == nil {
 			b.storeResult(pol, whole.Subject, &res)
 		}

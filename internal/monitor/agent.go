@@ -8,6 +8,7 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
@@ -46,16 +47,16 @@ func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
 		}
 		if r.Waiting() {
 			r = tx.Request(r.ID)
-			tx.Deny(r, cmp.Or(tx.Void(r), "canceled"))
+			tx.Deny(r, cmp.Or(tx.Void(r), reasons.Canceled))
 		} else if r.Status != request.Denied {
-			e := wire.Errorf("not_pending", "request %s is already %s, and cannot be canceled", r.ID, r.Status)
+			e := wire.Errorf(reasons.NotPending, "request %s is already %s, and cannot be canceled", r.ID, r.Status)
 			e.ID = r.ID
 			return e
 		}
 		reply = answer(r)
 		return nil
 	})
-	if e, ok := errors.AsType[*wire.Error](err); ok && e.Reason == "not_pending" {
+	if e, ok := errors.AsType[*wire.Error](err); ok && e.Reason == string(reasons.NotPending) {
 		err = b.recordRefusal(c, "cancel", e)
 	}
 	return reply, err

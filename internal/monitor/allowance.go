@@ -9,18 +9,11 @@ import (
 	"countersign/internal/monitor/identity"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
-)
-
-// The reasons for going past an allowance.
-const (
-	rateLimited    = "rate_limited"
-	tooMuchStored  = "too_much_stored"
-	tooManyUnknown = "too_many_unknown"
-	tooMuchWork    = "too_much_work"
 )
 
 const (
@@ -38,13 +31,13 @@ const (
 )
 
 // spentAllowance returns which of the allowances that the ledger counts keeps a subject from a new request, or "".
-func (b *Broker) spentAllowance(s *policy.Subject, share ledger.Share, spec action.Spec) (reason string) {
+func (b *Broker) spentAllowance(s *policy.Subject, share ledger.Share, spec action.Spec) (reason reasons.Reason) {
 	switch {
 	case b.overBytes(s, share):
-		return tooMuchStored
+		return reasons.TooMuchStored
 	// guard "shares: max_unknown"
 	case share.Unknown >= s.MaxUnknown && !spec.Read: // A lost read fails, so it adds none.
-		return tooManyUnknown
+		return reasons.TooManyUnknown
 	}
 	return ""
 }
@@ -159,7 +152,7 @@ func (a *allowances) spendOperations(from identity.Identity, socket string, n fl
 		b.tokens -= n
 		return nil
 	}
-	e := wire.Errorf(rateLimited, "this account has made too many operations, or sent and received too much, so nothing was done; slow down and try again")
+	e := wire.Errorf(reasons.RateLimited, "this account has made too many operations, or sent and received too much, so nothing was done; slow down and try again")
 	e.RetryAt = time.Now().Add(time.Duration((n - b.tokens) / rate * float64(time.Minute))).UTC()
 	return e
 }
@@ -228,7 +221,7 @@ type refusal struct {
 
 // remember keeps an answer if it could be such a denial.
 func (a *allowances) remember(subject string, answer client.Answer) {
-	if answer.Reason != rateLimited && answer.Reason != tooMuchStored && answer.Reason != wire.Killed {
+	if answer.Reason != string(reasons.RateLimited) && answer.Reason != string(reasons.TooMuchStored) && answer.Reason != string(reasons.Killed) {
 		return
 	}
 	answer.Repeat, answer.Action = true, ""
@@ -238,10 +231,10 @@ func (a *allowances) remember(subject string, answer client.Answer) {
 }
 
 // standing returns the denial to repeat, if one for this reason has been recorded within a minute, or nil.
-func (a *allowances) standing(subject, reason string) *client.Answer {
+func (a *allowances) standing(subject string, reason reasons.Reason) *client.Answer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	r, ok := a.refusals[[2]string{subject, reason}]
+	r, ok := a.refusals[[2]string{subject, string(reason)}]
 	if !ok || time.Since(r.at) >= time.Minute {
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/policy"
@@ -60,7 +61,7 @@ var errPolicyMoved = errors.New("the policy changed")
 var errIDTaken = errors.New("the request's id is taken")
 
 // errNoPolicy stands for Refresh's error, which names files and rules that are not for agents.
-var errNoPolicy = wire.Errorf("policy_unavailable", "the broker cannot read its ledger or enforce its policy, so nothing was done; an administrator should run 'countersign-broker health'")
+var errNoPolicy = wire.Errorf(reasons.PolicyUnavailable, "the broker cannot read its ledger or enforce its policy, so nothing was done; an administrator should run 'countersign-broker health'")
 
 // Refresh loads the active policy if it has changed. While that cannot be
 // enforced on this host it fails, and so does every request.

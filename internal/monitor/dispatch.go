@@ -9,6 +9,7 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/audit"
@@ -33,7 +34,7 @@ func (b *Broker) start(pol *active, t *task, body *request.Body) (started bool) 
 	t.started = true
 	go func() {
 		defer t.finish()
-		res := result{status: request.Unknown, reason: "outcome_unknown"} // unless perform returns
+		res := result{status: request.Unknown, reason: reasons.OutcomeUnknown} // unless perform returns
 		_ = protect(func() error {
 			res = b.perform(t.ctx, g.Admitted(job))
 			b.storeResult(pol, r.Subject, &res)
@@ -62,7 +63,7 @@ func (b *Broker) recordOutcome(id string, attempt int, res result) {
 	}
 	for {
 		err := b.ledger.Write(record)
-		if e, ok := errors.AsType[*wire.Error](err); err == nil || ok && e.Reason == ledger.BadRecord {
+		if err == nil || wire.Has(err, reasons.BadRecord) {
 			return
 		}
 		select {
@@ -76,7 +77,7 @@ func (b *Broker) recordOutcome(id string, attempt int, res result) {
 // result is what is known of an effect.
 type result struct {
 	status   request.Status
-	reason   string
+	reason   reasons.Reason
 	deferred bool // the provider kept the call
 	effect.Observation
 	stored ledger.Result // Observation.Result, once storeResult has run
@@ -96,9 +97,9 @@ func (b *Broker) perform(ctx context.Context, job effect.Job) result {
 	// guard "door: a claim that kill overtook is not sent"
 	if killed || err != nil || ctx.Err() != nil {
 		if job.Resend {
-			return result{status: request.Unknown, reason: wire.Killed}
+			return result{status: request.Unknown, reason: reasons.Killed}
 		}
-		return result{status: request.Failed, reason: "interrupted"}
+		return result{status: request.Failed, reason: reasons.Interrupted}
 	}
 	e := b.effect(job.Call.Action)
 	outcome, err := e.Perform(ctx, job)
@@ -110,7 +111,7 @@ func (b *Broker) perform(ctx context.Context, job effect.Job) result {
 	}
 	if err != nil {
 		slog.Warn("an outcome is unknown", "request", job.ID, "error", err)
-		return result{status: request.Unknown, reason: "outcome_unknown"}
+		return result{status: request.Unknown, reason: reasons.OutcomeUnknown}
 	}
 
 	job.Ref = outcome.Ref
@@ -124,7 +125,7 @@ func (b *Broker) perform(ctx context.Context, job effect.Job) result {
 	if seen.Result == nil {
 		seen.Result, seen.Origin = outcome.Result, outcome.Origin
 	}
-	return result{status: request.Done, reason: "done", Observation: seen}
+	return result{status: request.Done, reason: reasons.Done, Observation: seen}
 }
 
 // observe only reads what has become of an effect that was claimed, so the switch does not stop it.
@@ -147,7 +148,7 @@ func Revise(tx *ledger.Tx, id string, seen effect.Observation) {
 
 // settle records a result.
 func settle(tx *ledger.Tx, r *request.Request, res result) {
-	record := audit.Record{Type: audit.Outcome, Reason: res.reason}
+	record := audit.Record{Type: audit.Outcome, Reason: string(res.reason)}
 	if res.Detail != "" {
 		record.Detail = map[string]string{"readback": res.Detail}
 	}

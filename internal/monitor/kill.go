@@ -11,6 +11,7 @@ import (
 	"countersign/internal/host/account"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 )
 
@@ -19,7 +20,7 @@ func (c *call) killPlan() (operator.Switch, error) {
 	m := c.operator
 	s := operator.Switch{Subject: cmp.Or(m.Subject, ledger.Everyone), By: m.By, Reason: m.Reason}
 	if s.Subject != ledger.Everyone && c.policy.Subjects[s.Subject] == nil {
-		return s, wire.Errorf(wire.Invalid, "there is no subject %.64q, so nothing was stopped; leave --subject out to stop everything", s.Subject)
+		return s, wire.Errorf(reasons.Invalid, "there is no subject %.64q, so nothing was stopped; leave --subject out to stop everything", s.Subject)
 	}
 	return s, c.named()
 }

@@ -9,10 +9,10 @@ import (
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 	"countersign/pkg/audit"
-	"countersign/pkg/client"
 	"countersign/pkg/policy"
 )
 
@@ -32,11 +32,11 @@ func (b *Broker) approverFor(c *call, name string) (*policy.Approver, *request.R
 	var refusal *wire.Error
 	switch {
 	case !c.from.IsApprover(name):
-		refusal = wire.Refusef("not_an_approver", "%.64q is not an approver of this account, which is %s", name, strings.Join(c.from.Approvers, " and "))
+		refusal = wire.Refusef(reasons.NotAnApprover, "%.64q is not an approver of this account, which is %s", name, strings.Join(c.from.Approvers, " and "))
 	case r == nil:
 		return nil, nil, notFound(c.operator.ID)
 	case !slices.Contains(r.Approvers, name):
-		refusal = wire.Refusef("not_an_approver", "%s is not an approver of request %s", name, r.ID)
+		refusal = wire.Refusef(reasons.NotAnApprover, "%s is not an approver of request %s", name, r.ID)
 		refusal.ID = r.ID
 	default:
 		return a, r, nil
@@ -58,7 +58,7 @@ func (b *Broker) approve(ctx context.Context, c *call) (any, error) {
 		return r.Status != request.Running && (r.Status != request.Approved || r.Looks > 0)
 	})
 	if err != nil {
-		return nil, &wire.Error{Status: string(client.Unknown), Reason: wire.ReplyLost, Message: "the code was accepted, but the outcome cannot be read; look at the request later"}
+		return nil, wire.Lost("the code was accepted, but the outcome cannot be read; look at the request later")
 	}
 	reply := answer(r)
 	if r.Status == request.Pending {
@@ -107,18 +107,17 @@ func (c *call) nextApprover(r *request.Request) string {
 func (b *Broker) reusable(c *call, r *request.Request) (request.Terms, error) {
 	t := request.Terms{Uses: c.operator.Uses, For: c.operator.For}
 	i := slices.IndexFunc(c.policy.Grants, func(g *policy.Grant) bool { return g.ID == r.Grant && g.Action == r.Action })
-	const reason = "not_reusable"
 	switch {
 	case t.Uses < 2 || t.For < time.Second:
-		return t, wire.Errorf(wire.Invalid, "a reusable approval needs --uses of 2 or more, and --for")
+		return t, wire.Errorf(reasons.Invalid, "a reusable approval needs --uses of 2 or more, and --for")
 	case i < 0 || c.policy.Grants[i].ReusableUses == 0:
-		return t, wire.Refusef(reason, "this request's grant does not allow reusable approvals; it would need reusable_uses")
+		return t, wire.Refusef(reasons.NotReusable, "this request's grant does not allow reusable approvals; it would need reusable_uses")
 	case int64(t.Uses) > c.policy.Grants[i].ReusableUses || t.For > c.policy.Grants[i].ReusableFor:
-		return t, wire.Refusef(reason, "the grant allows at most %d uses within %s", c.policy.Grants[i].ReusableUses, display.FormatSpan(c.policy.Grants[i].ReusableFor))
+		return t, wire.Refusef(reasons.NotReusable, "the grant allows at most %d uses within %s", c.policy.Grants[i].ReusableUses, display.FormatSpan(c.policy.Grants[i].ReusableFor))
 	case r.Quorum > 1:
-		return t, wire.Refusef(reason, "a request that needs several approvers cannot be approved for reuse")
+		return t, wire.Refusef(reasons.NotReusable, "a request that needs several approvers cannot be approved for reuse")
 	case !b.method.ShowsTerms():
-		return t, wire.Refusef(reason, "the phone could not be told the terms; that needs from or psd2 under [twilio]")
+		return t, wire.Refusef(reasons.NotReusable, "the phone could not be told the terms; that needs from or psd2 under [twilio]")
 	}
 	return t, nil
 }
@@ -133,7 +132,7 @@ func (b *Broker) deny(_ context.Context, c *call) (reply any, err error) {
 		if r == nil || !r.Waiting() || tx.Void(r) != "" {
 			return approval.Pending(tx.ReadTx, r)
 		}
-		tx.Move(r, request.Denied, c.from.Stamp(audit.Record{Type: audit.Deny, Reason: deniedByApprover, By: a.Name}))
+		tx.Move(r, request.Denied, c.from.Stamp(audit.Record{Type: audit.Deny, Reason: string(reasons.DeniedByApprover), By: a.Name}))
 		denied := answer(r)
 		denied.Message = "nothing ran"
 		reply = denied
@@ -148,7 +147,7 @@ func (c *call) named() error {
 	if c.from.IsApprover(name) || c.from.Has(admin) && policy.ValidName(name) {
 		return nil
 	}
-	return wire.Refusef("not_an_approver", "--by must name an approver of this account: %s", strings.Join(c.from.Approvers, " or "))
+	return wire.Refusef(reasons.NotAnApprover, "--by must name an approver of this account: %s", strings.Join(c.from.Approvers, " or "))
 }
 
 func (b *Broker) revoke(_ context.Context, c *call) (reply any, err error) {
@@ -162,7 +161,7 @@ func (b *Broker) revoke(_ context.Context, c *call) (reply any, err error) {
 		}
 		s := ledger.Reusables.Get(tx, r.ID)
 		if s == nil {
-			return wire.Errorf("not_found", "request %s has no reusable approval in force", r.ID)
+			return wire.Errorf(reasons.NotFound, "request %s has no reusable approval in force", r.ID)
 		}
 		tx.Revoke(s, c.from.Stamp(audit.Record{Reason: "revoked", By: c.operator.By}))
 		reply = reusableView(s, r)

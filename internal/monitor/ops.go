@@ -10,6 +10,7 @@ import (
 	"countersign/internal/monitor/identity"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 	"countersign/pkg/audit"
@@ -93,12 +94,12 @@ func (c *call) decode(line []byte) (name string, op operation, err error) {
 		err = errors.New("text follows the object")
 	}
 	if err != nil {
-		return "", op, wire.Errorf(wire.Invalid, "the message is not one that this socket takes: %s", display.Cut(err.Error(), 200))
+		return "", op, wire.Errorf(reasons.Invalid, "the message is not one that this socket takes: %s", display.Cut(err.Error(), 200))
 	}
 	name = c.agent.Op + c.operator.Op
 	op, known := operations[c.socket][name]
 	if !known {
-		return "", op, wire.Errorf(wire.Invalid, "this socket has no operation %.20q", name)
+		return "", op, wire.Errorf(reasons.Invalid, "this socket has no operation %.20q", name)
 	}
 	return name, op, nil
 }
@@ -156,7 +157,7 @@ func (b *Broker) spend(c *call, op string) (standing *client.Answer, err error) 
 	if !c.limited {
 		return nil, nil
 	}
-	return b.allowances.standing(c.from.SubjectName(), rateLimited), nil
+	return b.allowances.standing(c.from.SubjectName(), reasons.RateLimited), nil
 }
 
 // identify sets who a subject's message is from, or refuses it.
@@ -166,7 +167,7 @@ func (b *Broker) identify(c *call, op string) error {
 		return err
 	}
 	if reason != "" {
-		return b.recordRefusal(c, op, wire.Refusef(reason, "%s", advice[reason]))
+		return b.recordRefusal(c, op, wire.Refusef(reason, "%s", reason.Advice()))
 	}
 	c.who = who
 	return nil
@@ -174,11 +175,11 @@ func (b *Broker) identify(c *call, op string) error {
 
 // refuse turns away an account that lacks the role, with a record unless it is over its rate.
 func (b *Broker) refuse(c *call, op string) error {
-	refusal := wire.Refusef(unknownAccount, "%s", advice[unknownAccount])
+	refusal := wire.Refusef(reasons.UnknownAccount, "%s", reasons.UnknownAccount.Advice())
 	if strings.HasPrefix(op, "run.") {
-		refusal = wire.Refusef("not_a_launcher", "this account (uid %d) is neither a launcher's nor an administrator's", c.from.UID)
+		refusal = wire.Refusef(reasons.NotALauncher, "this account (uid %d) is neither a launcher's nor an administrator's", c.from.UID)
 	} else if c.socket != wire.AgentSocket {
-		refusal = wire.Refusef("not_an_approver", "this account (uid %d) is not an approver's; use the account that the policy names", c.from.UID)
+		refusal = wire.Refusef(reasons.NotAnApprover, "this account (uid %d) is not an approver's; use the account that the policy names", c.from.UID)
 	}
 	return b.recordRefusal(c, op, refusal)
 }

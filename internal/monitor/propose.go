@@ -10,6 +10,7 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/redact"
 	"countersign/internal/worker/effect"
@@ -47,14 +48,14 @@ func (p *proposal) set(c action.Call) {
 }
 
 // refuse ends the proposal, unless it has been refused already.
-func (p *proposal) refuse(reason, message string) {
+func (p *proposal) refuse(reason reasons.Reason, message string) {
 	if p.refusal == nil {
 		p.refusal = &effect.Refusal{Reason: reason, Message: message}
 	}
 }
 
 // overrule ends the proposal for this reason, whatever else was wrong with it.
-func (p *proposal) overrule(reason string) {
+func (p *proposal) overrule(reason reasons.Reason) {
 	p.refusal, p.failed = &effect.Refusal{Reason: reason}, false
 }
 
@@ -69,7 +70,7 @@ func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 			return err
 		}
 	}
-	if p.refusal != nil && p.refusal.Reason != wire.Killed {
+	if p.refusal != nil && p.refusal.Reason != reasons.Killed {
 		p.standing = b.allowances.standing(p.Subject, p.refusal.Reason)
 		if p.standing != nil {
 			return nil
@@ -107,11 +108,11 @@ func (b *Broker) screen(tx *ledger.ReadTx, pol *active, p *proposal) {
 		return
 	}
 	if tx.Killed(p.Subject) {
-		p.refuse(wire.Killed, "")
+		p.refuse(reasons.Killed, "")
 	}
 	if p.Run != "" {
 		if run := ledger.Runs.Get(tx, p.Run); run != nil && run.Affords(p.Action, action.Money{}) != "" {
-			p.refuse(policy.NoGrant, "")
+			p.refuse(reasons.NoGrant, "")
 		}
 		if reason := runSpent(tx, p.Run); reason != "" {
 			p.refuse(reason, "")
@@ -130,7 +131,7 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 	if s := pol.Subjects[p.Subject]; s != nil && !p.spec.Portable { // Waiting for a provider is no work.
 		release, ok := b.allowances.beginWork(p.task.ctx, s)
 		if !ok {
-			p.refuse(tooMuchWork, "")
+			p.refuse(reasons.TooMuchWork, "")
 			return 0, nil
 		}
 		started := time.Now()
@@ -156,22 +157,22 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 		p.Body.Plan = &request.Plan{Resolved: denial.Resolved}
 		p.Amount, p.Plugin = denial.Resolved.Amount, denial.Resolved.Plugin
 		noteDecision(p.Request, denial.Decision)
-		p.refuse(denial.Decision.Reason, "")
+		p.refuse(denial.Reason(), "")
 	case errors.Is(err, errPolicyMoved), errors.As(err, new(*wire.Error)):
 		return 0, err
 	case p.task.ctx.Err() != nil:
-		p.refuse("interrupted", "")
+		p.refuse(reasons.Interrupted, "")
 		p.failed = true
 	case errors.Is(err, effect.ErrPanicked):
-		p.refuse("internal_error", "")
+		p.refuse(reasons.InternalError, "")
 		p.failed = true
 	case !refused:
-		p.refuse("provider_unavailable", "")
+		p.refuse(reasons.ProviderUnavailable, "")
 		p.failed = true
 	case plan.Resource == "" || pol.Covers(p.Caller, p.Action, plan.Resource):
 		p.refusal = refusal
 	default:
-		p.refuse(policy.NoGrant, "") // What is wrong with a resource is only for those who may use it.
+		p.refuse(reasons.NoGrant, "") // What is wrong with a resource is only for those who may use it.
 	}
 	return 0, nil
 }
@@ -189,7 +190,7 @@ func (b *Broker) storeArgs(pol *active, p *proposal) error {
 	}
 	err := b.ledger.StoreArgs(p.Request, pol.maxStored(p.Subject), wanted)
 	if errors.Is(err, ledger.ErrTooMuchStored) {
-		p.refuse(tooMuchStored, "")
+		p.refuse(reasons.TooMuchStored, "")
 		return nil
 	}
 	return err
@@ -206,7 +207,7 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 		return errIDTaken
 	}
 	r.Created, r.Policy, r.Broker = tx.Now, tx.Policy, b.ledger.Broker
-	overRate := p.refusal != nil && p.refusal.Reason == rateLimited
+	overRate := p.refusal != nil && p.refusal.Reason == reasons.RateLimited
 	if r.Run != "" {
 		if reason := spendAction(tx, r.Run); reason != "" && !overRate {
 			p.overrule(reason)
@@ -225,10 +226,10 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 	// guard "shares: refusals count against the bytes"
 	overBytes := b.overBytes(pol.Subjects[r.Subject], tx.Share(r.Subject))
 	if overBytes && !overRate {
-		p.overrule(tooMuchStored)
+		p.overrule(reasons.TooMuchStored)
 	}
 	if r.Subject != "" && !overRate && tx.Killed(r.Subject) {
-		p.overrule(wire.Killed)
+		p.overrule(reasons.Killed)
 	}
 	if overBytes {
 		p.standing = b.allowances.standing(r.Subject, p.refusal.Reason)
@@ -241,11 +242,11 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 	if p.failed {
 		status = request.Failed
 	}
-	if p.refusal.Reason == policy.NoGrant {
+	if p.refusal.Reason == reasons.NoGrant {
 		r.Verdict = policy.Deny.String()
 	}
 	r.Body.Message = p.refusal.Message
-	tx.Move(r, status, audit.Record{Type: audit.Deny, Reason: p.refusal.Reason})
+	tx.Move(r, status, audit.Record{Type: audit.Deny, Reason: string(p.refusal.Reason)})
 	return nil
 }
 
@@ -275,7 +276,7 @@ func (p *proposal) findEarlier(tx *ledger.ReadTx) {
 		earlier = tx.ByKey(p.Key)
 		if earlier != nil && earlier.Asked != p.Asked {
 			earlier, p.Key, p.Asked = nil, "", ""
-			p.overrule("key_reused")
+			p.overrule(reasons.KeyReused)
 		}
 	case p.Asked != "":
 		earlier = tx.ByDigest(cmp.Or(p.Digest, p.Asked))

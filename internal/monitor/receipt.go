@@ -5,6 +5,7 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 )
 
@@ -22,12 +23,12 @@ func (b *Broker) receipt(_ context.Context, c *call) (reply any, err error) {
 
 // finished returns the request that the caller asks about, if it has ended, and whether the caller may see its arguments.
 func (c *call) finished(tx *ledger.ReadTx) (r *request.Request, withArgs bool, err error) {
-	r, err = c.own(tx.ReadTx)
+	r, err = c.own(tx)
 	if err != nil {
 		return nil, false, err
 	}
 	if r.Status != request.Done && r.Status != request.Failed && r.Status != request.Denied {
-		e := wire.Errorf("not_finished", "request %s is %s, so it has no receipt yet; ask again once it is done, failed or denied", r.ID, answer(r).Status)
+		e := wire.Errorf(reasons.NotFinished, "request %s is %s, so it has no receipt yet; ask again once it is done, failed or denied", r.ID, answer(r).Status)
 		e.ID = r.ID
 		return nil, false, e
 	}

@@ -13,6 +13,7 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/provenance"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
@@ -36,7 +37,7 @@ type facts struct {
 func (b *Broker) resolve(ctx context.Context, pol *active, r *request.Request) (f facts, err error) {
 	e := b.effect(r.Action)
 	if e == nil {
-		return f, effect.Refuse("not_configured", "this broker is not set up for %s", r.Action)
+		return f, effect.Refuse(reasons.NotConfigured, "this broker is not set up for %s", r.Action)
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectFor)
 	defer cancel()

@@ -9,6 +9,7 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -19,17 +20,17 @@ const maxTask = 64 << 10
 
 // caller returns who an agent's message is from, or why it is nobody who may act.
 // A purpose comes from the policy or from a run, and never from the message.
-func (b *Broker) caller(c *call) (who policy.Caller, reason string, err error) {
+func (b *Broker) caller(c *call) (who policy.Caller, reason reasons.Reason, err error) {
 	s, token := c.from.Subject, strings.TrimSpace(c.agent.Run)
 	switch {
 	case s == nil:
-		return who, unknownAccount, nil
+		return who, reasons.UnknownAccount, nil
 	case s.Purpose != "" && token == "":
 		return policy.Caller{Subject: s.Name, Purpose: s.Purpose, Workspace: s.Workspace}, "", nil
 	case token == "":
-		return policy.Caller{Subject: s.Name}, "no_run", nil
+		return policy.Caller{Subject: s.Name}, reasons.NoRun, nil
 	}
-	who, reason = policy.Caller{Subject: s.Name}, "invalid_run"
+	who, reason = policy.Caller{Subject: s.Name}, reasons.InvalidRun
 	err = b.ledger.Read(func(tx *ledger.ReadTx) error {
 		if run := tx.RunOf(token, s.Name); run != nil && s.Purpose == "" {
 			who, reason = policy.Caller{Subject: s.Name, Purpose: run.Purpose, Workspace: s.Workspace, Run: run.ID, For: run.For}, ""
@@ -41,17 +42,17 @@ func (b *Broker) caller(c *call) (who policy.Caller, reason string, err error) {
 
 func (b *Broker) startRun(_ context.Context, c *call) (any, error) {
 	if c.operator.Run == nil {
-		return nil, wire.Errorf(wire.Invalid, "the message has no run")
+		return nil, wire.Errorf(reasons.Invalid, "the message has no run")
 	}
 	asked, by := *c.operator.Run, ""
 	if l := c.from.Launcher; l != nil {
 		if by = l.Name; !slices.Contains(l.Subjects, asked.Subject) || !slices.Contains(l.Purposes, asked.Purpose) {
-			return nil, b.recordRefusal(c, "run.start", wire.Refusef("not_a_launcher", "launcher %s may not start runs for that subject and purpose", l.Name))
+			return nil, b.recordRefusal(c, "run.start", wire.Refusef(reasons.NotALauncher, "launcher %s may not start runs for that subject and purpose", l.Name))
 		}
 	}
 	s := c.policy.Subjects[asked.Subject]
 	if problem := checkRun(c.policy, s, asked); problem != "" {
-		return nil, wire.Errorf(wire.Invalid, "%s", problem)
+		return nil, wire.Errorf(reasons.Invalid, "%s", problem)
 	}
 	run := &ledger.Run{
 		Subject: s.Name, Purpose: asked.Purpose, For: asked.For, Launcher: by,
@@ -59,7 +60,7 @@ func (b *Broker) startRun(_ context.Context, c *call) (any, error) {
 	}
 	err := b.write(c.policy, func(tx *ledger.Tx) error {
 		if tx.Killed(s.Name) {
-			return wire.Refusef(wire.Killed, "the kill switch is engaged, so no run was started")
+			return wire.Refusef(reasons.Killed, "the kill switch is engaged, so no run was started")
 		}
 		run.Expires = tx.Now.Add(cmp.Or(asked.Lasts, s.RunFor))
 		asked.Token = tx.StartRun(run, asked.Task, c.from.Peer)
@@ -106,7 +107,7 @@ func (b *Broker) endRun(_ context.Context, c *call) (reply any, err error) {
 		run := ledger.Runs.Get(tx, id)
 		l := c.from.Launcher
 		if run == nil || (l == nil || run.Launcher != l.Name) && !c.from.Has(admin) {
-			return wire.Errorf("not_found", "you have no run %.20q; it may have ended already", id)
+			return wire.Errorf(reasons.NotFound, "you have no run %.20q; it may have ended already", id)
 		}
 		if run.Expires = tx.Now; c.operator.Finished {
 			ledger.Runs.Put(tx, id, run)
@@ -120,19 +121,19 @@ func (b *Broker) endRun(_ context.Context, c *call) (reply any, err error) {
 }
 
 // runSpent returns why a run can make no more requests, or "".
-func runSpent(tx *ledger.ReadTx, id string) (reason string) {
+func runSpent(tx *ledger.ReadTx, id string) (reason reasons.Reason) {
 	switch run := ledger.Runs.Get(tx, id); {
 	case run == nil || !tx.Now.Before(run.Expires):
-		return "invalid_run"
+		return reasons.InvalidRun
 	// guard "runs: actions run out"
 	case run.ActionsLeft <= 0:
-		return "run_exhausted"
+		return reasons.RunExhausted
 	}
 	return ""
 }
 
 // spendAction counts a new request against its run, and says why not if it cannot.
-func spendAction(tx *ledger.Tx, id string) (reason string) {
+func spendAction(tx *ledger.Tx, id string) (reason reasons.Reason) {
 	if reason := runSpent(tx.ReadTx, id); reason != "" {
 		return reason
 	}

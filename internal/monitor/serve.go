@@ -13,6 +13,7 @@ import (
 	"countersign/internal/host/account"
 	"countersign/internal/monitor/identity"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 )
 
@@ -87,7 +88,7 @@ func (s *server) accept(ctx context.Context, socket string, listener *net.UnixLi
 				s.converse(ctx, conn, socket, peer, u)
 			})
 		default:
-			_, _ = reply(conn, nil, wire.Errorf("busy", "this account has too many connections open, so nothing was done; try again"))
+			_, _ = reply(conn, nil, wire.Errorf(reasons.Busy, "this account has too many connections open, so nothing was done; try again"))
 			_ = conn.Close()
 		}
 	}
@@ -130,11 +131,11 @@ func (s *server) readLine(conn *net.UnixConn, in *bufio.Reader, c *call) (line [
 		line = append(line, part...)
 		switch {
 		case len(line) > wire.MaxMessage:
-			return line, wire.Errorf(wire.Invalid, "the message is over the limit of 8 MiB")
+			return line, wire.Errorf(reasons.Invalid, "the message is over the limit of 8 MiB")
 		case err == nil, len(line) == 0:
 			return line, nil
 		case !errors.Is(err, bufio.ErrBufferFull):
-			return line, wire.Errorf(wire.Invalid, "the message is incomplete: send one line of JSON, with its line feed, within 5 seconds")
+			return line, wire.Errorf(reasons.Invalid, "the message is incomplete: send one line of JSON, with its line feed, within 5 seconds")
 		}
 		if len(line) <= smallMessage || c.turns.holds(c.turns.largeMessages) {
 			continue
@@ -156,7 +157,7 @@ func reply(conn *net.UnixConn, answer any, err error) (size int, unsent error) {
 		problem, ok := errors.AsType[*wire.Error](err)
 		if !ok {
 			slog.Error("an operation failed", "error", err)
-			problem = wire.Errorf("error", "the broker could not do that; its own log says why")
+			problem = wire.Errorf(reasons.Error, "the broker could not do that; its own log says why")
 		}
 		envelope = wire.Envelope{Error: problem}
 	}

@@ -7,6 +7,7 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -16,11 +17,11 @@ import (
 // maySettle checks an operator's message that would settle unknown outcomes.
 func (b *Broker) maySettle(c *call) error {
 	if status := request.Status(c.operator.Outcome); status != request.Done && status != request.Failed {
-		return wire.Errorf(wire.Invalid, "the outcome is done or failed")
+		return wire.Errorf(reasons.Invalid, "the outcome is done or failed")
 	}
 	// It takes no code, and "failed" frees budget and lets the call be made again.
 	if c.from.Has(subject) && !c.from.Has(admin) {
-		return b.recordRefusal(c, c.operator.Op, wire.Refusef("not_an_approver", "an account that an agent shares cannot settle outcomes; use root"))
+		return b.recordRefusal(c, c.operator.Op, wire.Refusef(reasons.NotAnApprover, "an account that an agent shares cannot settle outcomes; use root"))
 	}
 	return c.named()
 }
@@ -34,7 +35,7 @@ func (c *call) settle(tx *ledger.Tx, r *request.Request) {
 	if r.Body != nil {
 		r.Body.Message = ""
 	}
-	tx.Move(r, status, c.from.Stamp(audit.Record{Type: audit.Outcome, Reason: settledByHand, By: c.operator.By}))
+	tx.Move(r, status, c.from.Stamp(audit.Record{Type: audit.Outcome, Reason: string(reasons.Settled), By: c.operator.By}))
 }
 
 // settleOne records what a person found out about an unknown outcome.
@@ -48,7 +49,7 @@ func (b *Broker) settleOne(_ context.Context, c *call) (reply any, err error) {
 			return notFound(c.operator.ID)
 		}
 		if r.Status != request.Unknown {
-			return wire.Refusef("not_unknown", "request %s is %s, so there is nothing to settle", r.ID, r.Status)
+			return wire.Refusef(reasons.NotUnknown, "request %s is %s, so there is nothing to settle", r.ID, r.Status)
 		}
 		c.settle(tx, r)
 		reply = answer(r)
@@ -64,12 +65,12 @@ func (b *Broker) settleAll(ctx context.Context, c *call) (any, error) {
 		return nil, err
 	}
 	if _, known := action.Lookup(m.Action); m.Action != "" && !known {
-		return nil, wire.Errorf(wire.Invalid, "there is no action %.40q, so nothing was settled", m.Action)
+		return nil, wire.Errorf(reasons.Invalid, "there is no action %.40q, so nothing was settled", m.Action)
 	}
 	filter := ledger.Filter{Status: request.Unknown, Subject: &m.Subject, Limit: 16, Whole: true}
 	err := b.read(c.policy, func(tx *ledger.ReadTx) error {
 		if c.policy.Subjects[m.Subject] == nil && (m.Subject == "" || tx.Share(m.Subject).Unknown == 0) {
-			return wire.Errorf(wire.Invalid, "there is no subject %.64q, so nothing was settled", m.Subject)
+			return wire.Errorf(reasons.Invalid, "there is no subject %.64q, so nothing was settled", m.Subject)
 		}
 		filter.Through = tx.Seq
 		return nil
@@ -94,7 +95,7 @@ func (b *Broker) settleAll(ctx context.Context, c *call) (any, error) {
 		return page.More
 	})
 	if err != nil {
-		return nil, wire.Errorf(ledger.Unavailable, "settling stopped part way; see what is left with 'countersign-approve list', and run it again")
+		return nil, wire.Errorf(reasons.LedgerUnavailable, "settling stopped part way; see what is left with 'countersign-approve list', and run it again")
 	}
 	return settled, nil
 }

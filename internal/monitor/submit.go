@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
@@ -24,7 +25,7 @@ func (b *Broker) submit(_ context.Context, c *call) (any, error) {
 	}
 	p := newProposal(c.from.Peer, who)
 	if c.limited {
-		p.refuse(rateLimited, "")
+		p.refuse(reasons.RateLimited, "")
 	} else if reason != "" {
 		p.refuse(reason, "")
 	}
@@ -39,9 +40,9 @@ func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call
 		p := newProposal(request.Self(), who)
 		p.Depth = depth
 		if s := pol.Subjects[who.Subject]; s == nil || s.Workspace != who.Workspace || s.Purpose != "" && s.Purpose != who.Purpose {
-			p.refuse(policy.NoGrant, "")
+			p.refuse(reasons.NoGrant, "")
 		} else if depth > maxDepth {
-			p.refuse("too_deep", "one request led to too many others")
+			p.refuse(reasons.TooDeep, "one request led to too many others")
 		}
 		b.describe(pol, p, call, "own key", key)
 		a, err = b.enter(ctx, pol, p, nil)
@@ -61,12 +62,12 @@ func (b *Broker) describe(pol *active, p *proposal, call action.Call, keys, key 
 		err = errors.New("--key is longer than 255 bytes")
 	}
 	if err != nil {
-		p.refuse(wire.Invalid, err.Error())
+		p.refuse(reasons.Invalid, err.Error())
 		return
 	}
 	p.set(call)
 	if p.spec.Admin || p.spec.Implied || !pol.Grantable(p.Caller, p.Action) {
-		p.refuse(policy.NoGrant, "")
+		p.refuse(reasons.NoGrant, "")
 	}
 	if identified && (key != "" || p.spec.Merge || p.spec.Priced) {
 		p.Asked = b.callDigest(p, "")
@@ -98,7 +99,7 @@ func (b *Broker) enter(ctx context.Context, pol *active, p *proposal, turns *tur
 	}
 	r, err := b.await(ctx, turns, r.ID, run, within, func(r *request.Request) bool { return r.Status != request.Running })
 	if err != nil {
-		return client.Answer{}, &wire.Error{ID: p.ID, Status: string(client.Unknown), Reason: wire.ReplyLost,
+		return client.Answer{}, &wire.Error{ID: p.ID, Status: string(client.Unknown), Reason: string(reasons.ReplyLost),
 			Message: "the request is recorded, but its outcome cannot be read just now; ask for its status later"}
 	}
 	if p.repeat {

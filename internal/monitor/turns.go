@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 )
 
@@ -65,7 +66,7 @@ func (t *turns) take(turn chan struct{}) error {
 		t.held = append(t.held, turn)
 		return nil
 	case <-time.After(messageWithin):
-		return wire.Errorf("busy", "this account has too many large messages in hand, so nothing was done; try again")
+		return wire.Errorf(reasons.Busy, "this account has too many large messages in hand, so nothing was done; try again")
 	}
 }
 

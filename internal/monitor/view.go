@@ -10,6 +10,7 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/policy"
 )
@@ -58,7 +59,7 @@ func (b *Broker) show(_ context.Context, c *call) (reply any, err error) {
 		}
 		// What has ended may have lost its arguments. What waits must be shown whole, or not at all.
 		if tx.LoadArgs(r) != nil && r.Waiting() {
-			return wire.Errorf(ledger.BadRecord, "what was stored of request %s is damaged, so it cannot be shown; deny it", r.ID)
+			return wire.Errorf(reasons.BadRecord, "what was stored of request %s is damaged, so it cannot be shown; deny it", r.ID)
 		}
 		reply = b.item(tx, c.policy, r)
 		return nil
@@ -69,7 +70,7 @@ func (b *Broker) show(_ context.Context, c *call) (reply any, err error) {
 func (b *Broker) item(tx *ledger.ReadTx, pol *active, r *request.Request) operator.Item {
 	a := answer(r)
 	item := operator.Item{
-		ID: r.ID, Status: string(a.Status), Reason: r.Reason, Subject: r.Subject, Purpose: r.Purpose, Action: r.Action, Summary: r.Summary,
+		ID: r.ID, Status: string(a.Status), Reason: string(r.Reason), Subject: r.Subject, Purpose: r.Purpose, Action: r.Action, Summary: r.Summary,
 		Created: r.Created, Expires: a.Expires, Quorum: r.Quorum, Approvers: b.method.Standing(tx, pol.Policy, r), Simulated: b.config.Simulated,
 	}
 	if r.Body == nil || r.Body.Plan == nil {

@@ -6,6 +6,7 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 )
 
@@ -72,5 +73,5 @@ func asSeen(tx *ledger.ReadTx, r *request.Request) *request.Request {
 }
 
 func notFound(id string) error {
-	return wire.Errorf("not_found", "you have no request %.20q; 'list' shows those that you have", id)
+	return wire.Errorf(reasons.NotFound, "you have no request %.20q; 'list' shows those that you have", id)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"countersign/internal/request/reasons"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -31,11 +32,11 @@ type Request struct {
 	Created            time.Time `json:"created"`
 	Records            []int64   `json:"records"`
 
-	Status Status        `json:"status"`
-	Reason string        `json:"reason"`
-	Effect client.Effect `json:"effect,omitempty"`
-	Ref    string        `json:"ref,omitempty"`
-	Due    time.Time     `json:"due,omitzero"` // when the broker next looks at it; zero for never
+	Status Status         `json:"status"`
+	Reason reasons.Reason `json:"reason"`
+	Effect client.Effect  `json:"effect,omitempty"`
+	Ref    string         `json:"ref,omitempty"`
+	Due    time.Time      `json:"due,omitzero"` // when the broker next looks at it; zero for never
 
 	// For repeats, as keyed digests: the agent's key, the call as asked, and the call as resolved.
 	Key    string `json:"key,omitempty"`

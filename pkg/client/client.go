@@ -9,15 +9,10 @@ import (
 	"os"
 	"time"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 )
-
-// noReply is the reason when the reply to an operation that changes nothing is lost.
-const noReply = "no_reply"
-
-// rateLimited is the reason when the caller has used its allowance of operations. Its error says when to try again.
-const rateLimited = "rate_limited"
 
 // The pauses between attempts to reach a broker that is away.
 const (
@@ -122,8 +117,8 @@ func retryIn(err error) time.Duration {
 // exist, that is any fault, such as a broker that is stopping, but no refusal.
 func passing(err error, exists bool) bool {
 	e, ok := errors.AsType[*Error](err)
-	return ok && (e.Reason == wire.BrokerDown || e.Reason == noReply || e.Reason == rateLimited ||
-		exists && e.Status == wire.Broken && e.Reason != wire.Invalid)
+	return ok && (e.Reason == string(reasons.BrokerDown) || e.Reason == string(reasons.NoReply) || e.Reason == string(reasons.RateLimited) ||
+		exists && e.Status == wire.Broken && e.Reason != string(reasons.Invalid))
 }
 
 func send[T any](ctx context.Context, c *Client, m Message) (T, error) {
@@ -136,8 +131,8 @@ func send[T any](ctx context.Context, c *Client, m Message) (T, error) {
 // read is send for operations that change nothing, where a lost reply leaves no outcome in doubt.
 func read[T any](ctx context.Context, c *Client, m Message) (T, error) {
 	reply, err := send[T](ctx, c, m)
-	if e, ok := errors.AsType[*Error](err); ok && e.Reason == wire.ReplyLost {
-		err = wire.Errorf(noReply, "the broker did not answer; nothing was changed, so try again")
+	if wire.Has(err, reasons.ReplyLost) {
+		err = wire.Errorf(reasons.NoReply, "the broker did not answer; nothing was changed, so try again")
 	}
 	return reply, err
 }

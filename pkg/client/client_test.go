@@ -83,7 +83,7 @@ func TestWaitStaysAwayUntilARateLimitEnds(t *testing.T) {
 			reply := wire.Envelope{Reply: Answer{ID: "r1", Status: Done}}
 			if time.Now().Before(until) {
 				early.Add(1)
-				reply = wire.Envelope{Error: &Error{Status: wire.Broken, Reason: rateLimited, RetryAt: until}}
+				reply = wire.Envelope{Error: &Error{Status: wire.Broken, Reason: "rate_limited", RetryAt: until}}
 			}
 			_ = json.NewEncoder(conn).Encode(reply)
 			_ = conn.Close()

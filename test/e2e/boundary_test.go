@@ -14,6 +14,7 @@ import (
 
 	"countersign/internal/host/disk"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 	"countersign/test/testbed"
@@ -64,7 +65,7 @@ func TestAgentCannotApproveOrCauseACodeCheck(t *testing.T) {
 	}
 	b.Must(testbed.OnThreadOf(testbed.Agent, func() error {
 		m := operator.Message{Op: "approve", ID: id, By: "oncall", Code: code}
-		if e, ok := errors.AsType[*wire.Error](wire.Call(t.Context(), b.Public, wire.AgentSocket, m, new(any))); !ok || e.Reason != wire.Invalid {
+		if e, ok := errors.AsType[*wire.Error](wire.Call(t.Context(), b.Public, wire.AgentSocket, m, new(any))); !ok || e.Reason != string(reasons.Invalid) {
 			return errors.New("the agent's socket did not refuse an approval")
 		}
 		return nil

@@ -17,6 +17,7 @@ import (
 
 	"countersign/internal/host/disk"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -75,7 +76,7 @@ func TestKillDoesLittleAndWhatItVoidedStaysVoidAfterResume(t *testing.T) {
 
 	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "support").Want(0)
 	wantShared(b, `SELECT subject FROM kill_switch`, "support")
-	if n := denialsFor(b, wire.Killed); n == 0 || n > manyPendings/4 {
+	if n := denialsFor(b, string(reasons.Killed)); n == 0 || n > manyPendings/4 {
 		t.Fatalf("kill itself denied %d of %d", n, manyPendings)
 	}
 	b.Run(testbed.Admin, "kill", "resume", "--by", "admin", "--subject", "support").Want(0)
@@ -84,7 +85,7 @@ func TestKillDoesLittleAndWhatItVoidedStaysVoidAfterResume(t *testing.T) {
 	offerCode(b, last, code).Want(3)
 	b.Request("status", last).Want(3)
 	b.Request("receipt", last).Want(0)
-	b.Eventually("each has its record", func() bool { return denialsFor(b, wire.Killed) == manyPendings })
+	b.Eventually("each has its record", func() bool { return denialsFor(b, string(reasons.Killed)) == manyPendings })
 	awaitShared(b, `SELECT id FROM pending`, theirs)
 	b.Approve(b.Refund("ch_1", "30").Want(5).ID).Want(0)
 	wantRefunded(b, "", 3000)

@@ -33,7 +33,7 @@ func fill(b *testbed.Bed) {
 					Policy: tx.Policy, Grant: "refunds", Created: tx.Now, Fingerprint: l.Digest("fill", n), Body: &request.Body{Call: call},
 				}
 				for tx.Taken(r.ID) { // Among a million ids, two are often alike.
-					r.ID = ledger.NewID()
+					r.ID = request.NewID()
 				}
 				if n >= largeSpends {
 					tx.Deny(r, policy.OverBudget)

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -13,6 +12,7 @@ import (
 	"countersign/internal/host/health"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/confine"
 	"countersign/internal/worker/sandbox"
@@ -56,7 +56,7 @@ func (e *exam) running(ctx context.Context) {
 	defer cancel()
 	var h operator.Health
 	err := operator.Call(ctx, e.config.PublicDir, operator.Message{Op: "health"}, &h)
-	if problem, ok := errors.AsType[*wire.Error](err); ok && problem.Reason == wire.BrokerDown {
+	if wire.Has(err, reasons.BrokerDown) {
 		e.unreachable()
 		return
 	}

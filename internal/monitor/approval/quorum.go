@@ -6,6 +6,7 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
@@ -37,7 +38,7 @@ func MayVote(tx *ledger.ReadTx, r *request.Request, a *policy.Approver) error {
 	}
 	// guard "approval: a person has one vote"
 	if HasVoted(r, a) {
-		return About(r, wire.Refusef("already_approved", "this phone has already approved request %s, which needs another person's", r.ID))
+		return About(r, wire.Refusef(reasons.AlreadyApproved, "this phone has already approved request %s, which needs another person's", r.ID))
 	}
 	return nil
 }
@@ -79,7 +80,7 @@ func Cast(tx *ledger.Tx, r *request.Request, b Ballot) error {
 func Pending(tx *ledger.ReadTx, r *request.Request) error {
 	switch {
 	case r == nil:
-		return wire.Refusef("not_found", "there is no such request")
+		return wire.Refusef(reasons.NotFound, "there is no such request")
 	case r.Status == request.Denied:
 		return About(r, wire.Refusef(r.Reason, "request %s has ended (%s) and nothing ran", r.ID, r.Reason))
 	case tx.Void(r) != "":
@@ -87,7 +88,7 @@ func Pending(tx *ledger.ReadTx, r *request.Request) error {
 		e.ID = r.ID
 		return e
 	case r.Status != request.Pending:
-		return About(r, wire.Refusef("not_pending", "request %s is already %s; a code works only once", r.ID, r.Status))
+		return About(r, wire.Refusef(reasons.NotPending, "request %s is already %s; a code works only once", r.ID, r.Status))
 	case !tx.Now.Before(r.Expires):
 		e := wire.Refusef(Expired(r), "request %s expired at %s; the agent may submit it again", r.ID, r.Expires.Format("15:04 UTC"))
 		e.ID = r.ID
@@ -97,13 +98,13 @@ func Pending(tx *ledger.ReadTx, r *request.Request) error {
 }
 
 // Expired returns the reason for a request whose time is up: it tells an offer that nobody took up from one that could not be made.
-func Expired(r *request.Request) string {
-	reason := "expired"
+func Expired(r *request.Request) reasons.Reason {
+	reason := reasons.Expired
 	for _, state := range r.Offers {
 		if state != Blocked && state != Undeliverable {
-			return "expired"
+			return reasons.Expired
 		}
-		reason = Undeliverable
+		reason = reasons.Undeliverable
 	}
 	return reason
 }

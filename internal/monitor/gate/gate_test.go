@@ -9,9 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -52,8 +51,8 @@ func spent(minor int64) func(string, policy.Scope) policy.Spent {
 	return func(string, policy.Scope) policy.Spent { return policy.Spent{Total: minor} }
 }
 
-func runSays(reason string) func(string, action.Money) string {
-	return func(string, action.Money) string { return reason }
+func runSays(reason reasons.Reason) func(string, action.Money) reasons.Reason {
+	return func(string, action.Money) reasons.Reason { return reason }
 }
 
 // probe is an effect that notes how far the gate lets it go. A provisional name turns out to be actual.
@@ -112,8 +111,8 @@ func TestOnlyAnAdmittedNameIsInspected(t *testing.T) {
 		"at max_amount":      {live + `max_amount = "10.00"`, State{}, ""},
 		"budget spent":       {live + `per_day = "20.00"`, State{Spent: spent(1001)}, policy.OverBudget},
 		"budget just left":   {live + `per_day = "20.00"`, State{Spent: spent(1000)}, ""},
-		"killed":             {live, State{Killed: true}, wire.Killed},
-		"run ended":          {live, State{Run: runSays(ledger.RunEnded)}, ledger.RunEnded},
+		"killed":             {live, State{Killed: true}, string(reasons.Killed)},
+		"run ended":          {live, State{Run: runSays(reasons.RunEnded)}, string(reasons.RunEnded)},
 		"run allows":         {live, State{Run: runSays("")}, ""},
 	} {
 		for _, named := range []request.Plan{{Resolved: tenDollars("ch_1")}, {Resolved: tenDollars("pi_1"), Provisional: true}} {
@@ -180,7 +179,7 @@ func TestGrantThatExpiresAfterMatchingStillDenies(t *testing.T) {
 
 func TestReservedMoneyIsNotCountedTwiceButAllElseStillHolds(t *testing.T) {
 	c := Prepare(parse(t, refunds("r", "ch_*", "per_day = \"10.00\"\n"+lapsing)), caller, "stripe.refund", tenDollars("ch_1"), today)
-	runIsSpent := func(_ string, amount action.Money) string {
+	runIsSpent := func(_ string, amount action.Money) reasons.Reason {
 		if amount.Minor > 0 {
 			return policy.OverBudget
 		}
@@ -192,8 +191,8 @@ func TestReservedMoneyIsNotCountedTwiceButAllElseStillHolds(t *testing.T) {
 	}{
 		{State{Now: today, Spent: spent(1000)}, policy.OverBudget, policy.Allowed},
 		{State{Now: today, Run: runIsSpent}, policy.OverBudget, policy.Allowed},
-		{State{Now: today, Run: runSays(ledger.RunEnded)}, ledger.RunEnded, ledger.RunEnded},
-		{State{Now: today, Killed: true}, wire.Killed, wire.Killed},
+		{State{Now: today, Run: runSays(reasons.RunEnded)}, string(reasons.RunEnded), string(reasons.RunEnded)},
+		{State{Now: today, Killed: true}, string(reasons.Killed), string(reasons.Killed)},
 		{State{Now: today.AddDate(0, 0, 3)}, policy.GrantExpired, policy.GrantExpired},
 		{State{Now: today, Untraced: true}, policy.Untrusted, policy.Untrusted},
 	} {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -15,10 +15,10 @@ import (
 // State is what a verdict depends on beside the policy and the call.
 type State struct {
 	Now      time.Time
-	Killed   bool                                               // a switch stops the caller
-	Spent    func(currency string, s policy.Scope) policy.Spent // nil if nothing counts as spent
-	Run      func(name string, amount action.Money) string      // why the caller's run does not allow the call, or ""; nil outside a run
-	Untraced bool                                               // a value of the call came from nowhere trusted
+	Killed   bool                                                  // a switch stops the caller
+	Spent    func(currency string, s policy.Scope) policy.Spent    // nil if nothing counts as spent
+	Run      func(name string, amount action.Money) reasons.Reason // why the caller's run does not allow the call, or ""; nil outside a run
+	Untraced bool                                                  // a value of the call came from nowhere trusted
 }
 
 // StateOf returns a caller's state in a transaction. It is of use only until that ends.
@@ -27,7 +27,7 @@ func StateOf(tx *ledger.ReadTx, who policy.Caller) State {
 	if who.Run == "" {
 		return s
 	}
-	s.Run = func(string, action.Money) string { return ledger.RunEnded }
+	s.Run = func(string, action.Money) reasons.Reason { return reasons.RunEnded }
 	if run := ledger.Runs.Get(tx, who.Run); run != nil {
 		s.Run = run.Affords
 	}
@@ -39,7 +39,7 @@ func (s State) Reserved() State {
 	// guard "door: a resend checks the switch"
 	s.Spent = nil
 	if run := s.Run; run != nil {
-		s.Run = func(name string, _ action.Money) string { return run(name, action.Money{}) }
+		s.Run = func(name string, _ action.Money) reasons.Reason { return run(name, action.Money{}) }
 	}
 	return s
 }
@@ -76,18 +76,18 @@ func (c Case) Grant() *policy.Grant { return c.decision.Grant }
 // Verdict is the one evaluator. Its time does not depend on the size of the call.
 func (c Case) Verdict(s State) policy.Decision {
 	d := c.decision
-	deny := func(reason string) policy.Decision {
-		d.Verdict, d.Reason = policy.Deny, reason
+	deny := func(reason reasons.Reason) policy.Decision {
+		d.Verdict, d.Reason = policy.Deny, string(reason)
 		return d
 	}
 	// guard "gate: the switch denies"
 	if s.Killed {
-		return deny(wire.Killed)
+		return deny(reasons.Killed)
 	}
 	for _, g := range c.grants {
 		// guard "gate: a grant can expire after matching"
 		if g.Expired(s.Now) {
-			return deny(policy.GrantExpired)
+			return deny(reasons.GrantExpired)
 		}
 	}
 	d = d.Afford(c.amount.Minor, func(scope policy.Scope) policy.Spent {

@@ -14,6 +14,7 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/provenance"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/redact"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
@@ -72,7 +73,7 @@ func (e Effect) open(job effect.Job) (*opened, error) {
 				found[id] = shelf(job.Caller, true).Get(tx, id)
 			}
 			if found[id] == nil {
-				return effect.Refuse("unknown_handle", "%s is not a handle of this run; read the record again", id)
+				return effect.Refuse(reasons.UnknownHandle, "%s is not a handle of this run; read the record again", id)
 			}
 		}
 		return nil
@@ -108,7 +109,7 @@ func (e Effect) open(job effect.Job) (*opened, error) {
 	// guard "handles: a value goes only where it is released"
 	o.fields = slices.Compact(slices.Sorted(slices.Values(o.fields)))
 	if o.Call, err = o.Call.Canonical(); err != nil {
-		return o, effect.Refuse("invalid_handle", "a handle's value does not fit the argument that it is in")
+		return o, effect.Refuse(reasons.InvalidHandle, "a handle's value does not fit the argument that it is in")
 	}
 	return o, nil
 }
@@ -162,7 +163,7 @@ func (e Effect) Inspect(ctx context.Context, job effect.Job, named request.Plan)
 func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
 	o, err := e.open(job)
 	if _, refused := errors.AsType[*effect.Refusal](err); err != nil && !refused && !job.Resend {
-		err = effect.Refuse("interrupted", "its handles could not be read, and nothing ran")
+		err = effect.Refuse(reasons.Interrupted, "its handles could not be read, and nothing ran")
 	}
 	if err != nil {
 		return effect.Outcome{}, err

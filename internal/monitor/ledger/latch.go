@@ -6,7 +6,7 @@ import (
 
 	"countersign/internal/monitor/latch"
 	"countersign/internal/request/operator"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 )
 
 // A latch holds a switch until the ledger has it, and can be written without the ledger's lock. Every transaction
@@ -73,9 +73,9 @@ func (tx *Tx) adopt(e latch.Entry) {
 		return
 	}
 	tx.engage(e.Switch, e.Peer)
-	tx.keepVoiding(&voiding{Subject: e.Subject, Reason: wire.Killed, Through: tx.Seq})
+	tx.keepVoiding(&voiding{Subject: e.Subject, Reason: reasons.Killed, Through: tx.Seq})
 	if tx.err == nil {
-		_ = tx.attempt(func(tx *Tx) error { tx.revokeAll(e.Subject, wire.Killed); return nil }) // The broker's log has the cause.
+		_ = tx.attempt(func(tx *Tx) error { tx.revokeAll(e.Subject, reasons.Killed); return nil }) // The broker's log has the cause.
 	}
 }
 

@@ -7,11 +7,9 @@ import (
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/pkg/audit"
 )
-
-// Stale is why a request is denied when what it was decided on has changed.
-const Stale = "stale"
 
 // Version is a policy that is or was the active one.
 type Version struct {
@@ -27,7 +25,7 @@ type Version struct {
 
 // Activate makes v the active policy, and voids all that waits under the earlier one.
 func (tx *Tx) Activate(v *Version) {
-	tx.void(Everyone, Stale)
+	tx.void(Everyone, reasons.Stale)
 	tx.Policy++
 	v.Version, v.At, tx.changed = tx.Policy, tx.Now, true
 	tx.exec(`INSERT INTO policy VALUES ($1, $2, $3)`, v.Version, v.Request, tx.encode(v))

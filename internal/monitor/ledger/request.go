@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -39,7 +40,7 @@ func (tx *Tx) Move(r *request.Request, to request.Status, record audit.Record) {
 	}
 	r.Status = to
 	if to != from {
-		r.Reason = record.Reason
+		r.Reason = reasons.Reason(record.Reason)
 	}
 	tx.log(r, record, from == request.New)
 	tx.countStatus(r, from, to)
@@ -87,8 +88,8 @@ func (tx *Tx) log(r *request.Request, record audit.Record, first bool) {
 }
 
 // Deny ends a request that has not been claimed.
-func (tx *Tx) Deny(r *request.Request, reason string) {
-	tx.Move(r, request.Denied, audit.Record{Type: audit.Deny, Reason: reason})
+func (tx *Tx) Deny(r *request.Request, reason reasons.Reason) {
+	tx.Move(r, request.Denied, audit.Record{Type: audit.Deny, Reason: string(reason)})
 }
 
 // Postpone sets when the broker next looks at a request, which is no event for the log.

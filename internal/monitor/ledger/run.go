@@ -11,13 +11,11 @@ import (
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )
-
-// RunEnded is why a request is denied when its run was revoked.
-const RunEnded = "run_ended"
 
 // Run is one task of one subject. The task's text is on its shelf.
 type Run struct {
@@ -94,7 +92,7 @@ func (tx *ReadTx) RunOf(token, subject string) *Run {
 // EndRun voids what waits in a run, and erases its task, handles and trusted values. The record says who ended it, or why.
 func (tx *Tx) EndRun(run *Run, record audit.Record) {
 	Runs.Delete(tx, run.ID)
-	tx.startVoiding(&voiding{Subject: run.Subject, Run: run.ID, Reason: RunEnded})
+	tx.startVoiding(&voiding{Subject: run.Subject, Run: run.ID, Reason: reasons.RunEnded})
 	record.Type, record.Run, record.Subject, record.Purpose = audit.RunEnd, run.ID, run.Subject, run.Purpose
 	tx.Append(record)
 }
@@ -138,14 +136,14 @@ func (tx *ReadTx) mayResend(run *Run) bool {
 }
 
 // Affords reports whether the run's own limits allow an action and its amount.
-func (run *Run) Affords(name string, amount action.Money) (reason string) {
+func (run *Run) Affords(name string, amount action.Money) (reason reasons.Reason) {
 	switch {
 	case run.Only != nil && !policy.MatchAny(run.Only, name):
-		return policy.NoGrant
+		return reasons.NoGrant
 	case run.Ceiling.Currency == "" || amount.Minor == 0:
 		return ""
 	case amount.Currency != run.Ceiling.Currency || amount.Minor > run.Ceiling.Minor-run.spent(amount.Currency, policy.Scope{}).Total:
-		return policy.OverBudget
+		return reasons.OverBudget
 	}
 	return ""
 }

@@ -5,7 +5,7 @@ import (
 
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/pkg/audit"
 )
 
@@ -62,7 +62,7 @@ func (tx *Tx) Kill(s operator.Switch, peer *request.Peer) operator.Switch {
 	s, isNew := tx.engage(s, peer)
 	if isNew {
 		// guard "ledger: kill voids what waits"
-		tx.void(s.Subject, wire.Killed)
+		tx.void(s.Subject, reasons.Killed)
 	}
 	return s
 }

@@ -15,6 +15,7 @@ import (
 
 	"countersign/internal/monitor/auditlog"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
@@ -84,12 +85,6 @@ func (l *Ledger) begin(ctx context.Context, s *statements, head string) *ReadTx 
 	return tx
 }
 
-// The reasons of the errors that come from the ledger itself.
-const (
-	Unavailable = "ledger_unavailable"
-	BadRecord   = "bad_record" // only this operation is affected
-)
-
 func (tx *ReadTx) fail(err error) {
 	if tx.err == nil {
 		tx.err = err
@@ -111,7 +106,7 @@ func rejected(err error) bool { return errors.As(err, new(rejection)) }
 func (l *Ledger) failure(err error) error {
 	if rejected(err) {
 		slog.Error("one operation met a bad record or a bug, and changed nothing", "error", err)
-		return wire.Errorf(BadRecord, "the broker could not read or write this one record, so nothing was done; an administrator should read the broker's log")
+		return wire.Errorf(reasons.BadRecord, "the broker could not read or write this one record, so nothing was done; an administrator should read the broker's log")
 	}
 	hint := "check the broker's state directory"
 	if l.Fleet() {
@@ -127,7 +122,7 @@ func (l *Ledger) failure(err error) error {
 			slog.Error("cannot connect to the database", "error", err)
 		}
 	}
-	return wire.Errorf(Unavailable, "the ledger is unavailable (%s), so nothing was done; %s", cause, hint)
+	return wire.Errorf(reasons.LedgerUnavailable, "the ledger is unavailable (%s), so nothing was done; %s", cause, hint)
 }
 
 func diskFault(err error) bool {

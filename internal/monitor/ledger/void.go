@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/pkg/audit"
 )
 
@@ -12,11 +13,11 @@ import (
 // write however many they are. From then on none of them can be approved or claimed, and
 // they are denied, each with its record, a step at a time.
 type voiding struct {
-	Subject string `json:"subject"`       // or Everyone
-	Run     string `json:"run,omitempty"` // if set, only this run's, whose shelf is erased too
-	Reason  string `json:"reason"`
-	Through int64  `json:"through"` // the last record at that moment
-	After   int64  `json:"after"`   // the last pending request that has been dealt with
+	Subject string         `json:"subject"`       // or Everyone
+	Run     string         `json:"run,omitempty"` // if set, only this run's, whose shelf is erased too
+	Reason  reasons.Reason `json:"reason"`
+	Through int64          `json:"through"` // the last record at that moment
+	After   int64          `json:"after"`   // the last pending request that has been dealt with
 }
 
 var voidings = Collection[voiding]("voiding")
@@ -40,14 +41,14 @@ func (tx *ReadTx) voidings() []*voiding {
 }
 
 // Void returns why a request that seems to be waiting is void, or "" if it is not.
-func (tx *ReadTx) Void(r *request.Request) (reason string) {
+func (tx *ReadTx) Void(r *request.Request) (reason reasons.Reason) {
 	if !r.Waiting() {
 		return ""
 	}
 	return tx.voidReason(r.Subject, r.Run, r.Records[0])
 }
 
-func (tx *ReadTx) voidReason(subject, run string, seq int64) string {
+func (tx *ReadTx) voidReason(subject, run string, seq int64) reasons.Reason {
 	for _, v := range tx.voidings() {
 		// guard "ledger: what is void is not approved or claimed"
 		if v.covers(subject, run, seq) {
@@ -58,15 +59,15 @@ func (tx *ReadTx) voidReason(subject, run string, seq int64) string {
 }
 
 // void ends a subject's unclaimed requests and reusable approvals.
-func (tx *Tx) void(subject, reason string) {
+func (tx *Tx) void(subject string, reason reasons.Reason) {
 	tx.startVoiding(&voiding{Subject: subject, Reason: reason})
 	tx.revokeAll(subject, reason)
 }
 
-func (tx *Tx) revokeAll(subject, reason string) {
+func (tx *Tx) revokeAll(subject string, reason reasons.Reason) {
 	for _, s := range Reusables.All(tx) {
 		if subject == Everyone || subject == s.Subject {
-			tx.Revoke(s, audit.Record{Reason: reason})
+			tx.Revoke(s, audit.Record{Reason: string(reason)})
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"countersign/internal/host/disk"
 	"countersign/internal/monitor/auditlog"
 	"countersign/internal/monitor/latch"
-	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/audit"
 )
@@ -57,7 +57,7 @@ func (l *Ledger) Write(write func(*Tx) error) error {
 	case l.writer.jobs <- j:
 		return <-j.done
 	case <-l.writer.closing:
-		return wire.Errorf(Unavailable, "the broker is stopping, so nothing was done; try again")
+		return wire.Errorf(reasons.LedgerUnavailable, "the broker is stopping, so nothing was done; try again")
 	}
 }
 
@@ -216,8 +216,7 @@ func (l *Ledger) abort(tx *Tx, committing bool) error {
 	w.hashes = nil
 	err := l.failure(tx.err)
 	if committing && (l.Fleet() || strings.Contains(tx.err.Error(), syncFailed)) {
-		return &wire.Error{Status: string(request.Unknown), Reason: wire.ReplyLost,
-			Message: "the ledger failed as it was committing, so this may or may not be recorded, and if it is it will be carried out; look for it in the list before you repeat it"}
+		return wire.Lost("the ledger failed as it was committing, so this may or may not be recorded, and if it is it will be carried out; look for it in the list before you repeat it")
 	}
 	return err
 }

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"countersign/internal/request/reasons"
 )
 
 // MaxMessage is the longest line that the broker reads.
@@ -34,14 +36,6 @@ func Dir() string {
 	return "/run/countersign"
 }
 
-// Reasons that an Error can have on either socket.
-const (
-	Invalid    = "invalid"     // the message or its arguments are malformed
-	Killed     = "killed"      // the switch is engaged
-	BrokerDown = "broker_down" // nothing was sent
-	ReplyLost  = "reply_lost"  // the message was sent, and may have been acted on
-)
-
 // Error is an operation that was refused or could not be done.
 type Error struct {
 	ID        string    `json:"id,omitempty"`
@@ -57,14 +51,25 @@ const Broken = "error"
 
 func (e *Error) Error() string { return e.Message }
 
+// Has reports whether err is an Error with this reason.
+func Has(err error, reason reasons.Reason) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Reason == string(reason)
+}
+
 // Errorf returns an Error for something that could not be done.
-func Errorf(reason, format string, args ...any) *Error {
-	return &Error{Status: Broken, Reason: reason, Message: fmt.Sprintf(format, args...)}
+func Errorf(reason reasons.Reason, format string, args ...any) *Error {
+	return &Error{Status: Broken, Reason: string(reason), Message: fmt.Sprintf(format, args...)}
 }
 
 // Refusef returns an Error for something that is not allowed.
-func Refusef(reason, format string, args ...any) *Error {
-	return &Error{Status: "denied", Reason: reason, Message: fmt.Sprintf(format, args...)}
+func Refusef(reason reasons.Reason, format string, args ...any) *Error {
+	return &Error{Status: "denied", Reason: string(reason), Message: fmt.Sprintf(format, args...)}
+}
+
+// Lost returns an Error for an operation that may have been done.
+func Lost(message string) *Error {
+	return &Error{Status: "unknown", Reason: string(reasons.ReplyLost), Message: message}
 }
 
 // Envelope is the broker's line.
@@ -78,15 +83,15 @@ type Envelope struct {
 func Call(ctx context.Context, dir, socket string, message, reply any) error {
 	line, err := json.Marshal(message)
 	if err != nil {
-		return Errorf(Invalid, "cannot encode the message: %v", err)
+		return Errorf(reasons.Invalid, "cannot encode the message: %v", err)
 	}
 	if len(line) >= MaxMessage {
-		return Errorf(Invalid, "the message has %d bytes, and the most is 8 MiB", len(line))
+		return Errorf(reasons.Invalid, "the message has %d bytes, and the most is 8 MiB", len(line))
 	}
 	path := filepath.Join(dir, socket)
 	conn, err := dial(ctx, path)
 	if err != nil {
-		return Errorf(BrokerDown, "cannot reach the broker at %s (%v), so nothing was sent; "+
+		return Errorf(reasons.BrokerDown, "cannot reach the broker at %s (%v), so nothing was sent; "+
 			"check that it is running and that COUNTERSIGN_DIR names its public_dir", path, errors.Unwrap(err))
 	}
 	defer conn.Close()
@@ -97,10 +102,9 @@ func Call(ctx context.Context, dir, socket string, message, reply any) error {
 	envelope := Envelope{Reply: reply}
 	switch err := json.NewDecoder(conn).Decode(&envelope); {
 	case err != nil && unsent != nil:
-		return Errorf(BrokerDown, "the broker at %s closed the connection before the message was sent; try again", path)
+		return Errorf(reasons.BrokerDown, "the broker at %s closed the connection before the message was sent; try again", path)
 	case err != nil:
-		return &Error{Status: "unknown", Reason: ReplyLost,
-			Message: "the broker's reply was lost, and it may have acted; look at the list before trying again"}
+		return Lost("the broker's reply was lost, and it may have acted; look at the list before trying again")
 	case envelope.Error != nil:
 		return envelope.Error
 	}

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"countersign/internal/request/reasons"
 )
 
 func TestCallWaitsOutAFullBacklog(t *testing.T) {
@@ -33,7 +35,7 @@ func TestCallWaitsOutAFullBacklog(t *testing.T) {
 	defer cancel()
 	var reply string
 	err = Call(brief, dir, "s", "ping", &reply)
-	if e, ok := errors.AsType[*Error](err); !ok || e.Reason != BrokerDown || brief.Err() == nil {
+	if e, ok := errors.AsType[*Error](err); !ok || e.Reason != string(reasons.BrokerDown) || brief.Err() == nil {
 		t.Fatalf("want it to give up, and only once its time is up; got %v", err)
 	}
 	go func() {

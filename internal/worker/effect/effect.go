@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -87,20 +88,20 @@ type Observation struct {
 
 // Refusal is a definite no, with words that are safe for the agent and the log.
 type Refusal struct {
-	Reason  string // a stable code
+	Reason  reasons.Reason
 	Message string // what to do next
 }
 
 func (r *Refusal) Error() string { return r.Message }
 
 // Refuse returns a *Refusal.
-func Refuse(reason, format string, args ...any) error {
+func Refuse(reason reasons.Reason, format string, args ...any) error {
 	return &Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
 // Deferred means that the provider has kept the call, and may carry it out later by itself.
 type Deferred struct {
-	Reason  string // a stable code
+	Reason  reasons.Reason
 	Message string // for the agent
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -85,3 +86,6 @@ type Denial struct {
 }
 
 func (d *Denial) Error() string { return "not admitted: " + d.Decision.Reason }
+
+// Reason says why.
+func (d *Denial) Reason() reasons.Reason { return reasons.Reason(d.Decision.Reason) }

@@ -138,7 +138,7 @@ func (b *bed) ask(url string, more ...string) (string, reply) {
 		b.t.Errorf("the secret is in %.500s", shown)
 	}
 	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
-		return refusal.Reason, reply{}
+		return string(refusal.Reason), reply{}
 	} else if err != nil {
 		return "unknown", reply{}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
 )
@@ -72,7 +73,7 @@ func (e Effect) connect(ctx context.Context, r outgoing, named []netip.Prefix) (
 		}
 	}
 	if len(allowed) == 0 {
-		return nil, effect.Refuse("address_denied", "the host has no address that this request may reach; a grant must name a loopback or private one")
+		return nil, effect.Refuse(reasons.AddressDenied, "the host has no address that this request may reach; a grant must name a loopback or private one")
 	}
 	last := len(allowed) - 1
 	for _, addr := range allowed[:last] {

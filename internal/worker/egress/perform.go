@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/redact"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/client"
@@ -29,7 +30,7 @@ func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 	}
 	f := filter{handles: len(job.Plan.Releases) > 0}
 	if (f.handles || r.secret != "") && (r.has("Range") || r.has("Request-Range")) {
-		return effect.Outcome{}, effect.Refuse("invalid_header", "a reply in pieces cannot be scrubbed, so Range is refused beside a secret or a handle")
+		return effect.Outcome{}, effect.Refuse(reasons.InvalidHeader, "a reply in pieces cannot be scrubbed, so Range is refused beside a secret or a handle")
 	}
 	if r.secret != "" {
 		if err := authorize(job, r, &f); err != nil {
@@ -71,7 +72,7 @@ func authorize(job effect.Job, r outgoing, f *filter) error {
 	}
 	if err != nil {
 		slog.Error("a secret cannot be used", "secret", r.secret, "error", err)
-		return effect.Refuse("secret_unavailable", "the secret cannot be read, and nothing was sent; an administrator should see the broker's log")
+		return effect.Refuse(reasons.SecretUnavailable, "the secret cannot be read, and nothing was sent; an administrator should see the broker's log")
 	}
 	r.header.Set(s.Header, s.Prefix+value)
 	f.hide(value)
@@ -86,7 +87,7 @@ func (e Effect) exchange(ctx context.Context, job effect.Job, r outgoing, f *fil
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
 	req, err := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, trace), r.method, r.String(), strings.NewReader(r.body))
 	if err != nil {
-		return result, "", effect.Refuse("invalid_url", "--url cannot be sent as it is")
+		return result, "", effect.Refuse(reasons.InvalidURL, "--url cannot be sent as it is")
 	}
 	if req.Header = r.header; !r.has("User-Agent") {
 		req.Header.Set("User-Agent", "countersign")
@@ -139,5 +140,5 @@ func failure(err error, r outgoing, connected bool, f *filter) error {
 	} else if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		cause = "the server's certificate is not valid for it"
 	}
-	return effect.Refuse("unreachable", "%s, and nothing was sent; check the URL, or try again", cause)
+	return effect.Refuse(reasons.Unreachable, "%s, and nothing was sent; check the URL, or try again", cause)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
@@ -32,25 +33,25 @@ type outgoing struct {
 
 func parse(args action.Args) (r outgoing, err error) {
 	if r.URL, err = origin.Parse(args.Get("url")); err != nil {
-		return r, effect.Refuse("invalid_url", "--url: %v", err)
+		return r, effect.Refuse(reasons.InvalidURL, "--url: %v", err)
 	}
 	r.method, r.body, r.secret, r.header = strings.ToUpper(cmp.Or(args.Get("method"), "GET")), args.Get("body"), args.Get("secret"), http.Header{}
 	if !slices.Contains(methods, r.method) {
-		return r, effect.Refuse("invalid_method", "--method must be one of %s", strings.Join(methods, ", "))
+		return r, effect.Refuse(reasons.InvalidMethod, "--method must be one of %s", strings.Join(methods, ", "))
 	}
 	if r.fetches() && r.body != "" {
-		return r, effect.Refuse("invalid_method", "%s takes no --body; add --method POST", r.method)
+		return r, effect.Refuse(reasons.InvalidMethod, "%s takes no --body; add --method POST", r.method)
 	}
 	if query, _ := url.ParseQuery(strings.ReplaceAll(r.Query, ";", "&")); query.Has("_method") {
-		return r, effect.Refuse("invalid_url", "--url: _method would override the method; use --method")
+		return r, effect.Refuse(reasons.InvalidURL, "--url: _method would override the method; use --method")
 	}
 	for _, line := range args["header"] {
 		m := headerLine.FindStringSubmatch(line)
 		if m == nil {
-			return r, effect.Refuse("invalid_header", "--header must be one line of ASCII, as in 'Accept: text/plain'")
+			return r, effect.Refuse(reasons.InvalidHeader, "--header must be one line of ASCII, as in 'Accept: text/plain'")
 		}
 		if ownHeader.MatchString(fold(m[1])) {
-			return r, effect.Refuse("invalid_header", "only the broker may set the header %.40s; leave it out", m[1])
+			return r, effect.Refuse(reasons.InvalidHeader, "only the broker may set the header %.40s; leave it out", m[1])
 		}
 		r.header.Add(m[1], strings.TrimSpace(m[2]))
 	}

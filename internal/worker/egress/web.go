@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/policy"
@@ -39,7 +40,7 @@ func (Effect) Name(job effect.Job) (plan request.Plan, err error) {
 	}
 	plan.Attributes = map[string][]string{"methods": {r.method}}
 	if len(naming(job, plan)) == 0 {
-		return plan, effect.Refuse(policy.NoGrant, "no grant allows this method and URL; see 'countersign-request grants'")
+		return plan, effect.Refuse(reasons.NoGrant, "no grant allows this method and URL; see 'countersign-request grants'")
 	}
 	if listed(job.Egress, r.Origin()) {
 		plan.Destinations = []string{r.Origin()}
@@ -103,10 +104,10 @@ func listed(egress []policy.Pattern, to string) bool {
 func bound(job effect.Job, r outgoing) (*policy.Secret, error) {
 	s := job.Secrets[r.secret]
 	if s == nil || !slices.Contains(s.Origins, r.Origin()) {
-		return nil, effect.Refuse("secret_not_bound", "no secret of that name is bound to this origin")
+		return nil, effect.Refuse(reasons.SecretNotBound, "no secret of that name is bound to this origin")
 	}
 	if r.has(s.Header) {
-		return nil, effect.Refuse("invalid_header", "the secret goes in the header %s; leave that out", s.Header)
+		return nil, effect.Refuse(reasons.InvalidHeader, "the secret goes in the header %s; leave that out", s.Header)
 	}
 	return s, nil
 }
@@ -123,5 +124,5 @@ func (Effect) Observe(_ context.Context, job effect.Job) (effect.Observation, er
 
 // noReply fails a lost GET or HEAD. These ask for no change, so there is no outcome for anyone to settle.
 func noReply(r outgoing) error {
-	return effect.Refuse("no_reply", "the %s may have reached the server, but no reply came back; it asks for no change, so make it again as a new request", r.method)
+	return effect.Refuse(reasons.NoReply, "the %s may have reached the server, but no reply came back; it asks for no change, so make it again as a new request", r.method)
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/rpc"
 )
@@ -87,10 +88,10 @@ func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 
 func notSent(ctx context.Context, job effect.Job, cause error) error {
 	if ctx.Err() != nil {
-		return effect.Refuse("interrupted", "it was stopped before it began, and nothing ran")
+		return effect.Refuse(reasons.Interrupted, "it was stopped before it began, and nothing ran")
 	}
 	slog.Error("a job did not reach its worker", "request", job.ID, "error", cause)
-	return effect.Refuse("worker_unavailable", "the broker could not start the process that does this, and nothing ran; tell an administrator")
+	return effect.Refuse(reasons.WorkerUnavailable, "the broker could not start the process that does this, and nothing ran; tell an administrator")
 }
 
 // Observe implements effect.Effect.

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/rpc"
 	"countersign/pkg/action"
@@ -96,7 +97,7 @@ func TestAReplyThatBreaksTheContractLeavesTheOutcomeUnknown(t *testing.T) {
 	}{
 		{err: effect.Refuse("not_found", "no such charge")},
 		{err: effect.Refuse("line\nbreak", "no such charge"), broken: true},
-		{err: &effect.Deferred{Reason: "held", Message: strings.Repeat("x", maxText+1)}, broken: true},
+		{err: &effect.Deferred{Reason: reasons.ProviderApproval, Message: strings.Repeat("x", maxText+1)}, broken: true},
 		{outcome: effect.Outcome{Ref: "re_1", Seen: &effect.Observation{Effect: client.Confirmed}}},
 		{outcome: effect.Outcome{Ref: "re_1", Seen: &effect.Observation{Effect: "certain"}}, broken: true},
 		{outcome: effect.Outcome{Ref: strings.Repeat("x", maxText+1)}, broken: true},

@@ -3,11 +3,11 @@ package remote
 import (
 	"encoding/json"
 	"errors"
-	"regexp"
 	"slices"
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/client"
 )
@@ -56,14 +56,11 @@ func verdictOf(err error) (Verdict, error) {
 // maxText is the most bytes in a worker's message, detail or reference.
 const maxText = 64 << 10
 
-var (
-	reasonShape  = regexp.MustCompile(`^[a-z_]{1,64}$`)
-	errMalformed = errors.New("the worker's reply breaks the contract of an effect")
-)
+var errMalformed = errors.New("the worker's reply breaks the contract of an effect")
 
-func checkWords(reason, message string, err error) error {
-	// guard "workers: a reason has the shape of one"
-	if !reasonShape.MatchString(reason) || len(message) > maxText {
+func checkWords(reason reasons.Reason, message string, err error) error {
+	// guard "workers: a reason is in the table"
+	if !reason.Known() || len(message) > maxText {
 		return errMalformed
 	}
 	return err

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
@@ -50,11 +51,11 @@ func (Use) Name(job effect.Job) (request.Plan, error) {
 	var in input
 	switch {
 	case !toolName.MatchString(tool):
-		return plan, effect.Refuse("invalid_tool", "a tool's name has only letters, digits and _ . : -")
+		return plan, effect.Refuse(reasons.InvalidTool, "a tool's name has only letters, digits and _ . : -")
 	case json.Unmarshal([]byte(args.Get("input")), &in) != nil || in == nil:
-		return plan, effect.Refuse("invalid_input", "the tool's input must be a JSON object")
+		return plan, effect.Refuse(reasons.InvalidInput, "the tool's input must be a JSON object")
 	case target != "" && (!path.IsAbs(target) || target != path.Clean(target) && target != path.Clean(target)+"/"):
-		return plan, effect.Refuse("invalid_path", "the path must be absolute, with no . or .. in it")
+		return plan, effect.Refuse(reasons.InvalidPath, "the path must be absolute, with no . or .. in it")
 	}
 	plan.Resource, plan.Summary = tool, "let the host use "+tool+", with input that is not shown here"
 	plan.Values = []request.Value{{Arg: "input", Text: args.Get("input")}}
@@ -124,5 +125,5 @@ func (Use) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
 
 // Observe is called only for a decision that was lost, and so never reached the host.
 func (Use) Observe(context.Context, effect.Job) (effect.Observation, error) {
-	return effect.Observation{}, effect.Refuse("interrupted", "the broker stopped before it answered; ask again, as a new request")
+	return effect.Observation{}, effect.Refuse(reasons.Interrupted, "the broker stopped before it answered; ask again, as a new request")
 }

@@ -20,6 +20,7 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/rpc"
 	"countersign/internal/worker/sandbox"
@@ -114,10 +115,10 @@ func (h *Host) Enabled(name string) (*Pin, error) {
 	return pin, nil
 }
 
-var errNotInstalled = effect.Refuse("not_installed", "there is no such plugin; ask for plugin.install")
+var errNotInstalled = effect.Refuse(reasons.NotInstalled, "there is no such plugin; ask for plugin.install")
 
 func disabled(why string) error {
-	return effect.Refuse("plugin_disabled", "the plugin is disabled (%s) until a person approves plugin.enable or plugin.update", why)
+	return effect.Refuse(reasons.PluginDisabled, "the plugin is disabled (%s) until a person approves plugin.enable or plugin.update", why)
 }
 
 // Call sends a tool its arguments once, and returns the result without the plugin's secrets. After a *effect.Refusal nothing was sent.
@@ -146,7 +147,7 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, call tools.Ca
 		return nil, err
 	case ctx.Err() != nil:
 		s.end()
-		return nil, effect.Refuse("interrupted", "it was stopped before the plugin was sent the call")
+		return nil, effect.Refuse(reasons.Interrupted, "it was stopped before the plugin was sent the call")
 	case err != nil:
 		hide := tools.Scrubber(call.Secrets)
 		slog.Warn("a plugin cannot be started", "plugin", pin.Name, "error", forLog(hide.String(err.Error())))
@@ -167,18 +168,18 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, call tools.Ca
 		s.fail()
 	}
 	if errors.Is(err, rpc.ErrNotSent) {
-		return nil, effect.Refuse("plugin_unavailable", "the plugin stopped before it was sent the call; try again")
+		return nil, effect.Refuse(reasons.PluginUnavailable, "the plugin stopped before it was sent the call; try again")
 	}
 	return nil, fmt.Errorf("plugin %s: %w", pin.Name, err)
 }
 
-var errNoSandbox = effect.Refuse("no_sandbox", "this host lacks the sandbox that plugins need; an administrator should read the broker's log, and run 'countersign-broker sandbox'")
+var errNoSandbox = effect.Refuse(reasons.NoSandbox, "this host lacks the sandbox that plugins need; an administrator should read the broker's log, and run 'countersign-broker sandbox'")
 
 func unavailable(err error, message string) error {
 	if errors.Is(err, sandbox.ErrUnavailable) {
 		return errNoSandbox
 	}
-	return effect.Refuse("plugin_unavailable", "%s", message)
+	return effect.Refuse(reasons.PluginUnavailable, "%s", message)
 }
 
 func (s *slot) end() {
@@ -206,7 +207,7 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 	if now, err := h.Enabled(pin.Name); err != nil {
 		return secrets, err
 	} else if now.Request != pin.Request {
-		return secrets, effect.Refuse(ledger.Stale, "the plugin has changed; ask again")
+		return secrets, effect.Refuse(reasons.Stale, "the plugin has changed; ask again")
 	}
 	if !slices.Equal(bindings(job.Secrets, pin.Name), pin.Secrets) {
 		return secrets, h.drifted(s, pin, "secrets_changed")
@@ -246,7 +247,7 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 	fresh := s.process == nil
 	if fresh {
 		if wait := time.Until(s.retry); wait > 0 {
-			return secrets, effect.Refuse("plugin_unavailable", "the plugin keeps failing; try again in %v", wait.Truncate(time.Second)+time.Second)
+			return secrets, effect.Refuse(reasons.PluginUnavailable, "the plugin keeps failing; try again in %v", wait.Truncate(time.Second)+time.Second)
 		}
 		s.request, s.launch, s.stamp = pin.Request, l, stamped
 		s.subjects.Clear()

@@ -15,6 +15,7 @@ import (
 	"countersign/internal/host/disk"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
 	"countersign/pkg/audit"
@@ -30,7 +31,7 @@ func (Install) Name(job effect.Job) (plan request.Plan, err error) {
 	name := job.Call.Args.Get("name")
 	plan.Resource, plan.Plugin = name, name
 	if !policy.ValidName(name) {
-		return plan, effect.Refuse("invalid_plugin", "a plugin's name is up to 64 letters, digits and _ - . @")
+		return plan, effect.Refuse(reasons.InvalidPlugin, "a plugin's name is up to 64 letters, digits and _ - . @")
 	}
 	if job.Call.Action == "plugin.enable" {
 		plan.Provisional = true
@@ -86,11 +87,11 @@ func (e Install) Inspect(ctx context.Context, job effect.Job, named request.Plan
 func setupOf(job effect.Job, old *Pin) (s Setup, err error) {
 	switch verb := strings.TrimPrefix(job.Call.Action, "plugin."); {
 	case verb == "install" && old != nil:
-		return s, effect.Refuse("already_installed", "there is a plugin of that name; ask for plugin.update or, if it is disabled, plugin.enable")
+		return s, effect.Refuse(reasons.AlreadyInstalled, "there is a plugin of that name; ask for plugin.update or, if it is disabled, plugin.enable")
 	case verb != "install" && old == nil:
 		return s, errNotInstalled
 	case verb == "enable" && old.Disabled == "":
-		return s, effect.Refuse("already_enabled", "the plugin is enabled; to pin new code, ask for plugin.update")
+		return s, effect.Refuse(reasons.AlreadyEnabled, "the plugin is enabled; to pin new code, ask for plugin.update")
 	case verb == "enable":
 		s = old.Setup
 	default:
@@ -99,7 +100,7 @@ func setupOf(job effect.Job, old *Pin) (s Setup, err error) {
 	}
 	s.Secrets = bindings(job.Secrets, job.Call.Args.Get("name"))
 	if err := check(s, sandbox.RealPaths(job.Hidden, job.Roots)); err != nil {
-		return s, effect.Refuse("invalid_plugin", "%v", err)
+		return s, effect.Refuse(reasons.InvalidPlugin, "%v", err)
 	}
 	return s, nil
 }
@@ -140,7 +141,7 @@ func check(s Setup, hidden []string) error {
 	return nil
 }
 
-var errChanged = effect.Refuse(ledger.Stale, "the plugin changed after it was shown for approval, and was not pinned; ask again")
+var errChanged = effect.Refuse(reasons.Stale, "the plugin changed after it was shown for approval, and was not pinned; ask again")
 
 // approvedTerms returns the terms that a plan showed, if the code still hashes as it did.
 // It needs no second trial: the tools are those that people saw, and each call checks that the plugin still offers them.
@@ -190,7 +191,7 @@ func (e Install) Perform(ctx context.Context, job effect.Job) (effect.Outcome, e
 	})
 }
 
-var errNotPinned = effect.Refuse("interrupted", "the plugin was not pinned; ask again")
+var errNotPinned = effect.Refuse(reasons.Interrupted, "the plugin was not pinned; ask again")
 
 // Observe looks for the pin. It is written in one transaction, and only while its request
 // is running, so if the pin that it would replace is still there, it never will be.

@@ -6,22 +6,21 @@ import (
 	"log/slog"
 
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
 	"countersign/internal/worker/tools"
 	"countersign/pkg/audit"
-	"countersign/pkg/policy"
 )
 
 // A trial runs code that nobody has approved, from a folder that the agent may be unable to read.
 // So its refusals are fixed texts, and the cause goes only to the broker's own log.
 var (
-	errUnpinnable = effect.Refuse("invalid_plugin", "its code cannot be pinned: the broker must be able to read the whole folder, of at most %d files and %d MiB, "+
+	errUnpinnable = effect.Refuse(reasons.InvalidPlugin, "its code cannot be pinned: the broker must be able to read the whole folder, of at most %d files and %d MiB, "+
 		"with no link that leaves it; the command is a compiled program below /usr, or ./NAME in the folder; "+
 		"for a script, name its interpreter first, as in: node index.js; an administrator finds the cause in the broker's log", maxFiles, maxBytes>>20)
-	errNoTools = effect.Refuse("invalid_plugin", "it did not list its tools in a trial run, and was not pinned: the command must serve MCP on stdio within %v, with no network, "+
+	errNoTools = effect.Refuse(reasons.InvalidPlugin, "it did not list its tools in a trial run, and was not pinned: the command must serve MCP on stdio within %v, with no network, "+
 		"and offer at most %d tools; an administrator finds the cause in the broker's log", startFor, tools.MaxTools)
 )
 
@@ -87,13 +86,13 @@ func (h *Host) recordTrial(ctx context.Context, job effect.Job, grant *effect.Ma
 	return h.ledger.Write(func(tx *ledger.Tx) error {
 		switch {
 		case tx.Killed(who.Subject):
-			return &effect.Refusal{Reason: wire.Killed}
+			return &effect.Refusal{Reason: reasons.Killed}
 		case !grant.NotAfter.IsZero() && tx.Now.After(grant.NotAfter):
-			return &effect.Refusal{Reason: policy.GrantExpired}
+			return &effect.Refusal{Reason: reasons.GrantExpired}
 		case tx.Policy != job.Version:
-			return &effect.Refusal{Reason: ledger.Stale}
+			return &effect.Refusal{Reason: reasons.Stale}
 		case who.Run != "" && ledger.Runs.Get(tx, who.Run) == nil:
-			return &effect.Refusal{Reason: ledger.RunEnded}
+			return &effect.Refusal{Reason: reasons.RunEnded}
 		case ctx.Err() != nil:
 			return ctx.Err()
 		}

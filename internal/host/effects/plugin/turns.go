@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
@@ -48,6 +49,6 @@ func take(ctx context.Context, turn chan struct{}) error {
 	case turn <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		return effect.Refuse("interrupted", "it was stopped, or ran out of time, while it waited behind another request, and nothing ran; ask again")
+		return effect.Refuse(reasons.Interrupted, "it was stopped, or ran out of time, while it waited behind another request, and nothing ran; ask again")
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
@@ -40,7 +40,7 @@ func (e Effect) Inspect(_ context.Context, job effect.Job, plan request.Plan) (r
 	}
 	if err != nil {
 		// It names no resource, since the door would hide the refusal from an administrator, who has no grant for one.
-		return request.Plan{}, effect.Refuse("invalid_policy", "%v", err)
+		return request.Plan{}, effect.Refuse(reasons.InvalidPolicy, "%v", err)
 	}
 	active, err := e.active()
 	if err != nil {
@@ -85,14 +85,14 @@ func (e Effect) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 	err := e.Ledger.Write(func(tx *ledger.Tx) error {
 		r := tx.Brief(job.ID)
 		if r == nil || r.Policy != tx.Policy {
-			return effect.Refuse(ledger.Stale, "another policy became active first; apply this one again")
+			return effect.Refuse(reasons.Stale, "another policy became active first; apply this one again")
 		}
 		// The policy guards every other effect, so this one does not rest on the policy's verdict alone.
 		if len(r.Votes) < max(r.Quorum, 1) {
-			return effect.Refuse("not_approved", "the admin approvers have not approved this policy, so it is not active")
+			return effect.Refuse(reasons.NotApproved, "the admin approvers have not approved this policy, so it is not active")
 		}
 		if tx.Killed(ledger.Everyone) {
-			return effect.Refuse(wire.Killed, "the switch was engaged first; apply the policy again after resuming")
+			return effect.Refuse(reasons.Killed, "the switch was engaged first; apply the policy again after resuming")
 		}
 		v := &ledger.Version{How: "approved", AppliedBy: job.Call.Args.Get("by"), Peer: r.Peer, Request: r.ID, Source: job.Call.Args.Get("source")}
 		for _, vote := range r.Votes {
@@ -109,7 +109,7 @@ func (e Effect) Observe(_ context.Context, job effect.Job) (seen effect.Observat
 	err = e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		v := tx.ActivatedBy(job.ID)
 		if v == nil {
-			return effect.Refuse("interrupted", "the broker stopped before the policy became active; apply it again")
+			return effect.Refuse(reasons.Interrupted, "the broker stopped before the policy became active; apply it again")
 		}
 		seen.Effect, seen.Result = client.Confirmed, map[string]int64{"version": v.Version}
 		return nil

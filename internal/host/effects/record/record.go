@@ -16,6 +16,7 @@ import (
 	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/workspace/records"
 	"countersign/pkg/client"
@@ -48,7 +49,7 @@ func nameRecord(job effect.Job, verb string) (request.Plan, error) {
 	plan := request.Plan{Summary: verb + " record " + resource, Preview: []request.Field{{Label: "Record", Value: resource}}}
 	plan.Resource = resource
 	if job.Table == nil || key == "" || key != strings.TrimSpace(key) {
-		return plan, effect.Refuse("not_found", "a record is named TABLE/KEY, with a table that the policy has")
+		return plan, effect.Refuse(reasons.NotFound, "a record is named TABLE/KEY, with a table that the policy has")
 	}
 	plan.Values = []request.Value{{Arg: "resource", Text: key, Also: []string{resource}, Noun: table, Target: true}}
 	if text := job.Call.Args.Get("text"); text != "" {
@@ -124,10 +125,10 @@ func (t *Tables) lookup(ctx context.Context, job effect.Job) (map[string]any, *p
 	}
 	switch {
 	case errors.Is(err, records.ErrNotFound):
-		return nil, nil, effect.Refuse("not_found", "there is no such record")
+		return nil, nil, effect.Refuse(reasons.NotFound, "there is no such record")
 	case err != nil:
 		slog.Error("a record cannot be read", "table", table, "error", err)
-		return nil, nil, effect.Refuse("source_unreadable", "the record cannot be read; an administrator should run 'countersign-broker policy check'")
+		return nil, nil, effect.Refuse(reasons.SourceUnreadable, "the record cannot be read; an administrator should run 'countersign-broker policy check'")
 	}
 	return fields, r, nil
 }
@@ -148,7 +149,7 @@ func (e Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 	}
 	result := map[string]any{"resource": job.Plan.Resource, "fields": fields}
 	if e.Ledger.Read(func(tx *ledger.ReadTx) error { result["notes"] = notes(job.Plan.Resource).All(tx); return nil }) != nil {
-		return effect.Outcome{}, effect.Refuse("source_unreadable", "the record's notes cannot be read; ask again, as a new request")
+		return effect.Outcome{}, effect.Refuse(reasons.SourceUnreadable, "the record's notes cannot be read; ask again, as a new request")
 	}
 	seen := &effect.Observation{Effect: client.Confirmed, Message: "the record was read"}
 	return effect.Outcome{Result: result, Fields: table.Fields, Under: "fields", Seen: seen}, nil
@@ -156,7 +157,7 @@ func (e Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 
 // Observe is called only for a read whose result was lost.
 func (Read) Observe(context.Context, effect.Job) (effect.Observation, error) {
-	return effect.Observation{}, effect.Refuse("interrupted", "the broker stopped during the read; ask again, as a new request")
+	return effect.Observation{}, effect.Refuse(reasons.Interrupted, "the broker stopped during the read; ask again, as a new request")
 }
 
 // Note is the effect of note.write.
@@ -175,7 +176,7 @@ func (e Note) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 	shelf := notes(job.Plan.Resource)
 	return effect.Outcome{}, e.Ledger.Write(func(tx *ledger.Tx) error {
 		if len(shelf.All(tx)) >= maxNotes {
-			return effect.Refuse("too_many_notes", "this record has %d notes, which is the most", maxNotes)
+			return effect.Refuse(reasons.TooManyNotes, "this record has %d notes, which is the most", maxNotes)
 		}
 		shelf.Put(tx, fmt.Sprintf("%020d %s", tx.Seq, job.ID), note{job.ID, job.Caller.Subject, tx.Now, job.Call.Args.Get("text")})
 		return nil
@@ -188,7 +189,7 @@ func (e Note) Observe(_ context.Context, job effect.Job) (seen effect.Observatio
 		all := notes(job.Plan.Resource).All(tx)
 		i := slices.IndexFunc(all, func(n note) bool { return n.Request == job.ID })
 		if i < 0 {
-			return effect.Refuse("interrupted", "the note was not written; ask again, as a new request")
+			return effect.Refuse(reasons.Interrupted, "the note was not written; ask again, as a new request")
 		}
 		seen.Effect, seen.Result = client.Confirmed, map[string]any{"resource": job.Plan.Resource, "note": i + 1}
 		return nil

@@ -7,7 +7,7 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
@@ -31,7 +31,7 @@ func (Change) Name(job effect.Job) (request.Plan, error) {
 	plan.Resource = job.Call.Args.Get("action")
 	plan.Provisional = job.Call.Action == "schedule.modify"
 	if !names.MatchString(job.Call.Args.Get("name")) {
-		return plan, effect.Refuse(wire.Invalid, "--name takes up to 40 lowercase letters, digits, - and _")
+		return plan, effect.Refuse(reasons.Invalid, "--name takes up to 40 lowercase letters, digits, - and _")
 	}
 	return plan, nil
 }
@@ -71,7 +71,7 @@ func (c change) fits(tx *ledger.ReadTx, options policy.Options) error {
 	}
 	own := live(tx, func(s *schedule) bool { return s.Owner.Subject == c.next.Owner.Subject })
 	if int64(len(own)) >= options.Ceilings["max_schedules"] {
-		return effect.Refuse(policy.OverLimit, "you have as many schedules as your grant allows; cancel one first")
+		return effect.Refuse(reasons.OverLimit, "you have as many schedules as your grant allows; cancel one first")
 	}
 	return nil
 }
@@ -81,7 +81,7 @@ func (e Change) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 	return effect.Outcome{}, e.Ledger.Write(func(tx *ledger.Tx) error {
 		// Whoever gave a reusable approval never saw this call.
 		if r := tx.Brief(job.ID); r == nil || len(r.Votes) == 0 {
-			return effect.Refuse("not_approved", "each schedule needs an approval of its own, and a reusable one does not count")
+			return effect.Refuse(reasons.NotApproved, "each schedule needs an approval of its own, and a reusable one does not count")
 		}
 		c, err := propose(tx.ReadTx, job, find(tx.ReadTx, job))
 		if err == nil {
@@ -91,7 +91,7 @@ func (e Change) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 		case err != nil:
 			return err
 		case !maps.Equal(c.plan(job).Facts, job.Plan.Facts):
-			return effect.Refuse(ledger.Stale, "the schedule changed first; look at it, and ask again, as a new request")
+			return effect.Refuse(reasons.Stale, "the schedule changed first; look at it, and ask again, as a new request")
 		case c.next == nil:
 			c.old.end(tx, audit.Record{Reason: "schedule_canceled", Approval: job.ID})
 			outcomes.Put(tx, job.ID, outcome{c.old.view(), true})
@@ -110,7 +110,7 @@ func (e Change) Observe(_ context.Context, job effect.Job) (seen effect.Observat
 	err = e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		done := outcomes.Get(tx, job.ID)
 		if done == nil {
-			return effect.Refuse("interrupted", "the broker stopped before the schedule was stored; ask again, as a new request")
+			return effect.Refuse(reasons.Interrupted, "the broker stopped before the schedule was stored; ask again, as a new request")
 		}
 		seen.Effect, seen.Result = client.Confirmed, done
 		return nil
@@ -136,7 +136,7 @@ func (e List) Perform(_ context.Context, job effect.Job) (effect.Outcome, error)
 		own = live(tx, func(s *schedule) bool { return s.Owner == ownerOf(job) })
 		return nil
 	}) != nil {
-		return effect.Outcome{}, effect.Refuse(ledger.Unavailable, "the schedules cannot be read; ask again, as a new request")
+		return effect.Outcome{}, effect.Refuse(reasons.LedgerUnavailable, "the schedules cannot be read; ask again, as a new request")
 	}
 	seen := &effect.Observation{Effect: client.Confirmed, Message: "your schedules were read"}
 	return effect.Outcome{Result: map[string][]View{"schedules": views(own)}, Seen: seen}, nil
@@ -144,5 +144,5 @@ func (e List) Perform(_ context.Context, job effect.Job) (effect.Outcome, error)
 
 // Observe is called only for a list whose result was lost.
 func (List) Observe(context.Context, effect.Job) (effect.Observation, error) {
-	return effect.Observation{}, effect.Refuse("interrupted", "the broker stopped during the read; ask again, as a new request")
+	return effect.Observation{}, effect.Refuse(reasons.Interrupted, "the broker stopped during the read; ask again, as a new request")
 }

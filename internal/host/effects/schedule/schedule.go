@@ -7,6 +7,7 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 	"countersign/pkg/action"
@@ -78,7 +79,7 @@ func All(tx *ledger.ReadTx) []View { return views(live(tx, func(*schedule) bool 
 func Cancel(tx *ledger.Tx, id, by string, peer request.Peer) (View, error) {
 	s := stored.Get(tx, id)
 	if s == nil {
-		return View{}, wire.Errorf("not_found", "there is no schedule %.20q; 'schedule list' shows their ids", id)
+		return View{}, wire.Errorf(reasons.NotFound, "there is no schedule %.20q; 'schedule list' shows their ids", id)
 	}
 	s.end(tx, peer.Stamp(audit.Record{Reason: "schedule_canceled", By: by}))
 	return s.view(), nil
@@ -97,6 +98,6 @@ func withdraw(tx *ledger.Tx, id string) {
 		if r.Body != nil {
 			r.Body.Message = "its schedule ended or changed, and nothing ran"
 		}
-		tx.Deny(r, "canceled")
+		tx.Deny(r, reasons.Canceled)
 	}
 }

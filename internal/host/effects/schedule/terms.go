@@ -12,7 +12,7 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/provenance"
 	"countersign/internal/request"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
@@ -50,14 +50,14 @@ func propose(tx *ledger.ReadTx, job effect.Job, old *schedule) (change, error) {
 	changes := args["args"] != nil || args["every"] != nil || args["lasts"] != nil
 	switch creates := job.Call.Action == "schedule.create"; {
 	case creates && c.old != nil:
-		return c, effect.Refuse("name_taken", "you have a schedule of that name; change it with schedule.modify, or choose another name")
+		return c, effect.Refuse(reasons.NameTaken, "you have a schedule of that name; change it with schedule.modify, or choose another name")
 	case creates:
 	case c.old == nil:
-		return c, effect.Refuse("not_found", "you have no schedule of that name; schedule.list shows those that you have")
+		return c, effect.Refuse(reasons.NotFound, "you have no schedule of that name; schedule.list shows those that you have")
 	case args.Get("cancel") == "yes" && !changes:
 		return c, nil
 	case args["cancel"] != nil || !changes:
-		return c, effect.Refuse(wire.Invalid, "give either --cancel yes, or some of --args, --every and --lasts")
+		return c, effect.Refuse(reasons.Invalid, "give either --cancel yes, or some of --args, --every and --lasts")
 	default:
 		next = *c.old
 	}
@@ -68,7 +68,7 @@ func propose(tx *ledger.ReadTx, job effect.Job, old *schedule) (change, error) {
 	if args["args"] != nil {
 		next.Call.Args = nil
 		if json.Unmarshal([]byte(args.Get("args")), &next.Call.Args) != nil {
-			return c, effect.Refuse(wire.Invalid, `--args must be an object whose values are strings or lists of them, such as {"amount":"12.50"}`)
+			return c, effect.Refuse(reasons.Invalid, `--args must be an object whose values are strings or lists of them, such as {"amount":"12.50"}`)
 		}
 	}
 	return c, next.checkCall(tx, job)
@@ -77,18 +77,18 @@ func propose(tx *ledger.ReadTx, job effect.Job, old *schedule) (change, error) {
 func (s *schedule) setTimes(args action.Args, now time.Time) (err error) {
 	if text := args.Get("every"); text != "" {
 		if s.Every, err = display.ParseSpan(text); err != nil || s.Every < time.Second {
-			return effect.Refuse(wire.Invalid, "--every needs a second or more, with its unit, such as 30m or 1d")
+			return effect.Refuse(reasons.Invalid, "--every needs a second or more, with its unit, such as 30m or 1d")
 		}
 		s.Next = now.Add(s.Every)
 	}
 	if text := args.Get("lasts"); text != "" {
 		if s.Lasts, err = display.ParseSpan(text); err != nil {
-			return effect.Refuse(wire.Invalid, "--lasts: %v", err)
+			return effect.Refuse(reasons.Invalid, "--lasts: %v", err)
 		}
 		s.Expires = now.Add(s.Lasts)
 	}
 	if !s.Next.Before(s.Expires) {
-		return effect.Refuse(wire.Invalid, "it would expire before it fires; give a longer --lasts or a shorter --every")
+		return effect.Refuse(reasons.Invalid, "it would expire before it fires; give a longer --lasts or a shorter --every")
 	}
 	return nil
 }
@@ -96,15 +96,15 @@ func (s *schedule) setTimes(args action.Args, now time.Time) (err error) {
 // checkCall makes the call canonical, and refuses one that its owner could not ask for now.
 func (s *schedule) checkCall(tx *ledger.ReadTx, job effect.Job) error {
 	if strings.HasPrefix(s.Call.Action, "schedule.") {
-		return effect.Refuse(wire.Invalid, "a schedule cannot work on schedules")
+		return effect.Refuse(reasons.Invalid, "a schedule cannot work on schedules")
 	}
 	call, err := s.Call.Canonical()
 	if err != nil {
-		return effect.Refuse(wire.Invalid, "the scheduled call: %v", err)
+		return effect.Refuse(reasons.Invalid, "the scheduled call: %v", err)
 	}
 	s.Call = call
 	if spec, _ := action.Lookup(call.Action); spec.Admin || spec.Implied || !job.Grants.Grantable(call.Action) {
-		return effect.Refuse(policy.NoGrant, "you have no grant for %s, so no firing would be allowed", call.Action)
+		return effect.Refuse(reasons.NoGrant, "you have no grant for %s, so no firing would be allowed", call.Action)
 	}
 	if run := ledger.Runs.Get(tx, job.Caller.Run); run != nil {
 		if reason := run.Affords(call.Action, call.Money()); reason != "" {
@@ -114,7 +114,7 @@ func (s *schedule) checkCall(tx *ledger.ReadTx, job effect.Job) error {
 	for _, values := range call.Args {
 		// A handle ends with its run, and its approver could not see what it stands for.
 		if slices.ContainsFunc(values, handles.MatchString) {
-			return effect.Refuse("handle_in_schedule", "a schedule cannot carry a handle; make that call yourself when it is due")
+			return effect.Refuse(reasons.HandleInSchedule, "a schedule cannot carry a handle; make that call yourself when it is due")
 		}
 	}
 	return nil

@@ -11,13 +11,14 @@ import (
 	"unicode"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
 
 func invalid(format string, args ...any) error {
-	return effect.Refuse("invalid_arguments", "--args: "+format, args...)
+	return effect.Refuse(reasons.InvalidArguments, "--args: "+format, args...)
 }
 
 // judge finds the grant for a call, and fills in the plan as that grant reads the arguments.
@@ -44,12 +45,12 @@ func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) 
 	}
 	_, g := job.Grants.ToolGrants(plan.Resource, plan.Attributes)
 	if g == nil {
-		return nil, effect.Refuse(policy.NoGrant, "no grant covers this tool with these arguments; one may be missing, out of bounds, or not allowed")
+		return nil, effect.Refuse(reasons.NoGrant, "no grant covers this tool with these arguments; one may be missing, out of bounds, or not allowed")
 	}
 	if texts := plan.Attributes[g.Tool.Amount]; g.Tool.Amount != "" {
 		var err error
 		if plan.Amount, err = action.ParseMoney(texts[0], g.Currency); err != nil || len(texts) > 1 || !plainAmount.MatchString(texts[0]) {
-			return nil, effect.Refuse("invalid_amount", "%s must be one plain decimal in %s, such as 12.50, with no sign, exponent or extra decimals", g.Tool.Amount, g.Currency)
+			return nil, effect.Refuse(reasons.InvalidAmount, "%s must be one plain decimal in %s, such as 12.50, with no sign, exponent or extra decimals", g.Tool.Amount, g.Currency)
 		}
 	}
 	plan.Values = []request.Value{}
@@ -72,7 +73,7 @@ func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) 
 		case p.kind == scalar && sends:
 			to, ok := destination(p.text)
 			if !ok {
-				return nil, effect.Refuse("invalid_destination", "each value of %s must be one bare address, phone number, URL or name; give several as a list", p.path)
+				return nil, effect.Refuse(reasons.InvalidDestination, "each value of %s must be one bare address, phone number, URL or name; give several as a list", p.path)
 			}
 			plan.Destinations, v.Target = append(plan.Destinations, to), true
 			if plainName.MatchString(p.text) {

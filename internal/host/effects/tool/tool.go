@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"countersign/internal/host/effects/plugin"
-	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/tools"
 	"countersign/pkg/client"
@@ -69,10 +69,10 @@ func (e Call) readPinned(job effect.Job) (j judged, err error) {
 	}
 	var definition struct{ InputSchema any }
 	if json.Unmarshal(pin.Tools[tool], &definition) != nil {
-		return j, effect.Refuse("not_found", "the plugin has no such tool; a tool is named PLUGIN/TOOL")
+		return j, effect.Refuse(reasons.NotFound, "the plugin has no such tool; a tool is named PLUGIN/TOOL")
 	}
 	if pin.Workspace != "none" && job.Caller.Workspace == "" {
-		return j, effect.Refuse("no_workspace", "this plugin works in a workspace, and the policy gives this subject none; ask an administrator for one")
+		return j, effect.Refuse(reasons.NoWorkspace, "this plugin works in a workspace, and the policy gives this subject none; ask an administrator for one")
 	}
 	j, err = read(job, definition.InputSchema)
 	j.pin = pin
@@ -124,7 +124,7 @@ func (e Call) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 	if _, refused := errors.AsType[*effect.Refusal](err); refused {
 		return effect.Outcome{}, err
 	} else if err != nil || j.plan.Facts["pin"] != job.Plan.Facts["pin"] {
-		return effect.Outcome{}, effect.Refuse(ledger.Stale, "the plugin changed, or its pin cannot be read; ask again")
+		return effect.Outcome{}, effect.Refuse(reasons.Stale, "the plugin changed, or its pin cannot be read; ask again")
 	}
 	timeout := time.Duration(job.Options.Ceilings["timeout"]) * time.Millisecond
 	fields := j.grant.Tool.Fields

@@ -9,6 +9,7 @@ import (
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/verifier"
 	"countersign/pkg/audit"
@@ -19,7 +20,7 @@ import (
 func (m *Method) Verify(ctx context.Context, _ *policy.Policy, proof approval.Proof) error {
 	digits, number := proof.Text, proof.Approver.Phone
 	if len(digits) < 4 || len(digits) > 10 || strings.Trim(digits, "0123456789") != "" {
-		return wire.Errorf(wire.Invalid, "a code is 4 to 10 digits")
+		return wire.Errorf(reasons.Invalid, "a code is 4 to 10 digits")
 	}
 	return m.lease(ctx, number, func(ctx context.Context) error {
 		var c code
@@ -45,7 +46,7 @@ func (p *phone) spendTry(tx *ledger.ReadTx, proof approval.Proof) (code, error) 
 		return code{}, approval.About(r, p.refusal())
 	}
 	if !p.live(tx, r) {
-		return code{}, approval.About(r, wire.Refusef("no_code", "no code is out for request %s; get one with 'countersign-approve send %[1]s'", r.ID))
+		return code{}, approval.About(r, wire.Refusef(reasons.NoCode, "no code is out for request %s; get one with 'countersign-approve send %[1]s'", r.ID))
 	}
 	p.Code.Checks++
 	return *p.Code, nil
@@ -77,24 +78,24 @@ func (p *phone) afterChecking(now time.Time, verdict error) *wire.Error {
 		p.Code = nil
 		return nil
 	case errors.Is(verdict, verifier.ErrWrongCode) && left > 0:
-		e = wire.Refusef("wrong_code", "wrong code; the request is still pending, with %d of %d tries left", left, verifier.Tries)
+		e = wire.Refusef(reasons.WrongCode, "wrong code; the request is still pending, with %d of %d tries left", left, verifier.Tries)
 		e.TriesLeft = &left
 		return e
 	case errors.Is(verdict, verifier.ErrThrottled) && left > 0:
-		e = wire.Refusef("provider_busy", "the provider is busy and did not check the code; try it again in a few seconds")
+		e = wire.Refusef(reasons.ProviderBusy, "the provider is busy and did not check the code; try it again in a few seconds")
 		e.RetryAt = now.Add(5 * time.Second)
 		return e
 	case errors.Is(verdict, verifier.ErrWrongCode):
-		p.block(p.Code.Until, "locked_out")
+		p.block(p.Code.Until, reasons.LockedOut)
 		e = p.refusal()
-		e.Reason, e.TriesLeft, e.Message = "wrong_code", &left, "wrong code, with 0 tries left: "+e.Message
+		e.Reason, e.TriesLeft, e.Message = string(reasons.WrongCode), &left, "wrong code, with 0 tries left: "+e.Message
 	case errors.Is(verdict, verifier.ErrLockedOut):
-		p.block(p.Code.Until, "locked_out")
+		p.block(p.Code.Until, reasons.LockedOut)
 		e = p.refusal()
 	case errors.Is(verdict, verifier.ErrGone):
-		e = wire.Refusef("code_expired", "that code has expired; "+again)
+		e = wire.Refusef(reasons.CodeExpired, "that code has expired; "+again)
 	default:
-		e = wire.Refusef("provider_lost", "the provider's answer was lost, so nothing is approved and that code is spent; "+again)
+		e = wire.Refusef(reasons.ProviderLost, "the provider's answer was lost, so nothing is approved and that code is spent; "+again)
 	}
 	p.Code.Dead = true
 	return e

@@ -10,6 +10,7 @@ import (
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/verifier"
 )
 
@@ -33,11 +34,11 @@ func (m *Method) ShowsTerms() bool { return m.Shows }
 
 // phone is the state of one number, which approvers may share.
 type phone struct {
-	Number  string      `json:"number"`
-	Code    *code       `json:"code,omitempty"`
-	Blocked time.Time   `json:"blocked,omitzero"` // no code is sent or canceled before then
-	Why     string      `json:"why,omitempty"`    // it is blocked
-	Sent    []time.Time `json:"sent,omitempty"`   // in the last hour
+	Number  string         `json:"number"`
+	Code    *code          `json:"code,omitempty"`
+	Blocked time.Time      `json:"blocked,omitzero"` // no code is sent or canceled before then
+	Why     reasons.Reason `json:"why,omitempty"`    // it is blocked
+	Sent    []time.Time    `json:"sent,omitempty"`   // in the last hour
 	// Requeued counts the times that a request has gone back into its queue.
 	Requeued int64 `json:"requeued,omitempty"`
 
@@ -82,7 +83,7 @@ func (p *phone) live(tx *ledger.ReadTx, r *request.Request) bool {
 		r != nil && r.ID == c.Request && r.Status == request.Pending && tx.Void(r) == ""
 }
 
-func (p *phone) block(until time.Time, why string) { p.Blocked, p.Why = until, why }
+func (p *phone) block(until time.Time, why reasons.Reason) { p.Blocked, p.Why = until, why }
 
 // lease calls use while nothing else, on any broker, uses the phone.
 func (m *Method) lease(ctx context.Context, number string, use func(context.Context) error) error {

@@ -14,6 +14,7 @@ import (
 	"countersign/internal/monitor/identity"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 	"countersign/internal/worker/verifier"
@@ -27,7 +28,7 @@ const retryAfter = 30 * time.Second
 // Offer implements approval.Method. It sends a new code, in place of any that the phone has. The request that it displaces goes back in the queue.
 func (m *Method) Offer(ctx context.Context, p *policy.Policy, o approval.Offer) error {
 	if o.Channel != "" && o.Channel != "sms" && o.Channel != "call" {
-		return wire.Errorf(wire.Invalid, "the channel is sms or call")
+		return wire.Errorf(reasons.Invalid, "the channel is sms or call")
 	}
 	return m.lease(ctx, o.Approver.Phone, func(ctx context.Context) error { return m.send(ctx, p, o) })
 }
@@ -95,7 +96,7 @@ func (p *phone) countText(tx *ledger.Tx, r *request.Request, o approval.Offer) e
 	}
 	if cmp.Or(r.Offers[p.Number], approval.Queued) == approval.Queued {
 		p.offer(r, approval.Blocked)
-		tx.Move(r, request.Pending, o.By.Stamp(audit.Record{Type: audit.Code, Reason: p.Why, By: o.Approver.Name}))
+		tx.Move(r, request.Pending, o.By.Stamp(audit.Record{Type: audit.Code, Reason: string(p.Why), By: o.Approver.Name}))
 	}
 	return refusal
 }
@@ -122,7 +123,7 @@ func (p *phone) recordSend(tx *ledger.Tx, pol *policy.Policy, o approval.Offer, 
 	p.offer(r, state)
 	tx.Move(r, request.Pending, record)
 	if reachable(r, pol) < r.Quorum {
-		tx.Deny(r, "undeliverable")
+		tx.Deny(r, reasons.Undeliverable)
 	}
 	if refusal == nil {
 		return nil
@@ -146,11 +147,11 @@ func (m *Method) load(o approval.Offer) (r *request.Request, err error) {
 	}
 	err = m.Ledger.Write(func(tx *ledger.Tx) error {
 		if r := tx.Request(id); r != nil && r.Waiting() {
-			tx.Deny(r, ledger.BadRecord)
+			tx.Deny(r, reasons.BadRecord)
 		}
 		return nil
 	})
-	return nil, cmp.Or(err, error(wire.Errorf(ledger.BadRecord, "what was stored of request %s is damaged, so it is denied", id)))
+	return nil, cmp.Or(err, error(wire.Errorf(reasons.BadRecord, "what was stored of request %s is damaged, so it is denied", id)))
 }
 
 // start returns a verification that is new, both to the provider and to the ledger.
@@ -187,7 +188,7 @@ func (m *Method) start(ctx context.Context, pol *policy.Policy, c code) (verifie
 func (p *phone) admit(now time.Time, a *policy.Approver) error {
 	p.Sent = slices.DeleteFunc(p.Sent, func(at time.Time) bool { return !now.Before(at.Add(time.Hour)) })
 	if over := int64(len(p.Sent)) - a.TextsPerHour; over >= 0 && !now.Before(p.Blocked) {
-		p.block(p.Sent[over].Add(time.Hour), "too_many_texts")
+		p.block(p.Sent[over].Add(time.Hour), reasons.TooManyTexts)
 	}
 	if now.Before(p.Blocked) {
 		return p.refusal()
@@ -196,11 +197,11 @@ func (p *phone) admit(now time.Time, a *policy.Approver) error {
 }
 
 func (p *phone) refusal() *wire.Error {
-	cause := map[string]string{
-		"too_many_texts": "this phone has had its texts_per_hour",
-		"locked_out":     "this phone is locked out, after too many wrong codes or sends",
-		"provider_busy":  "the provider is busy",
-		"provider_lost":  "the provider did not answer",
+	cause := map[reasons.Reason]string{
+		reasons.TooManyTexts: "this phone has had its texts_per_hour",
+		reasons.LockedOut:    "this phone is locked out, after too many wrong codes or sends",
+		reasons.ProviderBusy: "the provider is busy",
+		reasons.ProviderLost: "the provider did not answer",
 	}[p.Why]
 	e := wire.Refusef(p.Why, "%s; a new code can be sent after %s", cause, p.Blocked.Add(time.Second).Format("15:04:05 UTC"))
 	e.RetryAt = p.Blocked
@@ -212,13 +213,13 @@ func (p *phone) afterSending(now time.Time, err error) (state string, refusal *w
 	case err == nil:
 		return approval.Sent, nil
 	case errors.Is(err, verifier.ErrUndeliverable):
-		return approval.Undeliverable, wire.Refusef("undeliverable", "%v; check the approver's number and the provider's settings", err)
+		return approval.Undeliverable, wire.Refusef(reasons.Undeliverable, "%v; check the approver's number and the provider's settings", err)
 	case errors.Is(err, verifier.ErrLockedOut):
-		p.block(now.Add(verifier.Lifetime), "locked_out")
+		p.block(now.Add(verifier.Lifetime), reasons.LockedOut)
 	case errors.Is(err, verifier.ErrThrottled):
-		p.block(now.Add(retryAfter), "provider_busy")
+		p.block(now.Add(retryAfter), reasons.ProviderBusy)
 	default:
-		p.block(now.Add(retryAfter), "provider_lost")
+		p.block(now.Add(retryAfter), reasons.ProviderLost)
 	}
 	return approval.Blocked, p.refusal()
 }
@@ -258,7 +259,7 @@ func (m *Method) retire(ctx context.Context, number string) error {
 	err = m.Provider.Cancel(ctx, sid)
 	return m.update(number, func(tx *ledger.Tx, p *phone) error {
 		if err != nil && tx.Now.Before(p.Code.Until) {
-			p.block(tx.Now.Add(retryAfter), "provider_lost")
+			p.block(tx.Now.Add(retryAfter), reasons.ProviderLost)
 			return p.refusal()
 		}
 		p.Code = nil

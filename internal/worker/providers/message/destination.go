@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/providers/twilio"
 )
@@ -33,10 +34,10 @@ func parseDestinations(values []string) (kind string, to []string, err error) {
 			kind = cmp.Or(kind, itemKind)
 			destination, err := parse(item)
 			if err != nil {
-				return kind, nil, effect.Refuse(badDestination, "recipient %d %s", position, err)
+				return kind, nil, effect.Refuse(reasons.InvalidDestination, "recipient %d %s", position, err)
 			}
 			if itemKind != kind {
-				return kind, nil, effect.Refuse(badDestination, "--to mixes phones and email addresses; make a request for each kind")
+				return kind, nil, effect.Refuse(reasons.InvalidDestination, "--to mixes phones and email addresses; make a request for each kind")
 			}
 			if !seen[destination] {
 				seen[destination] = true
@@ -45,7 +46,7 @@ func parseDestinations(values []string) (kind string, to []string, err error) {
 		}
 	}
 	if len(to) == 0 {
-		return kind, nil, effect.Refuse(badDestination, "--to names nobody; give an email address or a phone number")
+		return kind, nil, effect.Refuse(reasons.InvalidDestination, "--to names nobody; give an email address or a phone number")
 	}
 	return kind, to, nil
 }

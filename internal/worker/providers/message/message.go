@@ -14,6 +14,7 @@ import (
 	"unicode"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/providers/twilio"
 	"countersign/pkg/action"
@@ -26,18 +27,8 @@ const (
 	kindEmail = "email"
 )
 
-// The reasons for a refusal.
-const (
-	notConfigured  = "not_configured"
-	badDestination = "invalid_destination"
-	badMessage     = "invalid_message"
-	approverPhone  = "approver_phone"
-	refused        = "provider_refused"
-	unavailable    = "provider_unavailable"
-)
-
 // errStopped is for a send that the switch or a shutdown ended before anything had left.
-var errStopped = effect.Refuse(unavailable, "the broker stopped the request before anything was sent")
+var errStopped = effect.Refuse(reasons.ProviderUnavailable, "the broker stopped the request before anything was sent")
 
 // Result is what the agent learns.
 type Result struct {
@@ -85,7 +76,7 @@ func (s *sender) Name(job effect.Job) (request.Plan, error) {
 	}
 	for i, destination := range to {
 		if reachesAny(destination, job.Phones) {
-			return plan, effect.Refuse(approverPhone,
+			return plan, effect.Refuse(reasons.ApproverPhone,
 				"recipient %d could reach an approver's phone, where only the broker may write; leave it out", i+1)
 		}
 	}
@@ -111,9 +102,9 @@ func (s *sender) Name(job effect.Job) (request.Plan, error) {
 func (s *sender) configured(kind string) error {
 	switch {
 	case kind == kindSMS && (s.sms == nil || !s.sms.CanSend()):
-		return effect.Refuse(notConfigured, "this broker cannot send an SMS; ask its administrator to set from in [twilio]")
+		return effect.Refuse(reasons.NotConfigured, "this broker cannot send an SMS; ask its administrator to set from in [twilio]")
 	case kind == kindEmail && s.mail == nil:
-		return effect.Refuse(notConfigured, "this broker cannot send email; ask its administrator to add [smtp]")
+		return effect.Refuse(reasons.NotConfigured, "this broker cannot send email; ask its administrator to add [smtp]")
 	}
 	return nil
 }
@@ -122,13 +113,13 @@ func checkContent(kind, subject, body string) error {
 	breaksLine := func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp) }
 	switch {
 	case strings.TrimSpace(body) == "":
-		return effect.Refuse(badMessage, "--body is empty; give the text")
+		return effect.Refuse(reasons.InvalidMessage, "--body is empty; give the text")
 	case kind == kindSMS && subject != "":
-		return effect.Refuse(badMessage, "an SMS has no subject; leave out --subject")
+		return effect.Refuse(reasons.InvalidMessage, "an SMS has no subject; leave out --subject")
 	case kind == kindSMS && twilio.Length(body) > twilio.MaxText:
-		return effect.Refuse(badMessage, "an SMS holds at most %d characters, and an emoji counts as two; shorten --body", twilio.MaxText)
+		return effect.Refuse(reasons.InvalidMessage, "an SMS holds at most %d characters, and an emoji counts as two; shorten --body", twilio.MaxText)
 	case strings.ContainsFunc(subject, breaksLine):
-		return effect.Refuse(badMessage, "--subject holds a line break or another control character; write it on one line")
+		return effect.Refuse(reasons.InvalidMessage, "--subject holds a line break or another control character; write it on one line")
 	}
 	return nil
 }
@@ -149,7 +140,7 @@ func (s *sender) Perform(ctx context.Context, job effect.Job) (effect.Outcome, e
 			return s.mail.send(ctx, job)
 		}
 	}
-	return effect.Outcome{}, effect.Refuse(badDestination, "the request has no resolved recipient; submit it again")
+	return effect.Outcome{}, effect.Refuse(reasons.InvalidDestination, "the request has no resolved recipient; submit it again")
 }
 
 func (s *sender) Observe(ctx context.Context, job effect.Job) (effect.Observation, error) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/providers/twilio"
 	"countersign/pkg/action"
@@ -47,7 +48,7 @@ func resolver(t *testing.T) effect.Effect {
 func reasonOf(err error) string {
 	var r *effect.Refusal
 	if errors.As(err, &r) {
-		return r.Reason
+		return string(r.Reason)
 	}
 	return ""
 }
@@ -84,7 +85,7 @@ func TestADestinationWithASecondMeaningIsRefusedUnquoted(t *testing.T) {
 		"hidden@ok.example,+15555550123", " , ",
 	} {
 		plan, err := resolver(t).Name(newJob("", "hello", to))
-		if reasonOf(err) != badDestination || plan.Destinations != nil {
+		if reasonOf(err) != string(reasons.InvalidDestination) || plan.Destinations != nil {
 			t.Errorf("%q: %q, %v", to, plan.Destinations, err)
 		} else if strings.Contains(err.Error(), "hidden") {
 			t.Errorf("%q is quoted: %v", to, err)
@@ -94,10 +95,10 @@ func TestADestinationWithASecondMeaningIsRefusedUnquoted(t *testing.T) {
 
 func TestNoMessageGoesToAnApproversPhone(t *testing.T) {
 	for to, want := range map[string]string{
-		"+1 555 555 0100": approverPhone, "+15555550123,+15555550100": approverPhone,
-		"+44 07700 900123": approverPhone, "+44 (0)7700 900123": approverPhone,
-		"5555550100@gateway.example": approverPhone, "sms.1-555-555-0100@gateway.example": approverPhone,
-		"07700900123@gateway.example": approverPhone,
+		"+1 555 555 0100": string(reasons.ApproverPhone), "+15555550123,+15555550100": string(reasons.ApproverPhone),
+		"+44 07700 900123": string(reasons.ApproverPhone), "+44 (0)7700 900123": string(reasons.ApproverPhone),
+		"5555550100@gateway.example": string(reasons.ApproverPhone), "sms.1-555-555-0100@gateway.example": string(reasons.ApproverPhone),
+		"07700900123@gateway.example": string(reasons.ApproverPhone),
 		"+15555550101":                "", "+447700900124": "", "5555550101@gateway.example": "",
 	} {
 		plan, err := resolver(t).Name(newJob("", "hello", to))
@@ -117,7 +118,7 @@ func TestNoSpellingOfAnApproversPhoneIsReached(t *testing.T) {
 		for i, approver := range spellings {
 			other := spellings[1-i]
 			for to, want := range map[string]string{
-				other: approverPhone, other[1:] + "@gateway.example": approverPhone,
+				other: string(reasons.ApproverPhone), other[1:] + "@gateway.example": string(reasons.ApproverPhone),
 				other[:len(other)-1] + "1": "",
 			} {
 				job := newJob("", "hello", to)
@@ -134,14 +135,14 @@ func TestContentMustFitItsKind(t *testing.T) {
 	const phone, address = "+15555550123", "buyer@ok.example"
 	for i, tc := range []struct{ to, subject, body, want string }{
 		{phone, "", strings.Repeat("é", 1600), ""},
-		{phone, "", strings.Repeat("a", 1601), badMessage},
-		{phone, "", strings.Repeat("🙂", 801), badMessage},
-		{phone, "Hi", "hello", badMessage},
-		{phone, "", " \n", badMessage},
+		{phone, "", strings.Repeat("a", 1601), string(reasons.InvalidMessage)},
+		{phone, "", strings.Repeat("🙂", 801), string(reasons.InvalidMessage)},
+		{phone, "Hi", "hello", string(reasons.InvalidMessage)},
+		{phone, "", " \n", string(reasons.InvalidMessage)},
 		{address, "Hi", strings.Repeat("a", 1601), ""},
-		{address, "Hi\nBcc: b@evil.example", "hello", badMessage},
-		{address, "Hi\rthere", "hello", badMessage},
-		{address, "Hi\u2028there", "hello", badMessage},
+		{address, "Hi\nBcc: b@evil.example", "hello", string(reasons.InvalidMessage)},
+		{address, "Hi\rthere", "hello", string(reasons.InvalidMessage)},
+		{address, "Hi\u2028there", "hello", string(reasons.InvalidMessage)},
 	} {
 		if _, err := resolver(t).Name(newJob(tc.subject, tc.body, tc.to)); reasonOf(err) != tc.want {
 			t.Errorf("case %d: %v", i, err)
@@ -153,7 +154,7 @@ func TestAKindWithoutAProviderIsRefused(t *testing.T) {
 	noSender := &twilio.Settings{AccountSID: "AC" + strings.Repeat("0", 32), AuthToken: "t", BaseURL: "http://127.0.0.1:0"}
 	for _, e := range []effect.Effect{mustNew(t, nil, nil), mustNew(t, noSender, nil)} {
 		for to, kind := range map[string]string{"+15555550123": "sms", "buyer@ok.example": "email"} {
-			if plan, err := e.Name(newJob("", "hello", to)); reasonOf(err) != notConfigured || plan.Resource != kind {
+			if plan, err := e.Name(newJob("", "hello", to)); reasonOf(err) != string(reasons.NotConfigured) || plan.Resource != kind {
 				t.Errorf("%s: resource %q, %v", to, plan.Resource, err)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/providers/twilio"
 )
@@ -34,7 +35,7 @@ func (s *sender) sendTexts(ctx context.Context, job effect.Job) (effect.Outcome,
 		}
 		no, _ := errors.AsType[*twilio.Refused](err)
 		if no != nil && no.Status != http.StatusTooManyRequests {
-			failure = effect.Refuse(refused, "Twilio refused the text (HTTP %d, error %d); nothing was sent, so %s", no.Status, no.Code, adviceFor(no))
+			failure = effect.Refuse(reasons.ProviderRefused, "Twilio refused the text (HTTP %d, error %d); nothing was sent, so %s", no.Status, no.Code, adviceFor(no))
 			continue
 		}
 		switch {
@@ -44,7 +45,7 @@ func (s *sender) sendTexts(ctx context.Context, job effect.Job) (effect.Outcome,
 		case errors.Is(ctx.Err(), context.Canceled):
 			failure = errStopped
 		default:
-			failure = effect.Refuse(unavailable, "Twilio is busy or out of reach; nothing was sent, so try again later")
+			failure = effect.Refuse(reasons.ProviderUnavailable, "Twilio is busy or out of reach; nothing was sent, so try again later")
 		}
 		// The trouble is not this recipient's, and each further try could be one more unknown.
 		break

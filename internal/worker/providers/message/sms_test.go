@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/providers/twilio"
 	"countersign/pkg/client"
@@ -87,8 +88,8 @@ func TestATextIsRefusedOnlyIfNoneCanHaveGone(t *testing.T) {
 		reason string
 		sent   int
 	}{
-		{simulator.Fault{Kind: simulator.Refuse, Status: 400, Code: "21610", Times: -1}, refused, 0},
-		{simulator.Fault{Kind: simulator.Refuse}, unavailable, 0},
+		{simulator.Fault{Kind: simulator.Refuse, Status: 400, Code: "21610", Times: -1}, string(reasons.ProviderRefused), 0},
+		{simulator.Fault{Kind: simulator.Refuse}, string(reasons.ProviderUnavailable), 0},
 		{simulator.Fault{Kind: simulator.DropReply}, "", 1},
 		{simulator.Fault{Kind: simulator.FailAfter}, "", 1},
 		{simulator.Fault{Kind: simulator.DropRequest}, "", 0},
@@ -225,7 +226,7 @@ func TestARefusedTextBlamesTheNumberOnlyIfTwilioDoes(t *testing.T) {
 		e, sim := texter(t)
 		sim.Arm(simulator.Fault{Kind: simulator.Refuse, Status: 400, Code: code})
 		_, err := e.Perform(t.Context(), resolved(t, e, newJob("", "hello", phones[0])))
-		if reasonOf(err) != refused || !strings.Contains(err.Error(), want) {
+		if reasonOf(err) != string(reasons.ProviderRefused) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", code, err)
 		}
 	}

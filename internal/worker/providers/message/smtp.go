@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
@@ -72,7 +73,7 @@ func newMailer(s SMTP) (*mailer, error) {
 func (m *mailer) send(ctx context.Context, job effect.Job) (effect.Outcome, error) {
 	outcome, err := m.converse(ctx, job)
 	no, _ := errors.AsType[*effect.Refusal](err)
-	if no != nil && no.Reason == unavailable && errors.Is(ctx.Err(), context.Canceled) {
+	if no != nil && no.Reason == reasons.ProviderUnavailable && errors.Is(ctx.Err(), context.Canceled) {
 		// The server is not to blame.
 		return effect.Outcome{}, errStopped
 	}
@@ -176,15 +177,15 @@ func refusal(step, advice string, err error) error {
 	code := replyCode(err)
 	switch {
 	case untrusted:
-		return effect.Refuse(unavailable, "the mail server's certificate is not trusted; nothing was sent, so %s", tellAdmin)
+		return effect.Refuse(reasons.ProviderUnavailable, "the mail server's certificate is not trusted; nothing was sent, so %s", tellAdmin)
 	case notTLS:
-		return effect.Refuse(unavailable, "the mail server did not answer in TLS; nothing was sent, so %s", tellAdmin)
+		return effect.Refuse(reasons.ProviderUnavailable, "the mail server did not answer in TLS; nothing was sent, so %s", tellAdmin)
 	case code >= 500:
-		return effect.Refuse(refused, "the mail server refused %s (SMTP %d); nothing was sent to anyone, so %s", step, code, advice)
+		return effect.Refuse(reasons.ProviderRefused, "the mail server refused %s (SMTP %d); nothing was sent to anyone, so %s", step, code, advice)
 	case code != 0:
-		return effect.Refuse(unavailable, "the mail server put off %s (SMTP %d); nothing was sent to anyone, so try again later", step, code)
+		return effect.Refuse(reasons.ProviderUnavailable, "the mail server put off %s (SMTP %d); nothing was sent to anyone, so try again later", step, code)
 	}
-	return effect.Refuse(unavailable, "the exchange with the mail server broke off at %s; nothing was sent, so try again later", step)
+	return effect.Refuse(reasons.ProviderUnavailable, "the exchange with the mail server broke off at %s; nothing was sent, so try again later", step)
 }
 
 // bounded is a connection that reads through a limit, since net/smtp would keep a reply of any length.

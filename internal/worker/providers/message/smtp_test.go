@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"countersign/internal/request/reasons"
 	"countersign/pkg/client"
 	"countersign/test/simulator"
 )
@@ -106,7 +107,7 @@ func TestOneRejectedRecipientStopsTheWholeEmail(t *testing.T) {
 	sim.RejectRecipient(addresses[1])
 	e := mustNew(t, nil, settings)
 	_, err := e.Perform(t.Context(), resolved(t, e, newJob("", "hello", addresses...)))
-	if reasonOf(err) != refused || len(sim.Emails()) != 0 {
+	if reasonOf(err) != string(reasons.ProviderRefused) || len(sim.Emails()) != 0 {
 		t.Fatalf("%d emails, %v", len(sim.Emails()), err)
 	}
 	if text := err.Error(); !strings.Contains(text, "recipient 2 (SMTP 550)") || strings.Contains(text, "@") || strings.Contains(text, "No such user") {
@@ -140,7 +141,7 @@ func TestASilentMailServerHoldsNothingPastItsContext(t *testing.T) {
 		}
 	}()
 	e := mustNew(t, nil, &SMTP{Address: listener.Addr().String(), From: "support@shop.example"})
-	if _, err := e.Perform(ctx, resolved(t, e, newJob("", "hello", addresses...))); reasonOf(err) != unavailable {
+	if _, err := e.Perform(ctx, resolved(t, e, newJob("", "hello", addresses...))); reasonOf(err) != string(reasons.ProviderUnavailable) {
 		t.Error(err)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	sdk "github.com/stripe/stripe-go/v76"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
@@ -42,7 +43,7 @@ func createError(err error, job effect.Job) error {
 	// guard "stripe: a held call is not a refusal"
 	case e.Code == approvalRequired:
 		return &effect.Deferred{
-			Reason: "provider_approval",
+			Reason: reasons.ProviderApproval,
 			Message: "Stripe is holding this for a reviewer of its own, and will carry it out by itself if they approve within 14 days; " +
 				"do not submit it again, and ask for its status later",
 		}
@@ -75,7 +76,7 @@ func anotherIsHeld(e *sdk.Error, job effect.Job) bool {
 
 func unclear(e *sdk.Error) error {
 	return &effect.Deferred{
-		Reason: "provider_unclear",
+		Reason: reasons.ProviderUnclear,
 		Message: fmt.Sprintf("Stripe's answer (HTTP %d, %s) does not say whether it will still carry this out; "+
 			"do not submit it again, and tell an operator", e.HTTPStatusCode, code(e)),
 	}
@@ -84,32 +85,32 @@ func unclear(e *sdk.Error) error {
 func refusal(e *sdk.Error, job effect.Job) error {
 	switch {
 	case e.HTTPStatusCode == http.StatusTooManyRequests:
-		return effect.Refuse("provider_busy", "Stripe is busy and did nothing: wait a minute, then %s", sendAgain)
+		return effect.Refuse(reasons.ProviderBusy, "Stripe is busy and did nothing: wait a minute, then %s", sendAgain)
 	case e.Code == actionBlocked:
-		return effect.Refuse("provider_refused", "a rule of the Stripe account blocks this, and nothing was done: hand it to a person")
+		return effect.Refuse(reasons.ProviderRefused, "a rule of the Stripe account blocks this, and nothing was done: hand it to a person")
 	case e.HTTPStatusCode == http.StatusUnauthorized, e.HTTPStatusCode == http.StatusForbidden:
-		return effect.Refuse("provider_refused", "Stripe does not let the broker's key do this (HTTP %d): tell an operator", e.HTTPStatusCode)
+		return effect.Refuse(reasons.ProviderRefused, "Stripe does not let the broker's key do this (HTTP %d): tell an operator", e.HTTPStatusCode)
 	case e.Code == sdk.ErrorCodeAuthenticationRequired:
-		return effect.Refuse("declined", "the bank wants the customer to confirm this payment, which cannot be done from here: ask the customer to pay")
+		return effect.Refuse(reasons.Declined, "the bank wants the customer to confirm this payment, which cannot be done from here: ask the customer to pay")
 	case e.Type == sdk.ErrorTypeCard:
-		return effect.Refuse("declined", "the payment method was declined (%s): ask the customer for another way to pay", code(e))
+		return effect.Refuse(reasons.Declined, "the payment method was declined (%s): ask the customer for another way to pay", code(e))
 	case e.Code == sdk.ErrorCodeChargeAlreadyRefunded:
-		return effect.Refuse("exceeds_refundable", "the charge is already refunded in full: nothing more can be refunded")
+		return effect.Refuse(reasons.ExceedsRefundable, "the charge is already refunded in full: nothing more can be refunded")
 	case e.Code == sdk.ErrorCodeChargeDisputed, e.Code == sdk.ErrorCodeRefundDisputedPayment:
 		return errDisputed()
 	case e.Code == sdk.ErrorCodeChargeNotRefundable:
-		return effect.Refuse("not_refundable", "Stripe cannot refund this charge: hand it to a person")
+		return effect.Refuse(reasons.NotRefundable, "Stripe cannot refund this charge: hand it to a person")
 	case e.Code == sdk.ErrorCodeBalanceInsufficient:
-		return effect.Refuse("insufficient_balance", "the Stripe balance is too low: tell an operator")
+		return effect.Refuse(reasons.InsufficientBalance, "the Stripe balance is too low: tell an operator")
 	case e.Code == sdk.ErrorCodeResourceMissing:
-		return effect.Refuse("not_found", "Stripe no longer has something that the request names: check the ids")
+		return effect.Refuse(reasons.NotFound, "Stripe no longer has something that the request names: check the ids")
 	case e.Param == "amount", e.Code == sdk.ErrorCodeAmountTooLarge, e.Code == sdk.ErrorCodeAmountTooSmall:
-		return effect.Refuse("amount_refused", "Stripe refused the amount (%s): it is below Stripe's minimum, or more than is allowed or left", code(e))
+		return effect.Refuse(reasons.AmountRefused, "Stripe refused the amount (%s): it is below Stripe's minimum, or more than is allowed or left", code(e))
 	case anotherIsHeld(e, job):
-		return effect.Refuse("provider_refused", "Stripe refused this refund without saying why, as it does while an earlier refund "+
+		return effect.Refuse(reasons.ProviderRefused, "Stripe refused this refund without saying why, as it does while an earlier refund "+
 			"of the same charge waits for its reviewer: ask for the status of any such request, or tell an operator")
 	}
-	return effect.Refuse("provider_refused", "Stripe refused the request (HTTP %d, %s): tell an operator", e.HTTPStatusCode, code(e))
+	return effect.Refuse(reasons.ProviderRefused, "Stripe refused the request (HTTP %d, %s): tell an operator", e.HTTPStatusCode, code(e))
 }
 
 // openIntent returns the request's PaymentIntent if an error shows that it was made and can still be paid, or else nil.

@@ -9,6 +9,7 @@ import (
 	sdk "github.com/stripe/stripe-go/v76"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
@@ -65,7 +66,7 @@ func (k chargeKind) method(ctx context.Context, customer *sdk.Customer, id strin
 	}
 	method, err := k.methodOf(ctx, customer, defaultMethod(customer))
 	if _, refused := errors.AsType[*effect.Refusal](err); refused {
-		return nil, effect.Refuse("no_payment_method", "customer %s has no default payment method that can be charged: name one with --payment-method", customer.ID)
+		return nil, effect.Refuse(reasons.NoPaymentMethod, "customer %s has no default payment method that can be charged: name one with --payment-method", customer.ID)
 	}
 	return method, err
 }
@@ -86,7 +87,7 @@ func (k chargeKind) methodOf(ctx context.Context, customer *sdk.Customer, id str
 		return nil, badID("payment-method", "a payment method (pm_...) or a saved card (card_...)")
 	}
 	// One answer for missing and for someone else's, so that a grant for one customer reveals nothing of another.
-	notTheirs := effect.Refuse("not_found", "customer %s has no payment method %s: name one of theirs", customer.ID, id)
+	notTheirs := effect.Refuse(reasons.NotFound, "customer %s has no payment method %s: name one of theirs", customer.ID, id)
 	method, err := k.methods.Get(id, &sdk.PaymentMethodParams{Params: sdk.Params{Context: ctx}})
 	switch {
 	case missing(err):

@@ -103,10 +103,10 @@ func performed(t *testing.T, e effect.Effect, job effect.Job) effect.Job {
 // verdict names what an error tells the broker: ok, unknown, no_trace, or the reason of a refusal or a deferral.
 func verdict(err error) string {
 	if r, ok := errors.AsType[*effect.Refusal](err); ok {
-		return r.Reason
+		return string(r.Reason)
 	}
 	if d, ok := errors.AsType[*effect.Deferred](err); ok {
-		return d.Reason
+		return string(d.Reason)
 	}
 	switch {
 	case err == nil:

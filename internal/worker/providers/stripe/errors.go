@@ -9,6 +9,7 @@ import (
 
 	sdk "github.com/stripe/stripe-go/v76"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
@@ -72,9 +73,9 @@ func fetchError(err error, noun, id string) error {
 }
 
 func notFound(noun, id string) error {
-	return effect.Refuse("not_found", "Stripe has no %s %s: check the id, and whether it is from live or test mode", noun, id)
+	return effect.Refuse(reasons.NotFound, "Stripe has no %s %s: check the id, and whether it is from live or test mode", noun, id)
 }
 
 func errDisputed() error {
-	return effect.Refuse("disputed", "the charge is disputed, so a refund could pay the customer twice: hand it to a person")
+	return effect.Refuse(reasons.Disputed, "the charge is disputed, so a refund could pay the customer twice: hand it to a person")
 }

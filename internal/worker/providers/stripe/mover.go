@@ -10,6 +10,7 @@ import (
 	sdk "github.com/stripe/stripe-go/v76"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
@@ -86,9 +87,9 @@ func tags(job effect.Job) map[string]string {
 }
 
 func failure(p payment) error {
-	reason := "provider_failed"
+	reason := reasons.ProviderFailed
 	if p.status == "requires_payment_method" {
-		reason = "declined"
+		reason = reasons.Declined
 	}
 	return effect.Refuse(reason, "%s, and no money moved: hand it to a person", describeFailure(p))
 }

@@ -9,6 +9,7 @@ import (
 
 	sdk "github.com/stripe/stripe-go/v76"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
@@ -87,7 +88,7 @@ func isID(id string, prefixes ...string) bool {
 }
 
 func badID(flag, want string) error {
-	return effect.Refuse("not_found", "--%s is not a Stripe id of the right kind: give %s", flag, want)
+	return effect.Refuse(reasons.NotFound, "--%s is not a Stripe id of the right kind: give %s", flag, want)
 }
 
 // query selects payments. Its zero fields select everything.

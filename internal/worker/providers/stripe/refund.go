@@ -9,6 +9,7 @@ import (
 	sdk "github.com/stripe/stripe-go/v76"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
@@ -34,7 +35,7 @@ func (k refundKind) chargeOf(ctx context.Context, id string) (string, error) {
 	case intent.ID != id:
 		return "", errUnreadable
 	case intent.LatestCharge == nil:
-		return "", effect.Refuse("not_refundable", "%s has not been paid, so there is nothing to refund: check the id", id)
+		return "", effect.Refuse(reasons.NotRefundable, "%s has not been paid, so there is nothing to refund: check the id", id)
 	case !isID(intent.LatestCharge.ID, "ch", "py"):
 		return "", errUnreadable
 	}
@@ -71,9 +72,9 @@ func (k refundKind) Inspect(ctx context.Context, job effect.Job, plan request.Pl
 	left := money(earlier.left(ch), ch.Currency)
 	switch {
 	case left.Minor == 0:
-		return plan, effect.Refuse("exceeds_refundable", "charge %s is already refunded in full: nothing more can be refunded", ch.ID)
+		return plan, effect.Refuse(reasons.ExceedsRefundable, "charge %s is already refunded in full: nothing more can be refunded", ch.ID)
 	case amount.Minor > left.Minor:
-		return plan, effect.Refuse("exceeds_refundable", "only %s of charge %s is left to refund: ask for that or less", left, ch.ID)
+		return plan, effect.Refuse(reasons.ExceedsRefundable, "only %s of charge %s is left to refund: ask for that or less", left, ch.ID)
 	}
 
 	// No fact may move with our own refunds, or one approved refund would make its neighbour stale.
@@ -93,15 +94,15 @@ func checkCharge(ch *sdk.Charge, amount action.Money) error {
 	currency := money(0, ch.Currency).Currency
 	switch {
 	case currency != amount.Currency:
-		return effect.Refuse("currency_mismatch", "charge %s is in %s, not %s: ask again with the amount in %[2]s", ch.ID, currency, amount.Currency)
+		return effect.Refuse(reasons.CurrencyMismatch, "charge %s is in %s, not %s: ask again with the amount in %[2]s", ch.ID, currency, amount.Currency)
 	case ch.Disputed:
 		return errDisputed()
 	case ch.Status == sdk.ChargeStatusFailed:
-		return effect.Refuse("not_refundable", "charge %s failed, so the customer paid nothing: check the id", ch.ID)
+		return effect.Refuse(reasons.NotRefundable, "charge %s failed, so the customer paid nothing: check the id", ch.ID)
 	case ch.Status != sdk.ChargeStatusSucceeded:
-		return effect.Refuse("not_refundable", "charge %s has not been paid yet, so there is nothing to refund: ask again once it is, or hand it to a person", ch.ID)
+		return effect.Refuse(reasons.NotRefundable, "charge %s has not been paid yet, so there is nothing to refund: ask again once it is, or hand it to a person", ch.ID)
 	case !ch.Captured:
-		return effect.Refuse("not_refundable", "charge %s was authorized but not captured, so there is nothing to refund: hand it to a person, who can cancel it", ch.ID)
+		return effect.Refuse(reasons.NotRefundable, "charge %s was authorized but not captured, so there is nothing to refund: hand it to a person, who can cancel it", ch.ID)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
@@ -66,7 +67,7 @@ func (a access) apply(f *node) error {
 	}
 	owner, group, other := a.mode>>6, a.mode>>3&7, a.mode&7
 	if !groupKept && group != other || !ownerKept && owner&^group != 0 {
-		return effect.Refuse("no_access", "the file's owner or group would lose access, as its disk has no ACLs; ask the owner to share it with a group of the broker's")
+		return effect.Refuse(reasons.NoAccess, "the file's owner or group would lose access, as its disk has no ACLs; ask the owner to share it with a group of the broker's")
 	}
 	return f.file.Chmod(a.mode)
 }

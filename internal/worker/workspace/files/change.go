@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/client"
 )
@@ -77,7 +78,7 @@ func observe(ctx context.Context, job effect.Job) (seen effect.Observation, err 
 		return seen, nil
 	// guard "files: a change that may have been undone is not failed"
 	case err == nil && now.state == job.Plan.Facts["old"] && at.untouchedSince(job.Claimed):
-		return seen, effect.Refuse("interrupted", "the broker stopped, and the path is as it was; ask again")
+		return seen, effect.Refuse(reasons.Interrupted, "the broker stopped, and the path is as it was; ask again")
 	}
 	return seen, effect.ErrNoTrace
 }

@@ -8,10 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
-var errNotEmpty = effect.Refuse("not_empty", "that folder is not empty; delete what it holds first")
+var errNotEmpty = effect.Refuse(reasons.NotEmpty, "that folder is not empty; delete what it holds first")
 
 // Delete is the effect of fs.delete. Of a link, it deletes the link itself.
 type Delete struct{}
@@ -27,7 +28,7 @@ func (Delete) Inspect(ctx context.Context, job effect.Job, named request.Plan) (
 		case err != nil:
 			return err
 		case plan.Resource == ".":
-			return effect.Refuse("invalid_path", "the workspace's root cannot be deleted")
+			return effect.Refuse(reasons.InvalidPath, "the workspace's root cannot be deleted")
 		case old.state == absent:
 			return errNotFound
 		}

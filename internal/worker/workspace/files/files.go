@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
@@ -34,10 +35,10 @@ func Effects() map[string]effect.Effect {
 func name(job effect.Job) (request.Plan, error) {
 	plan := request.Plan{Provisional: true}
 	if !supported {
-		return plan, effect.Refuse("not_supported", "%s needs Linux, and this broker runs on %s", job.Call.Action, runtime.GOOS)
+		return plan, effect.Refuse(reasons.NotSupported, "%s needs Linux, and this broker runs on %s", job.Call.Action, runtime.GOOS)
 	}
 	if job.Root == "" {
-		return plan, effect.Refuse("workspace_unavailable", "you have no workspace; ask an administrator for one")
+		return plan, effect.Refuse(reasons.WorkspaceUnavailable, "you have no workspace; ask an administrator for one")
 	}
 	var err error
 	plan.Resource, err = below(job.Root, job.Call.Args.Get("path"))
@@ -104,11 +105,11 @@ func refusal(err error) error {
 	}
 	switch {
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return effect.Refuse("interrupted", "it was stopped, and nothing was changed")
+		return effect.Refuse(reasons.Interrupted, "it was stopped, and nothing was changed")
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
-		return effect.Refuse("no_access", "the broker's account may not do that there; ask the folder's owner to give it access")
+		return effect.Refuse(reasons.NoAccess, "the broker's account may not do that there; ask the folder's owner to give it access")
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		return effect.Refuse("disk_full", "the workspace's disk is full, and nothing was changed")
+		return effect.Refuse(reasons.DiskFull, "the workspace's disk is full, and nothing was changed")
 	case errors.Is(err, syscall.ENOTEMPTY):
 		return errNotEmpty
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ELOOP), errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.EISDIR):
@@ -116,5 +117,5 @@ func refusal(err error) error {
 	}
 	errno, _ := errors.AsType[syscall.Errno](err)
 	slog.Warn("a workspace's disk failed", "error", errno.Error())
-	return effect.Refuse("disk_error", "the workspace's disk failed, and nothing was changed; try again, or tell an administrator")
+	return effect.Refuse(reasons.DiskError, "the workspace's disk failed, and nothing was changed; try again, or tell an administrator")
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
@@ -74,7 +75,7 @@ func follow(root, clean string, lastLink bool) (trail []string, err error) {
 			return trail, err
 		}
 		if len(trail) > maxLinks {
-			return trail, effect.Refuse("invalid_path", "that path has a loop of links")
+			return trail, effect.Refuse(reasons.InvalidPath, "that path has a loop of links")
 		}
 		if !path.IsAbs(target) {
 			target = path.Join(path.Join(names[:i]...), target)

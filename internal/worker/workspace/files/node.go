@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
-	"countersign/pkg/policy"
 )
 
 // node is a pinned file, folder or link: whatever becomes of its name, it stays the same one.
@@ -91,7 +91,7 @@ func openRoot(root string) (*node, error) {
 	dir, err := walkToRoot(root)
 	if err != nil {
 		slog.Error("a workspace's root is not a folder that the broker can open", "root", root, "error", err)
-		return nil, effect.Refuse("workspace_unavailable", "the broker cannot open your workspace; an administrator should look at its log")
+		return nil, effect.Refuse(reasons.WorkspaceUnavailable, "the broker cannot open your workspace; an administrator should look at its log")
 	}
 	return dir, nil
 }
@@ -160,19 +160,19 @@ type snapshot struct {
 	access  access
 }
 
-var errTooLarge = effect.Refuse(policy.OverLimit, "the file is larger than your grant allows, or than the 4 MiB that can be read or written")
+var errTooLarge = effect.Refuse(reasons.OverLimit, "the file is larger than your grant allows, or than the 4 MiB that can be read or written")
 
 // usable says why what is pinned at a place is not a plain file of at most limit bytes.
 func (p *place) usable(limit int64) error {
 	switch {
 	case p.leaf.IsDir():
-		return effect.Refuse("is_a_folder", "that is a folder; name a file")
+		return effect.Refuse(reasons.IsAFolder, "that is a folder; name a file")
 	case p.leaf.isLink():
 		return errChanged
 	case !p.leaf.Mode().IsRegular():
-		return effect.Refuse("special_file", "that is a pipe, a socket or a device, which the broker does not touch")
+		return effect.Refuse(reasons.SpecialFile, "that is a pipe, a socket or a device, which the broker does not touch")
 	case p.leaf.stat().Nlink > 1:
-		return effect.Refuse("hard_link", "that file has another name, which may be outside your grant; work on a copy of it")
+		return effect.Refuse(reasons.HardLink, "that file has another name, which may be outside your grant; work on a copy of it")
 	case p.leaf.Size() > limit:
 		return errTooLarge
 	}

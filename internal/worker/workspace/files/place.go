@@ -9,6 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
@@ -21,9 +22,9 @@ const (
 )
 
 var (
-	errOutside  = effect.Refuse("outside_workspace", "that leads out of the workspace; give a path below its root")
-	errNotFound = effect.Refuse("not_found", "there is no such file or folder")
-	errChanged  = effect.Refuse("changed", "the path changed after it was decided on, so nothing was done; look again, then ask again")
+	errOutside  = effect.Refuse(reasons.OutsideWorkspace, "that leads out of the workspace; give a path below its root")
+	errNotFound = effect.Refuse(reasons.NotFound, "there is no such file or folder")
+	errChanged  = effect.Refuse(reasons.Changed, "the path changed after it was decided on, so nothing was done; look again, then ask again")
 )
 
 // place is how far a path leads without following a link.
@@ -79,9 +80,9 @@ func below(root, p string) (string, error) {
 	case names[0] == "..":
 		return "", errOutside
 	case len(names) > maxDepth:
-		return "", effect.Refuse("invalid_path", "that path is more than %d folders deep", maxDepth)
+		return "", effect.Refuse(reasons.InvalidPath, "that path is more than %d folders deep", maxDepth)
 	case slices.ContainsFunc(names, func(name string) bool { return !nameable(name) }):
-		return "", effect.Refuse("invalid_path", "each name in a path must be one line of UTF-8 text, of at most 255 bytes, that does not start with %s", stagingPrefix)
+		return "", effect.Refuse(reasons.InvalidPath, "each name in a path must be one line of UTF-8 text, of at most 255 bytes, that does not start with %s", stagingPrefix)
 	}
 	return p, nil
 }

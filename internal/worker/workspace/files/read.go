@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/client"
 )
@@ -69,7 +70,7 @@ func (Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error)
 
 // Observe is called only for a read whose result was lost.
 func (Read) Observe(context.Context, effect.Job) (effect.Observation, error) {
-	return effect.Observation{}, effect.Refuse("interrupted", "the broker stopped during the read; ask again")
+	return effect.Observation{}, effect.Refuse(reasons.Interrupted, "the broker stopped during the read; ask again")
 }
 
 type entry struct {

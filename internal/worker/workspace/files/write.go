@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"countersign/internal/request"
-	"countersign/internal/request/wire"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
@@ -24,13 +24,13 @@ type Write struct{}
 func contentOf(args action.Args) ([]byte, error) {
 	text, encoded := args["content"], args["content-base64"]
 	if len(text)+len(encoded) != 1 {
-		return nil, effect.Refuse(wire.Invalid, `give either --content or --content-base64; for an empty file, --content ""`)
+		return nil, effect.Refuse(reasons.Invalid, `give either --content or --content-base64; for an empty file, --content ""`)
 	} else if len(text) == 1 {
 		return []byte(text[0]), nil
 	}
 	content, err := base64.StdEncoding.DecodeString(encoded[0])
 	if err != nil {
-		return nil, effect.Refuse(wire.Invalid, "--content-base64 is not standard, padded base64")
+		return nil, effect.Refuse(reasons.Invalid, "--content-base64 is not standard, padded base64")
 	}
 	return content, nil
 }
@@ -42,7 +42,7 @@ func (Write) Name(job effect.Job) (request.Plan, error) {
 		return request.Plan{}, err
 	}
 	if strings.HasSuffix(job.Call.Args.Get("path"), "/") {
-		return request.Plan{}, effect.Refuse("is_a_folder", "a path that ends in / is a folder; name a file, and its folders are made")
+		return request.Plan{}, effect.Refuse(reasons.IsAFolder, "a path that ends in / is a folder; name a file, and its folders are made")
 	}
 	plan, err := name(job)
 	plan.Measures = map[string]int64{maxBytes: int64(len(content))}
@@ -66,7 +66,7 @@ func (Write) Inspect(ctx context.Context, job effect.Job, named request.Plan) (r
 				return err
 			}
 		case at.leaf != nil:
-			return effect.Refuse("not_a_folder", "part of that path is a file; choose another path")
+			return effect.Refuse(reasons.NotAFolder, "part of that path is a file; choose another path")
 		}
 		size := int64(len(content))
 		plan.Facts, plan.Measures = facts(old, hashOf(content)), map[string]int64{maxBytes: max(old.size, size)}

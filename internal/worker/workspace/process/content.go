@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/interpreter"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
@@ -24,7 +25,7 @@ const (
 	maxShown  = 16 << 10  // bytes of a script in the preview
 )
 
-var errTooLarge = effect.Refuse("too_large", "the program and its scripts hold more than %d MiB", maxHashed>>20)
+var errTooLarge = effect.Refuse(reasons.TooLarge, "the program and its scripts hold more than %d MiB", maxHashed>>20)
 
 // content is a file as it was read once.
 type content struct {
@@ -105,7 +106,7 @@ func (l *launch) arguments() error {
 			}
 			wantsScript = false
 		case script && !namesNoFile(err):
-			return effect.Refuse("invalid_script", "argument %d is a file that the broker cannot read, or a link that is absolute or leaves the workspace; name the script itself", i+1)
+			return effect.Refuse(reasons.InvalidScript, "argument %d is a file that the broker cannot read, or a link that is absolute or leaves the workspace; name the script itself", i+1)
 		}
 	}
 	if wantsScript {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
@@ -25,8 +26,8 @@ var (
 	// merged are the folders that most systems have made links to others.
 	merged = []string{"/bin", "/sbin", "/usr/sbin", "/usr/local/sbin"}
 
-	errNoGrant  = effect.Refuse(policy.NoGrant, "you have no grant for this program with these arguments and environment names; 'countersign-request grants' lists what you may ask for")
-	errNotFound = effect.Refuse("not_found", "there is no such executable; give a name in %s, an absolute path, or ./PATH in your workspace", Path)
+	errNoGrant  = effect.Refuse(reasons.NoGrant, "you have no grant for this program with these arguments and environment names; 'countersign-request grants' lists what you may ask for")
+	errNotFound = effect.Refuse(reasons.NotFound, "there is no such executable; give a name in %s, an absolute path, or ./PATH in your workspace", Path)
 )
 
 // admit learns the program's real name and has the gate judge it. It follows links, and opens nothing.
@@ -72,7 +73,7 @@ func (l *launch) executable() error {
 	l.plan.Facts["executable"], l.plan.Facts["executable path"] = c.digest, c.name
 	pinned := l.options.Words["digest"]
 	if len(pinned) > 0 && !slices.ContainsFunc(pinned, func(d string) bool { return strings.TrimPrefix(strings.ToLower(d), "sha256:") == c.digest }) {
-		return effect.Refuse("digest_mismatch", "the executable is not the one that your grant pins; tell an administrator")
+		return effect.Refuse(reasons.DigestMismatch, "the executable is not the one that your grant pins; tell an administrator")
 	}
 	l.show("Executable", c.String())
 	if strings.HasPrefix(l.names[0], "./") {
@@ -100,7 +101,7 @@ func runnable(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Mo
 
 // sealFromWorkspace takes a program of the workspace, if the word still leads to the name that was admitted.
 func (l *launch) sealFromWorkspace(word string) (content, error) {
-	missing := effect.Refuse("not_found", "that is no executable file in your workspace that the broker can read; a link out of the workspace does not count")
+	missing := effect.Refuse(reasons.NotFound, "that is no executable file in your workspace that the broker can read; a link out of the workspace does not count")
 	f, name, err := l.workspace.open(word, 0)
 	if err != nil {
 		return content{}, missing
@@ -155,7 +156,7 @@ func (l *launch) sealInstalled(path string) (content, error) {
 	case errors.Is(err, errNotInstalled):
 		return content{}, errNotFound
 	case errors.Is(err, errChangeable):
-		return content{}, effect.Refuse("unsafe_executable", "your account or the broker's could change what %s leads to; ask an administrator to give it, and the folders above it, to root", display.Cut(path, 200))
+		return content{}, effect.Refuse(reasons.UnsafeExecutable, "your account or the broker's could change what %s leads to; ask an administrator to give it, and the folders above it, to root", display.Cut(path, 200))
 	case err != nil:
 		return content{}, err
 	}
@@ -175,7 +176,7 @@ func (l *launch) interpreters(script content, depth int) error {
 	}
 	line, _, _ = bytes.Cut(line, []byte("\n"))
 	words := strings.Fields(string(line))
-	refuse := func(why string) error { return effect.Refuse("invalid_script", "the script's #! line %s", why) }
+	refuse := func(why string) error { return effect.Refuse(reasons.InvalidScript, "the script's #! line %s", why) }
 	switch {
 	case bytes.HasSuffix(line, []byte("\r")):
 		return refuse("ends in a carriage return; save it with LF line endings")

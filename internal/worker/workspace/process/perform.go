@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/redact"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
@@ -33,7 +34,7 @@ type Result struct {
 var (
 	errTimeout     = errors.New("timeout")
 	errOutput      = errors.New("output")
-	errInterrupted = effect.Refuse("interrupted", "it was stopped before it began, and nothing ran")
+	errInterrupted = effect.Refuse(reasons.Interrupted, "it was stopped before it began, and nothing ran")
 )
 
 // Perform implements effect.Effect. Once the program has started the outcome is done, however it
@@ -50,14 +51,14 @@ func (s Spawn) Perform(ctx context.Context, job effect.Job) (effect.Outcome, err
 	case refused:
 	case errors.Is(err, errRunLost): // It may have run, so this is no refusal.
 	case denied:
-		err = effect.Refuse(denial.Decision.Reason, "no grant allows the program any longer, so nothing ran; 'countersign-request grants' lists what you may ask for")
+		err = effect.Refuse(denial.Reason(), "no grant allows the program any longer, so nothing ran; 'countersign-request grants' lists what you may ask for")
 	case ctx.Err() != nil:
 		err = errInterrupted
 	case errors.Is(err, sandbox.ErrUnavailable):
 		err = errNoSandbox
 	default:
 		slog.Warn("cannot start a program", "request", job.ID, "error", err)
-		err = effect.Refuse("not_started", "the program could not be started, and nothing ran; a script needs a #! line, and the broker's log has the cause")
+		err = effect.Refuse(reasons.NotStarted, "the program could not be started, and nothing ran; a script needs a #! line, and the broker's log has the cause")
 	}
 	return effect.Outcome{}, err
 }
@@ -70,7 +71,7 @@ func (s Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
 		return Result{}, err
 	}
 	if !l.unchanged() {
-		return Result{}, effect.Refuse("stale", "the program, or a file that it names, changed after the decision, so nothing ran; submit it again if it is still wanted")
+		return Result{}, effect.Refuse(reasons.Stale, "the program, or a file that it names, changed after the decision, so nothing ran; submit it again if it is still wanted")
 	}
 	scrubber, err := l.addSecrets()
 	if err != nil {
@@ -100,7 +101,7 @@ func (l *launch) addSecrets() (scrubber redact.Scrubber, err error) {
 		}
 		if err != nil {
 			slog.Warn("cannot use a secret", "secret", name, "error", err)
-			return scrubber, effect.Refuse("secret_unavailable", "secret %s cannot be used, so nothing ran; tell an administrator", name)
+			return scrubber, effect.Refuse(reasons.SecretUnavailable, "secret %s cannot be used, so nothing ran; tell an administrator", name)
 		}
 		scrubber.Add(value, "[secret "+name+"]")
 		l.spec.Env = append(l.spec.Env, s.Env+"="+value)

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"countersign/internal/request"
+	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
@@ -125,7 +126,7 @@ func leastLevel(options policy.Options) (least sandbox.Level, err error) {
 	return least, nil
 }
 
-var errNoSandbox = effect.Refuse("no_sandbox", "this host lacks the sandbox that the program needs, so nothing ran; ask an administrator to run 'countersign-broker sandbox'")
+var errNoSandbox = effect.Refuse(reasons.NoSandbox, "this host lacks the sandbox that the program needs, so nothing ran; ask an administrator to run 'countersign-broker sandbox'")
 
 func (l *launch) close() {
 	for _, f := range l.spec.Files {
@@ -144,11 +145,11 @@ func (l *launch) environment() error {
 		name, value, ok := strings.Cut(pair, "=")
 		switch {
 		case !ok || !envName.MatchString(name) || strings.Contains(value, "\x00"):
-			return effect.Refuse("invalid_env", "write --env as NAME=VALUE, with only letters, digits and _ in the name")
+			return effect.Refuse(reasons.InvalidEnv, "write --env as NAME=VALUE, with only letters, digits and _ in the name")
 		case slices.Contains(names, name):
-			return effect.Refuse("invalid_env", "--env sets %.40s twice; keep one", name)
+			return effect.Refuse(reasons.InvalidEnv, "--env sets %.40s twice; keep one", name)
 		case name == "PATH" || name == "GCONV_PATH" || strings.HasPrefix(name, "LD_"):
-			return effect.Refuse("invalid_env", "%.40s would change which code runs, so no grant allows it; leave it out", name)
+			return effect.Refuse(reasons.InvalidEnv, "%.40s would change which code runs, so no grant allows it; leave it out", name)
 		}
 		names = append(names, name)
 		l.spec.Env = append(l.spec.Env, pair)
@@ -166,11 +167,11 @@ func (l *launch) secrets() error {
 		s := l.job.Secrets[name]
 		switch {
 		case s == nil || !slices.ContainsFunc(l.names, func(n string) bool { return slices.Contains(s.Executables, n) }):
-			return effect.Refuse("secret_not_bound", "no secret called %.40q may be given to this program", name)
+			return effect.Refuse(reasons.SecretNotBound, "no secret called %.40q may be given to this program", name)
 		case strings.HasPrefix(l.names[0], "./") && len(l.options.Words["digest"]) == 0:
-			return effect.Refuse("secret_not_bound", "a program in the workspace can be rewritten, so it gets a secret only if its grant has a digest; ask an administrator")
+			return effect.Refuse(reasons.SecretNotBound, "a program in the workspace can be rewritten, so it gets a secret only if its grant has a digest; ask an administrator")
 		case slices.Contains(taken, s.Env):
-			return effect.Refuse("invalid_env", "secret %s goes in %s, which is already set; leave one out", name, s.Env)
+			return effect.Refuse(reasons.InvalidEnv, "secret %s goes in %s, which is already set; leave one out", name, s.Env)
 		}
 		taken = append(taken, s.Env)
 		l.plan.Facts["secret "+name] = s.Env

@@ -63,7 +63,7 @@ func resolve(ctx context.Context, s *Spawn, job effect.Job) (request.Plan, error
 
 func reason(err error) string {
 	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
-		return refusal.Reason
+		return string(refusal.Reason)
 	} else if err != nil {
 		return err.Error()
 	}

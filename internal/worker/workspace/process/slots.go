@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
 
@@ -65,7 +66,7 @@ func (s *slots) take(ctx context.Context, subject string, patience time.Duration
 			return nil, errInterrupted
 		case <-late:
 			release()
-			return nil, effect.Refuse("busy", "too many programs are running, so this one did not start; try again when one has ended")
+			return nil, effect.Refuse(reasons.Busy, "too many programs are running, so this one did not start; try again when one has ended")
 		}
 	}
 	return release, nil

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/workspace/files"
 )
@@ -62,7 +63,7 @@ func (l *launch) enter() error {
 	w, dir := l.workspace, l.job.Call.Args.Get("dir")
 	switch {
 	case w == nil && dir != "":
-		return effect.Refuse("workspace_unavailable", "you have no workspace; leave --dir out")
+		return effect.Refuse(reasons.WorkspaceUnavailable, "you have no workspace; leave --dir out")
 	case w == nil:
 		return nil
 	case w.unavailable != nil:
@@ -71,10 +72,10 @@ func (l *launch) enter() error {
 	var err error
 	w.root, err = os.OpenRoot(fdPath(w.folder))
 	if err != nil {
-		return effect.Refuse("workspace_unavailable", "the broker's account cannot read your workspace; ask the folder's owner to give it access")
+		return effect.Refuse(reasons.WorkspaceUnavailable, "the broker's account cannot read your workspace; ask the folder's owner to give it access")
 	}
 	if dir != "" && !w.startsIn(dir) {
-		return effect.Refuse("not_found", "--dir must be a folder in your workspace")
+		return effect.Refuse(reasons.NotFound, "--dir must be a folder in your workspace")
 	}
 	l.spec.Dir = filepath.Join(w.path, w.dir)
 	l.plan.Facts["dir"] = l.spec.Dir

@@ -1,0 +1,132 @@
+// Package layout pins which packages may know of which.
+package layout
+
+import (
+	"encoding/json"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+type goPackage struct {
+	ImportPath, Dir string
+	Imports, Deps   []string
+	GoFiles         []string
+}
+
+var packages = sync.OnceValues(func() (all []goPackage, err error) {
+	out, err := exec.Command("go", "list", "-json=ImportPath,Dir,Imports,Deps,GoFiles", "countersign/...").Output()
+	for decoder := json.NewDecoder(strings.NewReader(string(out))); err == nil; {
+		var p goPackage
+		err = decoder.Decode(&p)
+		all = append(all, p)
+	}
+	if err == io.EOF { //nolint:errorlint // A decoder never wraps it.
+		err = nil
+	}
+	return all, err
+})
+
+// below reports whether a package is one of the trees, or lies in one.
+func below(path string, trees ...string) bool {
+	return slices.ContainsFunc(trees, func(tree string) bool { return path == tree || strings.HasPrefix(path, tree+"/") })
+}
+
+func packagesBelow(t *testing.T, trees ...string) (found []goPackage) {
+	t.Helper()
+	all, err := packages()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, p := range all {
+		if below(p.ImportPath, trees...) {
+			found = append(found, p)
+		}
+	}
+	if len(found) == 0 {
+		t.Fatalf("there is no package in %q", trees)
+	}
+	return found
+}
+
+const in = "countersign/internal/"
+
+func TestArrowsPointOneWay(t *testing.T) {
+	installed := []string{
+		"countersign/cmd/approve", "countersign/cmd/broker", "countersign/cmd/kill", "countersign/cmd/mcp", "countersign/cmd/request", "countersign/cmd/verify",
+	}
+	for _, arrow := range []struct {
+		from, never, except []string
+	}{
+		{from: []string{in + "worker"}, never: []string{in + "monitor", in + "host/config", in + "host/secret"}},
+		{
+			from:   []string{in + "monitor"},
+			never:  []string{in + "worker", in + "host/effects", in + "host/supervisor", in + "host/daemon", "github.com/stripe", "github.com/twilio"},
+			except: []string{in + "worker/effect", in + "worker/verifier"}, // the two contracts
+		},
+		{from: []string{in + "request", in + "text", "countersign/pkg"}, never: []string{in + "monitor", in + "worker", in + "host"}},
+		{from: installed, never: []string{"countersign/test", "countersign/tools"}},
+	} {
+		for _, p := range packagesBelow(t, arrow.from...) {
+			for _, dep := range p.Deps {
+				if below(dep, arrow.never...) && !below(dep, arrow.except...) {
+					t.Errorf("%s depends on %s", p.ImportPath, dep)
+				}
+			}
+		}
+	}
+}
+
+// Other packages of ours count too, so that the monitor cannot do either through one.
+func TestTheMonitorStartsNoProgramAndSpeaksNoHTTP(t *testing.T) {
+	var reached []string
+	for _, p := range packagesBelow(t, in+"monitor") {
+		reached = append(append(reached, p.ImportPath), p.Deps...)
+	}
+	for _, p := range packagesBelow(t, "countersign") {
+		for _, imported := range p.Imports {
+			if slices.Contains(reached, p.ImportPath) && below(imported, "os/exec", "net/http", "net/smtp", "net/rpc") {
+				t.Errorf("the monitor reaches %s, which imports %s", p.ImportPath, imported)
+			}
+		}
+	}
+}
+
+// Go turns a literal into a reasons.Reason by itself, so the compiler would let one by that is not in the table.
+func TestReasonsComeFromTheTable(t *testing.T) {
+	position := map[string]int{"effect.Refuse": 0, "wire.Errorf": 0, "wire.Refusef": 0, "p.refuse": 0, "p.overrule": 0, "tx.Deny": 1}
+	calls, files := 0, token.NewFileSet()
+	for _, p := range packagesBelow(t, "countersign/internal", "countersign/cmd", "countersign/pkg") {
+		for _, name := range p.GoFiles {
+			file, err := parser.ParseFile(files, filepath.Join(p.Dir, name), nil, parser.SkipObjectResolution)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for node := range ast.Preorder(file) {
+				call, ok := node.(*ast.CallExpr)
+				if !ok {
+					continue
+				}
+				i, takesReason := position[types.ExprString(call.Fun)]
+				if !takesReason {
+					continue
+				}
+				calls++
+				if literal, ok := call.Args[i].(*ast.BasicLit); ok {
+					t.Errorf("%s: add %s to package reasons", files.Position(literal.Pos()), literal.Value)
+				}
+			}
+		}
+	}
+	if calls == 0 {
+		t.Error("no call that takes a reason was found")
+	}
+}
