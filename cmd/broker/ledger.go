@@ -90,7 +90,7 @@ func restore(c *config.Config, file []string, by string) (through int64, kept st
 			return 0, "", err
 		}
 		defer l.Close()
-		err = l.Write(func(tx *ledger.Tx) error { through = tx.Forked(by, caller); return nil })
+		err = l.Write(func(tx *ledger.Tx) error { through = tx.Rewound(by, caller); return nil })
 		return through, "", err
 	}
 	f, err := os.Open(file[0])

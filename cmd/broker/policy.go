@@ -15,6 +15,7 @@ import (
 	"countersign/internal/host/daemon"
 	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/budget"
 	"countersign/internal/text/display"
 	"countersign/pkg/policy"
 )
@@ -53,7 +54,7 @@ are for what is valid but probably not meant, such as an unreachable grant.`,
 		Example: "  countersign-broker policy check\n  countersign-broker policy check new.toml --against-log --since 7d",
 	}
 	against := cmd.Flags().Bool("against-log", false, "list the past requests that it would decide differently")
-	since := cli.Span(cmd, "since", 90*ledger.Day, "how far back --against-log looks")
+	since := cli.Span(cmd, "since", 90*budget.Day, "how far back --against-log looks")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var p *policy.Policy
 		out := checked{OK: true}

@@ -13,6 +13,7 @@ import (
 	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/reconcile"
+	"countersign/internal/request/budget"
 	"countersign/internal/text/display"
 )
 
@@ -26,7 +27,7 @@ other difference exits 1. Each finding is logged once, and ordinary sales only
 as a count. After a restore, comparing at least a day ends the freeze on budgets.`,
 		Example: "  countersign-broker reconcile --since 30d",
 	}
-	since := cli.Span(cmd, "since", 7*ledger.Day, "how far back to compare, such as 24h or 30d")
+	since := cli.Span(cmd, "since", 7*budget.Day, "how far back to compare, such as 24h or 30d")
 	cmd.RunE = withLedger(func(cmd *cobra.Command, _ []string, c *config.Config, l *ledger.Ledger) error {
 		providers, err := daemon.ReadProviders(c)
 		if err != nil {

@@ -3,14 +3,14 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"countersign/internal/host/config"
 	"countersign/internal/monitor/gate"
-	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/budget"
 	"countersign/internal/text/display"
+	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
 
@@ -21,9 +21,7 @@ type replaying struct {
 	Different []difference `json:"different"`
 
 	policy *policy.Policy
-	day    []spending // counted, oldest first
-	later  []spending // approved after the request in hand was made, oldest first
-	spent  map[budget]policy.Spent
+	spent  budget.Window
 }
 
 type difference struct {
@@ -36,27 +34,16 @@ type difference struct {
 	Reason  string    `json:"reason"`
 }
 
-type budget struct {
-	currency string
-	policy.Scope
-}
-
-type spending struct {
-	at time.Time
-	budget
-	policy.Spent
-}
-
 func replay(c *config.Config, p *policy.Policy, since time.Duration) (*replaying, error) {
 	l, err := openLedger(c)
 	if err != nil {
 		return nil, err
 	}
 	defer l.Close()
-	r := &replaying{Different: []difference{}, policy: p, spent: map[budget]policy.Spent{}}
+	r := &replaying{Different: []difference{}, policy: p}
 	from := time.Now().Add(-since)
 	// The day before counts towards the first budgets.
-	return r, l.History(from.Add(-ledger.Day), func(past *request.Request) { r.decide(past, !past.Created.Before(from)) })
+	return r, l.History(from.Add(-budget.Day), func(past *request.Request) { r.decide(past, !past.Created.Before(from)) })
 }
 
 func (r *replaying) decide(past *request.Request, report bool) {
@@ -67,33 +54,15 @@ func (r *replaying) decide(past *request.Request, report bool) {
 		r.Erased++
 		return
 	}
-	for len(r.later) > 0 && !r.later[0].at.After(past.Created) {
-		r.add(r.later[0], 1)
-		r.day, r.later = append(r.day, r.later[0]), r.later[1:]
-	}
-	for len(r.day) > 0 && past.Created.Sub(r.day[0].at) >= ledger.Day {
-		r.add(r.day[0], -1)
-		r.day = r.day[1:]
-	}
+	r.spent.Advance(past.Created.UnixMilli())
 	resolved := past.Body.Call.Assumed()
 	if past.Body.Plan != nil {
 		resolved = past.Body.Plan.Resolved
 	}
 	// What a run knew is not kept, so its trace stands as it was.
-	state := gate.State{Now: past.Created, Spent: r.spentIn, Untraced: len(past.Body.Untraced) > 0}
+	state := gate.State{Now: past.Created, Spent: r.spent.Spent, Untraced: len(past.Body.Untraced) > 0}
 	d := gate.Prepare(r.policy, past.Caller, past.Action, resolved, past.Created).Verdict(state)
-
-	// What it would allow is taken to have run, and what it would hold to have gone as it really did.
-	s := spending{past.Created, budget{resolved.Amount.Currency, past.Scope(past.Action, resolved)}, policy.Spent{Total: resolved.Amount.Minor}}
-	if d.Verdict == policy.Allow {
-		s.Unattended = s.Total
-	} else {
-		s.at = past.Claimed // Money counts from its claim, so what waited beside it did not see it.
-	}
-	if s.Total > 0 && past.Status != request.Failed && (d.Verdict == policy.Allow || d.Verdict == policy.NeedApproval && !past.Claimed.IsZero()) {
-		i, _ := slices.BinarySearchFunc(r.later, s.at, func(other spending, at time.Time) int { return other.at.Compare(at) })
-		r.later = slices.Insert(r.later, i, s)
-	}
+	r.spend(past, resolved, d.Verdict)
 	if !report {
 		return
 	}
@@ -109,15 +78,18 @@ func (r *replaying) decide(past *request.Request, report bool) {
 	}
 }
 
-// spentIn returns what the replayed requests have spent in a scope.
-func (r *replaying) spentIn(currency string, s policy.Scope) (sum policy.Spent) {
-	for b, spent := range r.spent {
-		if b.currency == currency && s.Holds(b.Scope) {
-			sum.Total += spent.Total
-			sum.Unattended += spent.Unattended
-		}
+// spend takes what the policy would allow to have run, and what it would hold to have gone as it really did.
+func (r *replaying) spend(past *request.Request, resolved action.Resolved, verdict policy.Verdict) {
+	account := budget.Account{Currency: resolved.Amount.Currency, Scope: past.Scope(past.Action, resolved)}
+	amount := resolved.Amount.Minor
+	switch {
+	case amount == 0 || past.Status == request.Failed:
+	case verdict == policy.Allow:
+		r.spent.Add(account, policy.Spent{Total: amount, Unattended: amount}, budget.Claimed(past.Created))
+	case verdict == policy.NeedApproval && !past.Claimed.IsZero():
+		// Money counts from its claim, so what waited beside it did not see it.
+		r.spent.Add(account, policy.Spent{Total: amount}, budget.Claimed(past.Claimed))
 	}
-	return sum
 }
 
 func verdict(name string, quorum int) string {
@@ -125,11 +97,6 @@ func verdict(name string, quorum int) string {
 		return fmt.Sprintf("%s of %d", name, quorum)
 	}
 	return name
-}
-
-func (r *replaying) add(s spending, sign int64) {
-	sum := r.spent[s.budget]
-	r.spent[s.budget] = policy.Spent{Total: sum.Total + sign*s.Total, Unattended: sum.Unattended + sign*s.Unattended}
 }
 
 func (r *replaying) lines() []string {

@@ -6,19 +6,20 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/budget"
 	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
 
 // followFor is how long after its claim an outcome is still read back.
-const followFor = 35 * ledger.Day
+const followFor = 35 * budget.Day
 
 func backOff(n int) time.Duration { return min(time.Second<<min(n, 20), time.Hour) }
 
 // due reports whether it is time for this broker to move a request on.
 func (b *Broker) due(tx *ledger.ReadTx, r *request.Request) bool {
-	return !r.Due.IsZero() && !tx.Now.Before(r.Due) && b.mine(tx, r)
+	return !r.Due.IsZero() && !tx.Now.Before(r.Due) && b.isResponsibleFor(tx, r)
 }
 
 // advanceApproved claims an approved request, or denies one that can no longer be claimed.
@@ -32,11 +33,12 @@ func (b *Broker) advanceApproved(id string) error {
 				return nil
 			}
 			reason = lapsed(tx, r)
-			switch {
-			case reason != "" || !b.due(tx, r):
-			case tx.LoadArgs(r) != nil:
+			if reason != "" || !b.due(tx, r) {
+				return nil
+			}
+			if err := tx.LoadArgs(r); err != nil {
 				reason = reasons.BadRecord
-			default:
+			} else {
 				whole = r
 			}
 			return nil
@@ -93,7 +95,8 @@ func (b *Broker) readBack(id string) error {
 		}
 		lost := whole.Status == request.Unknown && errors.Is(err, effect.ErrNoTrace)
 		if lost && resendable {
-			if sent, err := b.resend(pol, whole); sent || err != nil {
+			sent, err := b.resend(pol, whole)
+			if sent || err != nil {
 				return err
 			}
 		}
@@ -109,7 +112,7 @@ func (b *Broker) readBack(id string) error {
 func (b *Broker) recordReadBack(was *request.Request, res result, failure error) error {
 	refusal, refused := errors.AsType[*effect.Refusal](failure)
 	spec, _ := action.Lookup(was.Action)
-	// What is not idempotent has no name at its provider, so looking again would find no more.
+	// Without an idempotency key the provider has nothing to find the request by, so looking again is of no use.
 	untraceable := was.Status == request.Unknown && errors.Is(failure, effect.ErrNoTrace) && !spec.Idempotent
 	return b.ledger.Write(func(tx *ledger.Tx) error {
 		switch r := tx.Request(was.ID); {

@@ -15,7 +15,7 @@ import (
 )
 
 // own returns one of the caller's requests. Another subject's looks like none at all.
-func (c *call) own(tx *ledger.ReadTx) (*request.Request, error) {
+func (c *message) own(tx *ledger.ReadTx) (*request.Request, error) {
 	r := tx.Brief(c.agent.ID)
 	// guard "door: a request is its subject's"
 	if r == nil || r.Subject != c.who.Subject {
@@ -24,19 +24,19 @@ func (c *call) own(tx *ledger.ReadTx) (*request.Request, error) {
 	return r, nil
 }
 
-func (b *Broker) status(ctx context.Context, c *call) (any, error) {
-	if err := c.turns.read(b.ledger, func(tx *ledger.ReadTx) error { _, err := c.own(tx); return err }); err != nil {
+func (b *Broker) status(ctx context.Context, c *message) (any, error) {
+	if err := c.slots.read(b.ledger, func(tx *ledger.ReadTx) error { _, err := c.own(tx); return err }); err != nil {
 		return nil, err
 	}
-	within := time.Duration(min(c.agent.WaitMS, maxHold.Milliseconds())) * time.Millisecond
-	r, err := b.await(ctx, c.turns, c.agent.ID, c.who.Run, within, func(r *request.Request) bool { return !r.Waiting() && r.Status != request.Running })
+	within := time.Duration(min(c.agent.WaitMS, maxLongPoll.Milliseconds())) * time.Millisecond
+	r, err := b.await(ctx, c.slots, c.agent.ID, c.who.Run, within, func(r *request.Request) bool { return !r.Waiting() && r.Status != request.Running })
 	if err != nil {
 		return nil, err
 	}
 	return answer(r), nil
 }
 
-func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
+func (b *Broker) cancel(_ context.Context, c *message) (reply any, err error) {
 	err = b.ledger.Write(func(tx *ledger.Tx) error {
 		r, err := c.own(tx.ReadTx)
 		if err != nil {
@@ -62,9 +62,9 @@ func (b *Broker) cancel(_ context.Context, c *call) (reply any, err error) {
 	return reply, err
 }
 
-func (b *Broker) list(_ context.Context, c *call) (any, error) {
+func (b *Broker) list(_ context.Context, c *message) (any, error) {
 	list := client.Requests{Requests: []client.Answer{}}
-	err := c.turns.read(b.ledger, func(tx *ledger.ReadTx) error {
+	err := c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
 		for _, r := range tx.Recent(c.who.Subject) {
 			if r.Run == c.who.Run {
 				list.Requests = append(list.Requests, answer(asSeen(tx, r)))
@@ -75,9 +75,9 @@ func (b *Broker) list(_ context.Context, c *call) (any, error) {
 	return list, err
 }
 
-func (b *Broker) grants(_ context.Context, c *call) (any, error) {
+func (b *Broker) grants(_ context.Context, c *message) (any, error) {
 	reply := client.Grants{Subject: c.who.Subject, Purpose: c.who.Purpose, Grants: []client.Grant{}}
-	err := c.turns.read(b.ledger, func(tx *ledger.ReadTx) error {
+	err := c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
 		run := cmp.Or(ledger.Runs.Get(tx, c.who.Run), &ledger.Run{})
 		for _, g := range c.policy.Grants {
 			if g.Subject != reply.Subject || g.Purpose != reply.Purpose || !g.Serves(c.who.For) || g.Expired(tx.Now) || run.Affords(g.Action, action.Money{}) != "" {

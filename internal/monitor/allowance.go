@@ -23,9 +23,9 @@ const (
 	// defaultOperations is the operations a minute of all unknown accounts together.
 	defaultOperations = 6000
 
-	// A subject has at most maxInspections calls inspected on this host at once. A further one waits for turnWithin.
+	// A subject has at most maxInspections calls inspected on this host at once. A further one waits for slotWithin.
 	maxInspections = 4
-	turnWithin     = 10 * time.Second
+	slotWithin     = 10 * time.Second
 	// freeWork is how much of each call's work is not counted, since the rate of requests bounds that.
 	freeWork = 10 * time.Millisecond
 )
@@ -46,7 +46,7 @@ func (b *Broker) spentAllowance(s *policy.Subject, share ledger.Share, spec acti
 func (b *Broker) overBytes(s *policy.Subject, share ledger.Share) bool {
 	// guard "shares: max_stored"
 	// guard "shares: bytes_per_day"
-	return s != nil && (share.Stored >= s.MaxStored || share.Written >= s.BytesPerDay || b.ledger.Crowds(share))
+	return s != nil && (share.Stored >= s.MaxStored || share.Written >= s.BytesPerDay || b.ledger.CrowdsDisk(share))
 }
 
 // maxStored returns a subject's allowance of bulk. An administrator's request has no subject, and no such limit.
@@ -57,7 +57,7 @@ func (p *active) maxStored(subject string) int64 {
 	return math.MaxInt64
 }
 
-// share is whose part of the broker a connection uses.
+// share is whose rate limits and slots a connection counts against.
 type share struct {
 	socket string
 	peer   request.Peer
@@ -66,7 +66,7 @@ type share struct {
 func shareOf(from identity.Identity, socket string) share {
 	known := subject
 	if socket != wire.AgentSocket {
-		known |= approver | launcher | admin // A subject is refused here, but strangers must not use up its records of that.
+		known |= approver | launcher | admin // A subject is refused here too, but has its own rate, so that unknown accounts cannot keep its refusals out of the log.
 	}
 	if !from.Has(known) {
 		return share{socket, identity.Strangers}
@@ -138,7 +138,7 @@ func operationRate(from identity.Identity, socket string) (rate float64, limited
 	return defaultOperations, true
 }
 
-// spendOperations takes n of an account's operations, or refuses if it does not have them. With 0 it refuses only a debtor.
+// spendOperations takes n of an account's operations, or refuses if it does not have them. With 0 it refuses only an account whose bucket is in debt.
 func (a *allowances) spendOperations(from identity.Identity, socket string, n float64) error {
 	rate, limited := operationRate(from, socket)
 	if !limited {
@@ -169,7 +169,7 @@ func (a *allowances) chargeBytes(from identity.Identity, socket string, bytes in
 	}
 }
 
-// beginWork waits for one of a subject's turns at inspecting. It fails at once if the subject has used up its work.
+// beginWork waits until fewer than maxInspections of a subject's calls are being inspected. It fails at once if the subject has used up its work.
 func (a *allowances) beginWork(ctx context.Context, s *policy.Subject) (release func(), ok bool) {
 	if !a.hasWork(s) {
 		return nil, false
@@ -178,21 +178,21 @@ func (a *allowances) beginWork(ctx context.Context, s *policy.Subject) (release 
 	if a.inspections[s.Name] == nil {
 		a.inspections[s.Name] = make(chan struct{}, maxInspections)
 	}
-	turn := a.inspections[s.Name]
+	slot := a.inspections[s.Name]
 	a.mu.Unlock()
 
 	select {
-	case turn <- struct{}{}:
+	case slot <- struct{}{}:
 	case <-ctx.Done():
 		return nil, false
-	case <-time.After(turnWithin):
+	case <-time.After(slotWithin):
 		return nil, false
 	}
 	if !a.hasWork(s) { // Those that it waited for may have used it up.
-		<-turn
+		<-slot
 		return nil, false
 	}
-	return func() { <-turn }, true
+	return func() { <-slot }, true
 }
 
 func (a *allowances) hasWork(s *policy.Subject) bool {
@@ -212,7 +212,7 @@ func (a *allowances) chargeWork(s *policy.Subject, work time.Duration) {
 	fill(a.work, s.Name, s.WorkPerMinute.Seconds()).tokens -= (work - freeWork).Seconds()
 }
 
-// refusal is a recorded denial that stands for the rest of its minute's. Without
+// refusal is a recorded denial that is answered again, and not recorded again, for a minute. Without
 // that, a subject that is refused for storing too much would go on storing refusals.
 type refusal struct {
 	answer client.Answer
@@ -230,8 +230,8 @@ func (a *allowances) remember(subject string, answer client.Answer) {
 	a.refusals[[2]string{subject, answer.Reason}] = refusal{answer, time.Now()}
 }
 
-// standing returns the denial to repeat, if one for this reason has been recorded within a minute, or nil.
-func (a *allowances) standing(subject string, reason reasons.Reason) *client.Answer {
+// recentRefusal returns the denial to repeat, if one for this reason has been recorded within a minute, or nil.
+func (a *allowances) recentRefusal(subject string, reason reasons.Reason) *client.Answer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	r, ok := a.refusals[[2]string{subject, string(reason)}]

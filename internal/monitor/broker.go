@@ -36,7 +36,7 @@ type Broker struct {
 	work       work
 	allowances *allowances
 	checkups   checkups
-	sweepFault atomic.Pointer[error]
+	eraseFault atomic.Pointer[error]
 }
 
 // active is a version of the policy, parsed for this host.
@@ -49,7 +49,7 @@ type active struct {
 func New(c *config.Config, l *ledger.Ledger, effects map[string]effect.Effect, method approval.Method) *Broker {
 	b := &Broker{config: c, ledger: l, effects: effects, method: method, allowances: newAllowances()}
 	b.work.ctx, b.work.abort = context.WithCancel(context.Background())
-	b.work.tasks, b.work.chores = map[*task]bool{}, map[string]map[string]bool{}
+	b.work.attempts, b.work.running = map[*attempt]bool{}, map[string]map[string]bool{}
 	b.active.Store(&active{Policy: &policy.Policy{}})
 	return b
 }

@@ -62,7 +62,7 @@ func (b *Broker) trace(tx *ledger.ReadTx, pol *active, r *request.Request, f fac
 }
 
 // decideNew gives a new request the first record that its judgment calls for: a denial, a hold or a claim.
-func (b *Broker) decideNew(tx *ledger.Tx, t *task, r *request.Request, f facts, j judgment) {
+func (b *Broker) decideNew(tx *ledger.Tx, t *attempt, r *request.Request, f facts, j judgment) {
 	noteDecision(r, j.Decision)
 	if j.Grant != nil {
 		r.Approvers, r.Expires = j.Approvers, tx.Now.Add(j.Grant.PendingFor)
@@ -99,7 +99,7 @@ func noteDecision(r *request.Request, d policy.Decision) {
 }
 
 // decideApproved claims a request that people have approved, if all that they approved still holds on fresh facts.
-func (b *Broker) decideApproved(tx *ledger.Tx, t *task, r *request.Request, f facts) {
+func (b *Broker) decideApproved(tx *ledger.Tx, t *attempt, r *request.Request, f facts) {
 	d := f.judged.Verdict(gate.StateOf(tx.ReadTx, r.Caller))
 	switch {
 	// guard "door: the claim checks the fingerprint"
@@ -115,7 +115,7 @@ func (b *Broker) decideApproved(tx *ledger.Tx, t *task, r *request.Request, f fa
 
 // claim is the only way to Running for a new or an approved request. In the transaction that
 // reached the verdict, it reserves the money and records the intent to act. The caller then calls start.
-func (b *Broker) claim(tx *ledger.Tx, t *task, r *request.Request, f facts, d policy.Decision, record audit.Record) {
+func (b *Broker) claim(tx *ledger.Tx, t *attempt, r *request.Request, f facts, d policy.Decision, record audit.Record) {
 	r.Claimed = tx.Now
 	// guard "door: the claim reserves the money"
 	tx.Reserve(r, record.Approval == "")
@@ -123,7 +123,7 @@ func (b *Broker) claim(tx *ledger.Tx, t *task, r *request.Request, f facts, d po
 	b.markRunning(tx, t, r, f, d, record)
 }
 
-func (b *Broker) markRunning(tx *ledger.Tx, t *task, r *request.Request, f facts, d policy.Decision, record audit.Record) {
+func (b *Broker) markRunning(tx *ledger.Tx, t *attempt, r *request.Request, f facts, d policy.Decision, record audit.Record) {
 	r.Broker, r.Due = b.ledger.Broker, time.Time{}
 	tx.Move(r, request.Running, record)
 	t.claimed.Store(&claimed{request: *r, resolved: f.plan.Resolved, options: d.Options})
@@ -170,7 +170,7 @@ func (b *Broker) claimApproved(pol *active, whole *request.Request) error {
 		}
 		return nil
 	})
-	if err == nil {
+	if err == nil && t.isClaimed() {
 		b.start(pol, t, whole.Body)
 	}
 	return err
@@ -201,8 +201,9 @@ func (b *Broker) resend(pol *active, whole *request.Request) (sent bool, err err
 		b.markRunning(tx, t, r, f, d, audit.Record{Type: audit.Resend, Reason: "no_trace"})
 		return nil
 	})
-	if err != nil {
+	if err != nil || !t.isClaimed() {
 		return false, err
 	}
-	return b.start(pol, t, whole.Body), nil
+	b.start(pol, t, whole.Body)
+	return true, nil
 }

@@ -19,13 +19,10 @@ import (
 // observeFor bounds one read-back.
 const observeFor = 20 * time.Second
 
-// start performs what a transaction that has committed claimed, and reports whether there was anything.
-// body has the request's whole call and plan.
-func (b *Broker) start(pol *active, t *task, body *request.Body) (started bool) {
+// start performs a claimed request in the background, and records its outcome. The claim's
+// transaction must have committed. body has the request's whole call and plan.
+func (b *Broker) start(pol *active, t *attempt, body *request.Body) {
 	c := t.claimed.Load()
-	if c == nil {
-		return false
-	}
 	r := c.request
 	r.Body = body
 	g := b.gate(pol, &r)
@@ -35,14 +32,13 @@ func (b *Broker) start(pol *active, t *task, body *request.Body) (started bool) 
 	go func() {
 		defer t.finish()
 		res := result{status: request.Unknown, reason: reasons.OutcomeUnknown} // unless perform returns
-		_ = protect(func() error {
+		_ = recoverPanic(func() error {
 			res = b.perform(t.ctx, g.Admitted(job))
 			b.storeResult(pol, r.Subject, &res)
 			return nil
 		})
 		b.recordOutcome(r.ID, r.Resends, res)
 	}()
-	return true
 }
 
 // recordOutcome keeps trying while the ledger is unavailable, since only this process knows the outcome.
@@ -115,12 +111,7 @@ func (b *Broker) perform(ctx context.Context, job effect.Job) result {
 	}
 
 	job.Ref = outcome.Ref
-	var seen effect.Observation
-	if outcome.Seen != nil {
-		seen = *outcome.Seen
-	} else if seen, err = b.observe(e, job); err != nil {
-		seen = effect.Observation{Effect: client.Unconfirmed, Again: time.Second}
-	}
+	seen := b.firstObservation(e, job, outcome)
 	seen.Ref = outcome.Ref
 	if seen.Result == nil {
 		seen.Result, seen.Origin = outcome.Result, outcome.Origin
@@ -128,11 +119,23 @@ func (b *Broker) perform(ctx context.Context, job effect.Job) result {
 	return result{status: request.Done, reason: reasons.Done, Observation: seen}
 }
 
+// firstObservation reads an effect back, unless Perform has done that. If the read fails, it asks for another soon.
+func (b *Broker) firstObservation(e effect.Effect, job effect.Job, outcome effect.Outcome) effect.Observation {
+	if outcome.Seen != nil {
+		return *outcome.Seen
+	}
+	seen, err := b.observe(e, job)
+	if err != nil {
+		return effect.Observation{Effect: client.Unconfirmed, Again: time.Second}
+	}
+	return seen
+}
+
 // observe only reads what has become of an effect that was claimed, so the switch does not stop it.
 func (b *Broker) observe(e effect.Effect, job effect.Job) (seen effect.Observation, err error) {
 	ctx, cancel := context.WithTimeout(b.work.ctx, observeFor)
 	defer cancel()
-	err = protect(func() (err error) {
+	err = recoverPanic(func() (err error) {
 		seen, err = e.Observe(ctx, job)
 		return err
 	})

@@ -86,7 +86,7 @@ func TestClaimThatCommitsAfterKillHasReturnedIsNotPerformed(t *testing.T) {
 	for _, killed := range []bool{false, true} {
 		p := newProposal(request.Peer{}, policy.Caller{Subject: "coder", Purpose: "work"})
 		p.set(action.Call{Action: "host.use", Args: action.Args{"tool": {"none"}, "input": {"{}"}}})
-		p.task = b.work.begin(p.Request)
+		p.attempt = b.work.begin(p.Request)
 		if _, err := b.inspect(t.Context(), pol, p); err != nil {
 			t.Fatal(err)
 		}
@@ -98,10 +98,11 @@ func TestClaimThatCommitsAfterKillHasReturnedIsNotPerformed(t *testing.T) {
 			}
 			return b.record(tx, pol, p)
 		})
-		if err != nil || !b.start(pol, p.task, p.Body) {
+		if err != nil || !p.attempt.isClaimed() {
 			t.Fatalf("it was not claimed: %v", err)
 		}
-		<-p.task.done
+		b.start(pol, p.attempt, p.Body)
+		<-p.attempt.done
 		if *e.performed != 1 {
 			t.Fatalf("with killed = %v, %d were performed in all", killed, *e.performed)
 		}

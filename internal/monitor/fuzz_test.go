@@ -20,8 +20,8 @@ func FuzzWireMessage(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, line []byte) {
-		_, _, _ = (&call{socket: wire.OperatorSocket}).decode(line)
-		c := &call{socket: wire.AgentSocket}
+		_, _, _ = (&message{socket: wire.OperatorSocket}).decode(line)
+		c := &message{socket: wire.AgentSocket}
 		name, _, err := c.decode(line)
 		if err != nil {
 			if len(err.Error()) > 400 {

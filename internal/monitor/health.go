@@ -19,7 +19,7 @@ const (
 	fullDisk, lowDisk = 1 << 20, 64 << 20
 )
 
-func (b *Broker) health(context.Context, *call) (any, error) { return b.Health(), nil }
+func (b *Broker) health(context.Context, *message) (any, error) { return b.Health(), nil }
 
 // Health says whether the broker can do its work, and what stands in the way. It answers even if the ledger does not.
 func (b *Broker) Health() operator.Health {
@@ -67,7 +67,7 @@ func (c *checkups) latest(check func() operator.Health) operator.Health {
 }
 
 func (c *checkups) run(current *checkup, check func() operator.Health) {
-	if err := protect(func() error { current.result = check(); return nil }); err != nil {
+	if err := recoverPanic(func() error { current.result = check(); return nil }); err != nil {
 		current.result.Problems = []string{"the broker met a bug as it checked the ledger; read its log"}
 	}
 	c.mu.Lock()
@@ -109,7 +109,7 @@ func (b *Broker) checkLedger() (h operator.Health) {
 		}
 	}
 
-	if err := b.sweepFault.Load(); err != nil && *err != nil {
+	if err := b.eraseFault.Load(); err != nil && *err != nil {
 		problem("data that is past the retention is not erased (%s); make room on the ledger's disk, or read the broker's log", display.Cut(display.Line((*err).Error()), 200))
 	}
 	if err := b.ledger.PublishFault(); err != nil {

@@ -16,7 +16,7 @@ import (
 )
 
 // killPlan returns the switch that a message asks for, if the policy lets its sender engage that.
-func (c *call) killPlan() (operator.Switch, error) {
+func (c *message) killPlan() (operator.Switch, error) {
 	m := c.operator
 	s := operator.Switch{Subject: cmp.Or(m.Subject, ledger.Everyone), By: m.By, Reason: m.Reason}
 	if s.Subject != ledger.Everyone && c.policy.Subjects[s.Subject] == nil {
@@ -26,13 +26,13 @@ func (c *call) killPlan() (operator.Switch, error) {
 }
 
 // mayKill reports whether the policy that is loaded is enough to let a kill through.
-func (c *call) mayKill() bool {
+func (c *message) mayKill() bool {
 	_, err := c.killPlan()
 	return err == nil && c.from.Has(approver|admin)
 }
 
 // kill engages a switch for the person on call. No operation clears one.
-func (b *Broker) kill(_ context.Context, c *call) (any, error) {
+func (b *Broker) kill(_ context.Context, c *message) (any, error) {
 	s, err := c.killPlan()
 	if err != nil {
 		return nil, err
@@ -46,10 +46,10 @@ func (b *Broker) kill(_ context.Context, c *call) (any, error) {
 }
 
 // latched returns the switches that hold on this host and are not yet in the ledger.
-func (b *Broker) latched(context.Context, *call) (any, error) { return b.ledger.Latched(), nil }
+func (b *Broker) latched(context.Context, *message) (any, error) { return b.ledger.Latched(), nil }
 
-// GuardKillSocket lets only approvers connect to the socket for kill, so that no agent can stand in its
-// queue. One who shares an agent's account is left out, and uses the operator's socket, as all do where the disk has no ACLs.
+// GuardKillSocket lets only approvers connect to the socket for kill, so that no agent can fill its backlog. An approver
+// who shares an agent's account is left out, and uses the operator's socket. So does everyone, if the disk has no ACLs.
 func (b *Broker) GuardKillSocket() {
 	b.serving.Store(true) // From now on, each policy that is loaded does this again.
 	b.guarding.Lock()

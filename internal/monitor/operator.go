@@ -16,14 +16,15 @@ import (
 	"countersign/pkg/policy"
 )
 
-// sees reports whether a request is any of this operator's business.
-func (c *call) sees(r *request.Request) bool {
+// sees reports whether this operator may see a request: an administrator sees all, and an approver those
+// that list them, as well as unknown outcomes that list nobody.
+func (c *message) sees(r *request.Request) bool {
 	return r != nil && (c.from.Has(admin) || r.Status == request.Unknown && len(r.Approvers) == 0 ||
 		slices.ContainsFunc(r.Approvers, c.from.IsApprover))
 }
 
 // approverFor checks that name is tied to the calling account and is one of the request's approvers.
-func (b *Broker) approverFor(c *call, name string) (*policy.Approver, *request.Request, error) {
+func (b *Broker) approverFor(c *message, name string) (*policy.Approver, *request.Request, error) {
 	var r *request.Request
 	if err := b.read(c.policy, func(tx *ledger.ReadTx) error { r = tx.Brief(c.operator.ID); return nil }); err != nil {
 		return nil, nil, err
@@ -44,17 +45,17 @@ func (b *Broker) approverFor(c *call, name string) (*policy.Approver, *request.R
 	return nil, nil, b.recordRefusal(c, c.operator.Op, refusal)
 }
 
-func (b *Broker) approve(ctx context.Context, c *call) (any, error) {
+func (b *Broker) approve(ctx context.Context, c *message) (any, error) {
 	a, r, err := b.approverFor(c, c.operator.By)
 	if err != nil {
 		return nil, err
 	}
-	// A proof is spent once it is checked, so a stop in between waits for the answer.
+	// A proof is spent once it is checked, so this context lets the check finish even if the broker is asked to stop.
 	proof := approval.Proof{Request: r.ID, Approver: a, Text: c.operator.Code}
 	if err := b.method.Verify(b.work.ctx, c.policy.Policy, proof); err != nil {
 		return nil, err
 	}
-	r, err = b.await(ctx, c.turns, r.ID, r.Run, maxHold, func(r *request.Request) bool {
+	r, err = b.await(ctx, c.slots, r.ID, r.Run, maxLongPoll, func(r *request.Request) bool {
 		return r.Status != request.Running && (r.Status != request.Approved || r.Looks > 0)
 	})
 	if err != nil {
@@ -67,7 +68,7 @@ func (b *Broker) approve(ctx context.Context, c *call) (any, error) {
 	return reply, nil
 }
 
-func (b *Broker) send(ctx context.Context, c *call) (any, error) {
+func (b *Broker) send(ctx context.Context, c *message) (any, error) {
 	m := c.operator
 	offer := approval.Offer{Channel: m.Channel, By: &c.from.Peer}
 	name := m.By
@@ -81,7 +82,8 @@ func (b *Broker) send(ctx context.Context, c *call) (any, error) {
 		return nil, err
 	}
 	if m.Uses != 0 || m.For != 0 {
-		if offer.Terms, err = b.reusable(c, r); err != nil {
+		offer.Terms, err = b.reusableTerms(c, r)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -93,7 +95,7 @@ func (b *Broker) send(ctx context.Context, c *call) (any, error) {
 }
 
 // nextApprover returns the first of this account's approvers whose approval r could still use.
-func (c *call) nextApprover(r *request.Request) string {
+func (c *message) nextApprover(r *request.Request) string {
 	mine := c.from.Approvers
 	for _, name := range mine {
 		if r != nil && slices.Contains(r.Approvers, name) && !approval.HasVoted(r, c.policy.Approvers[name]) {
@@ -103,8 +105,8 @@ func (c *call) nextApprover(r *request.Request) string {
 	return mine[0]
 }
 
-// reusable checks the terms that an operator asks for against the grant.
-func (b *Broker) reusable(c *call, r *request.Request) (request.Terms, error) {
+// reusableTerms checks the terms that an operator asks for against the grant.
+func (b *Broker) reusableTerms(c *message, r *request.Request) (request.Terms, error) {
 	t := request.Terms{Uses: c.operator.Uses, For: c.operator.For}
 	i := slices.IndexFunc(c.policy.Grants, func(g *policy.Grant) bool { return g.ID == r.Grant && g.Action == r.Action })
 	switch {
@@ -122,7 +124,7 @@ func (b *Broker) reusable(c *call, r *request.Request) (request.Terms, error) {
 	return t, nil
 }
 
-func (b *Broker) deny(_ context.Context, c *call) (reply any, err error) {
+func (b *Broker) deny(_ context.Context, c *message) (reply any, err error) {
 	a, brief, err := b.approverFor(c, c.operator.By)
 	if err != nil {
 		return nil, err
@@ -142,7 +144,7 @@ func (b *Broker) deny(_ context.Context, c *call) (reply any, err error) {
 }
 
 // named checks the name that an operator gives for the record. An administrator may give any.
-func (c *call) named() error {
+func (c *message) named() error {
 	name := c.operator.By
 	if c.from.IsApprover(name) || c.from.Has(admin) && policy.ValidName(name) {
 		return nil
@@ -150,7 +152,7 @@ func (c *call) named() error {
 	return wire.Refusef(reasons.NotAnApprover, "--by must name an approver of this account: %s", strings.Join(c.from.Approvers, " or "))
 }
 
-func (b *Broker) revoke(_ context.Context, c *call) (reply any, err error) {
+func (b *Broker) revoke(_ context.Context, c *message) (reply any, err error) {
 	if err := c.named(); err != nil {
 		return nil, err
 	}

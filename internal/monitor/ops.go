@@ -29,7 +29,7 @@ const (
 
 type operation struct {
 	roles identity.Role
-	do    func(*Broker, context.Context, *call) (any, error)
+	do    func(*Broker, context.Context, *message) (any, error)
 }
 
 // operations lists what each socket allows, and to whom. Anything else is refused.
@@ -64,11 +64,11 @@ var operations = map[string]map[string]operation{
 	},
 }
 
-// call is one message, and who the kernel says sent it.
-type call struct {
+// message is one line from a socket, and who the kernel says sent it.
+type message struct {
 	socket   string
 	from     identity.Identity
-	turns    *turns
+	slots    *slots
 	policy   *active
 	who      policy.Caller // on the agent's socket
 	agent    client.Message
@@ -76,20 +76,20 @@ type call struct {
 	limited  bool // the account is over its rate
 }
 
-// under sets the policy by which the call is judged, and so who its sender is.
-func (c *call) under(p *active) {
+// setPolicy sets the policy by which the call is judged, and so who its sender is.
+func (c *message) setPolicy(p *active) {
 	c.policy, c.from = p, identity.Of(p.Policy, c.from.Peer)
 }
 
 // decode reads one line from the socket into c, and finds its operation.
-func (c *call) decode(line []byte) (name string, op operation, err error) {
-	message := any(&c.operator)
+func (c *message) decode(line []byte) (name string, op operation, err error) {
+	into := any(&c.operator)
 	if c.socket == wire.AgentSocket {
-		message = &c.agent
+		into = &c.agent
 	}
 	decoder := json.NewDecoder(bytes.NewReader(line))
 	decoder.DisallowUnknownFields()
-	err = decoder.Decode(message)
+	err = decoder.Decode(into)
 	if err == nil && len(bytes.TrimSpace(line[decoder.InputOffset():])) > 0 {
 		err = errors.New("text follows the object")
 	}
@@ -105,26 +105,28 @@ func (c *call) decode(line []byte) (name string, op operation, err error) {
 }
 
 // handle answers one line from a socket.
-func (b *Broker) handle(ctx context.Context, c *call, line []byte) (reply any, err error) {
+func (b *Broker) handle(ctx context.Context, c *message, line []byte) (reply any, err error) {
 	name, op, err := c.decode(line)
 	if err != nil {
 		return nil, err
 	}
 	// These must work when the ledger does not, so the policy that is loaded will do.
-	c.under(b.active.Load())
+	c.setPolicy(b.active.Load())
 	asksState := name == "health" || name == "latched"
 	if name == "kill" && c.mayKill() || asksState && c.from.Has(op.roles) {
 		return op.do(b, ctx, c)
 	}
-	if standing, err := b.spend(c, name); standing != nil || err != nil {
-		return standing, err
+	refusedAgain, err := b.spend(c, name)
+	if refusedAgain != nil || err != nil {
+		return refusedAgain, err
 	}
-	// A submit finds out in its own transaction that the policy has changed.
-	if name != "submit" && c.turns.during(b.Refresh) != nil {
-		return nil, errNoPolicy
+	if name != "submit" { // A submit finds out in its own transaction that the policy has changed.
+		if err := c.slots.during(b.Refresh); err != nil {
+			return nil, errNoPolicy
+		}
 	}
 	err = b.withPolicy(func(p *active) (err error) {
-		c.under(p)
+		c.setPolicy(p)
 		// guard "door: an operation needs its role"
 		if !c.from.Has(op.roles) {
 			return b.refuse(c, name)
@@ -142,7 +144,7 @@ func (b *Broker) handle(ctx context.Context, c *call, line []byte) (reply any, e
 
 // spend counts a message against its account's rates. For a submit that is over its rate,
 // it returns the denial to repeat, or marks the call as limited if this one is to be recorded.
-func (b *Broker) spend(c *call, op string) (standing *client.Answer, err error) {
+func (b *Broker) spend(c *message, op string) (refusedAgain *client.Answer, err error) {
 	if op != "submit" {
 		return nil, b.allowances.spendOperations(c.from, c.socket, 1)
 	}
@@ -150,18 +152,20 @@ func (b *Broker) spend(c *call, op string) (standing *client.Answer, err error) 
 		return nil, err
 	}
 	c.limited = !b.allowances.spendRecord(c.from, c.socket)
-	if c.limited && c.from.Subject == nil && c.turns.during(b.Refresh) == nil { // The policy may have named it a moment ago.
-		c.under(b.active.Load())
-		c.limited = !b.allowances.spendRecord(c.from, c.socket)
+	if c.limited && c.from.Subject == nil { // A new policy may have named this account a moment ago.
+		if err := c.slots.during(b.Refresh); err == nil {
+			c.setPolicy(b.active.Load())
+			c.limited = !b.allowances.spendRecord(c.from, c.socket)
+		}
 	}
 	if !c.limited {
 		return nil, nil
 	}
-	return b.allowances.standing(c.from.SubjectName(), reasons.RateLimited), nil
+	return b.allowances.recentRefusal(c.from.SubjectName(), reasons.RateLimited), nil
 }
 
 // identify sets who a subject's message is from, or refuses it.
-func (b *Broker) identify(c *call, op string) error {
+func (b *Broker) identify(c *message, op string) error {
 	who, reason, err := b.caller(c)
 	if err != nil {
 		return err
@@ -174,7 +178,7 @@ func (b *Broker) identify(c *call, op string) error {
 }
 
 // refuse turns away an account that lacks the role, with a record unless it is over its rate.
-func (b *Broker) refuse(c *call, op string) error {
+func (b *Broker) refuse(c *message, op string) error {
 	refusal := wire.Refusef(reasons.UnknownAccount, "%s", reasons.UnknownAccount.Advice())
 	if strings.HasPrefix(op, "run.") {
 		refusal = wire.Refusef(reasons.NotALauncher, "this account (uid %d) is neither a launcher's nor an administrator's", c.from.UID)
@@ -184,8 +188,9 @@ func (b *Broker) refuse(c *call, op string) error {
 	return b.recordRefusal(c, op, refusal)
 }
 
-func (b *Broker) recordRefusal(c *call, op string, refusal *wire.Error) error {
-	if !b.allowances.spendRecord(c.from, wire.OperatorSocket) {
+func (b *Broker) recordRefusal(c *message, op string, refusal *wire.Error) error {
+	withinRate := b.allowances.spendRecord(c.from, wire.OperatorSocket)
+	if !withinRate {
 		return refusal
 	}
 	record := c.from.Stamp(audit.Record{

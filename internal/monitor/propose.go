@@ -28,14 +28,14 @@ type proposal struct {
 	*request.Request
 	spec action.Spec
 
-	refusal  *effect.Refusal // why it ends before the claim's transaction judges it
-	failed   bool            // the refusal is a fault, not a decision
-	repeat   bool            // Request is an earlier one
-	standing *client.Answer  // a recorded refusal that stands for this one
+	refusal      *effect.Refusal // why it ends before the claim's transaction judges it
+	failed       bool            // the refusal is a fault, not a decision
+	repeat       bool            // Request is an earlier one
+	refusedAgain *client.Answer  // an earlier refusal that is answered again, so that this one is not stored
 
-	task   *task // from before it is admitted
-	facts  facts
-	denied *judgment // reached ahead of the transaction, so that its arguments were not stored
+	attempt *attempt // nil if it was refused at once
+	facts   facts
+	denied  *judgment // reached ahead of the transaction, so that its arguments were not stored
 }
 
 func newProposal(peer request.Peer, who policy.Caller) *proposal {
@@ -62,17 +62,17 @@ func (p *proposal) overrule(reason reasons.Reason) {
 // propose takes a proposal through the gate, records the decision, and starts the effect if it was claimed.
 func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 	if p.refusal == nil {
-		// The task comes first, so that a switch which the gate has just missed finds something to cancel.
-		p.task = b.work.begin(p.Request)
-		defer p.task.release()
+		// The attempt is registered first, so that a kill which comes just after the gate's check can still cancel it.
+		p.attempt = b.work.begin(p.Request)
+		defer p.attempt.release()
 		err := b.read(pol, func(tx *ledger.ReadTx) error { b.screen(tx, pol, p); return nil })
 		if err != nil || p.repeat {
 			return err
 		}
 	}
 	if p.refusal != nil && p.refusal.Reason != reasons.Killed {
-		p.standing = b.allowances.standing(p.Subject, p.refusal.Reason)
-		if p.standing != nil {
+		p.refusedAgain = b.allowances.recentRefusal(p.Subject, p.refusal.Reason)
+		if p.refusedAgain != nil {
 			return nil
 		}
 	}
@@ -80,7 +80,8 @@ func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 	var work time.Duration
 	if p.refusal == nil {
 		var err error
-		if work, err = b.inspect(ctx, pol, p); err != nil {
+		work, err = b.inspect(ctx, pol, p)
+		if err != nil {
 			return err
 		}
 	}
@@ -95,13 +96,16 @@ func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 	if err := b.write(pol, func(tx *ledger.Tx) error { return b.record(tx, pol, p) }); err != nil {
 		return err
 	}
-	if p.task == nil || !b.start(pol, p.task, p.Body) {
+	if p.attempt != nil && p.attempt.isClaimed() {
+		b.start(pol, p.attempt, p.Body)
+	} else {
 		b.allowances.chargeWork(subject, work)
 	}
 	return nil
 }
 
-// screen finds what spares the gate its work: a repeat, the switch, the run's own list of actions, or a spent allowance.
+// screen makes the cheap checks that can end a proposal before anything is inspected for it:
+// whether it is a repeat, the switch, the run's own list of actions, and the subject's allowances.
 func (b *Broker) screen(tx *ledger.ReadTx, pol *active, p *proposal) {
 	p.findEarlier(tx)
 	if p.repeat {
@@ -127,9 +131,9 @@ func (b *Broker) screen(tx *ledger.ReadTx, pol *active, p *proposal) {
 
 // inspect resolves a proposal, or refuses it. It returns how long that kept this host busy.
 func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work time.Duration, err error) {
-	defer context.AfterFunc(ctx, p.task.cancel)()
-	if s := pol.Subjects[p.Subject]; s != nil && !p.spec.Portable { // Waiting for a provider is no work.
-		release, ok := b.allowances.beginWork(p.task.ctx, s)
+	defer context.AfterFunc(ctx, p.attempt.cancel)()
+	if s := pol.Subjects[p.Subject]; s != nil && !p.spec.Portable { // Time spent waiting for a provider does not count as work.
+		release, ok := b.allowances.beginWork(p.attempt.ctx, s)
 		if !ok {
 			p.refuse(reasons.TooMuchWork, "")
 			return 0, nil
@@ -141,7 +145,7 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 		}()
 	}
 
-	f, err := b.resolve(p.task.ctx, pol, p.Request)
+	f, err := b.resolve(p.attempt.ctx, pol, p.Request)
 	plan := &f.plan
 	paysOrSends := p.spec.Merge || plan.Amount.Minor > 0 || len(plan.Destinations) > 0 && p.spec.Priced
 	if p.Asked != "" && paysOrSends {
@@ -160,7 +164,7 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 		p.refuse(denial.Reason(), "")
 	case errors.Is(err, errPolicyMoved), errors.As(err, new(*wire.Error)):
 		return 0, err
-	case p.task.ctx.Err() != nil:
+	case p.attempt.ctx.Err() != nil:
 		p.refuse(reasons.Interrupted, "")
 		p.failed = true
 	case errors.Is(err, effect.ErrPanicked):
@@ -209,7 +213,8 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 	r.Created, r.Policy, r.Broker = tx.Now, tx.Policy, b.ledger.Broker
 	overRate := p.refusal != nil && p.refusal.Reason == reasons.RateLimited
 	if r.Run != "" {
-		if reason := spendAction(tx, r.Run); reason != "" && !overRate {
+		reason := spendAction(tx, r.Run)
+		if reason != "" && !overRate {
 			p.overrule(reason)
 		}
 	}
@@ -218,7 +223,7 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 		if j == nil {
 			j = new(b.judge(tx.ReadTx, pol, r, p.facts))
 		}
-		b.decideNew(tx, p.task, r, p.facts, *j)
+		b.decideNew(tx, p.attempt, r, p.facts, *j)
 		return nil
 	}
 
@@ -232,9 +237,9 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 		p.overrule(reasons.Killed)
 	}
 	if overBytes {
-		p.standing = b.allowances.standing(r.Subject, p.refusal.Reason)
+		p.refusedAgain = b.allowances.recentRefusal(r.Subject, p.refusal.Reason)
 	}
-	if p.standing != nil {
+	if p.refusedAgain != nil {
 		return nil
 	}
 

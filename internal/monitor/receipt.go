@@ -10,11 +10,11 @@ import (
 )
 
 // receipt signs for one of the caller's finished requests. Another run may prove how it ended, but not see what it asked.
-func (b *Broker) receipt(_ context.Context, c *call) (reply any, err error) {
+func (b *Broker) receipt(_ context.Context, c *message) (reply any, err error) {
 	if err := b.denyIfVoid(c); err != nil {
 		return nil, err
 	}
-	err = c.turns.during(func() (err error) {
+	err = c.slots.during(func() (err error) {
 		reply, err = b.ledger.Receipt(c.finished)
 		return err
 	})
@@ -22,7 +22,7 @@ func (b *Broker) receipt(_ context.Context, c *call) (reply any, err error) {
 }
 
 // finished returns the request that the caller asks about, if it has ended, and whether the caller may see its arguments.
-func (c *call) finished(tx *ledger.ReadTx) (r *request.Request, withArgs bool, err error) {
+func (c *message) finished(tx *ledger.ReadTx) (r *request.Request, withArgs bool, err error) {
 	r, err = c.own(tx)
 	if err != nil {
 		return nil, false, err
@@ -35,10 +35,10 @@ func (c *call) finished(tx *ledger.ReadTx) (r *request.Request, withArgs bool, e
 	return r, r.Run == c.who.Run, nil
 }
 
-// denyIfVoid gives a void request its record ahead of its turn, since a receipt needs that.
-func (b *Broker) denyIfVoid(c *call) error {
+// denyIfVoid denies a void request now, and not when the sweep reaches it, since a receipt needs that record.
+func (b *Broker) denyIfVoid(c *message) error {
 	var void bool
-	err := c.turns.read(b.ledger, func(tx *ledger.ReadTx) error {
+	err := c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
 		r, err := c.own(tx)
 		void = err == nil && tx.Void(r) != ""
 		return err

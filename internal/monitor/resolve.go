@@ -42,7 +42,7 @@ func (b *Broker) resolve(ctx context.Context, pol *active, r *request.Request) (
 	ctx, cancel := context.WithTimeout(ctx, inspectFor)
 	defer cancel()
 	g := b.gate(pol, r)
-	err = protect(func() (err error) {
+	err = recoverPanic(func() (err error) {
 		f.plan, err = g.Resolve(ctx, e, b.job(pol, g, r))
 		return err
 	})

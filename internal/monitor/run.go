@@ -18,9 +18,9 @@ import (
 
 const maxTask = 64 << 10
 
-// caller returns who an agent's message is from, or why it is nobody who may act.
+// caller returns who an agent's message is from, or the reason why its sender may not act.
 // A purpose comes from the policy or from a run, and never from the message.
-func (b *Broker) caller(c *call) (who policy.Caller, reason reasons.Reason, err error) {
+func (b *Broker) caller(c *message) (who policy.Caller, reason reasons.Reason, err error) {
 	s, token := c.from.Subject, strings.TrimSpace(c.agent.Run)
 	switch {
 	case s == nil:
@@ -40,13 +40,14 @@ func (b *Broker) caller(c *call) (who policy.Caller, reason reasons.Reason, err 
 	return who, reason, err
 }
 
-func (b *Broker) startRun(_ context.Context, c *call) (any, error) {
+func (b *Broker) startRun(_ context.Context, c *message) (any, error) {
 	if c.operator.Run == nil {
 		return nil, wire.Errorf(reasons.Invalid, "the message has no run")
 	}
 	asked, by := *c.operator.Run, ""
 	if l := c.from.Launcher; l != nil {
-		if by = l.Name; !slices.Contains(l.Subjects, asked.Subject) || !slices.Contains(l.Purposes, asked.Purpose) {
+		by = l.Name
+		if !slices.Contains(l.Subjects, asked.Subject) || !slices.Contains(l.Purposes, asked.Purpose) {
 			return nil, b.recordRefusal(c, "run.start", wire.Refusef(reasons.NotALauncher, "launcher %s may not start runs for that subject and purpose", l.Name))
 		}
 	}
@@ -101,7 +102,7 @@ func namesNoAction(p policy.Pattern) bool {
 	return !slices.ContainsFunc(action.All(), func(spec action.Spec) bool { return p.Match(spec.Name) })
 }
 
-func (b *Broker) endRun(_ context.Context, c *call) (reply any, err error) {
+func (b *Broker) endRun(_ context.Context, c *message) (reply any, err error) {
 	id, _, _ := strings.Cut(strings.TrimSpace(c.operator.ID), ".") // A token will do.
 	err = b.write(c.policy, func(tx *ledger.Tx) error {
 		run := ledger.Runs.Get(tx, id)
@@ -109,7 +110,8 @@ func (b *Broker) endRun(_ context.Context, c *call) (reply any, err error) {
 		if run == nil || (l == nil || run.Launcher != l.Name) && !c.from.Has(admin) {
 			return wire.Errorf(reasons.NotFound, "you have no run %.20q; it may have ended already", id)
 		}
-		if run.Expires = tx.Now; c.operator.Finished {
+		run.Expires = tx.Now
+		if c.operator.Finished {
 			ledger.Runs.Put(tx, id, run)
 		} else {
 			tx.EndRun(run, c.from.Stamp(audit.Record{Reason: "revoked"}))

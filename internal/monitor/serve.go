@@ -23,7 +23,7 @@ const (
 	stopWithin = 20 * time.Second
 )
 
-// Serve answers on the sockets, and tends the ledger, until ctx ends. It then
+// Serve answers on the sockets, and sweeps the ledger, until ctx ends. It then
 // takes nothing new, and waits a while for what is running.
 func (b *Broker) Serve(ctx context.Context, sockets map[string]*net.UnixListener) {
 	s := &server{Broker: b, shares: map[share]*usage{}}
@@ -37,7 +37,7 @@ func (b *Broker) Serve(ctx context.Context, sockets map[string]*net.UnixListener
 		loops.Go(func() { s.accept(ctx, name, listener) })
 	}
 	loops.Go(func() { b.ledger.KeepPublished(ctx) })
-	b.tend(ctx)
+	b.keepSweeping(ctx)
 	loops.Wait()
 	defer time.AfterFunc(stopWithin, b.work.abort).Stop()
 	s.connections.Wait()
@@ -53,7 +53,7 @@ type server struct {
 	shares map[share]*usage
 }
 
-// usage goes by the policy that is loaded: accepting a connection never waits for the ledger.
+// usage returns the slots of a peer. It uses the policy that is loaded, so that accepting a connection never waits for the ledger.
 func (s *server) usage(socket string, peer request.Peer) *usage {
 	key := shareOf(identity.Of(s.active.Load().Policy, peer), socket)
 	s.mu.Lock()
@@ -70,7 +70,7 @@ func (s *server) accept(ctx context.Context, socket string, listener *net.UnixLi
 	for ctx.Err() == nil {
 		conn, err := listener.AcceptUnix()
 		if err != nil {
-			rest(ctx, err)
+			pauseAfter(ctx, err)
 			continue
 		}
 		uid, err := account.Peer(conn)
@@ -85,7 +85,7 @@ func (s *server) accept(ctx context.Context, socket string, listener *net.UnixLi
 			s.connections.Go(func() {
 				defer func() { <-u.open }()
 				defer conn.Close()
-				s.converse(ctx, conn, socket, peer, u)
+				s.serveConnection(ctx, conn, socket, peer, u)
 			})
 		default:
 			_, _ = reply(conn, nil, wire.Errorf(reasons.Busy, "this account has too many connections open, so nothing was done; try again"))
@@ -94,26 +94,26 @@ func (s *server) accept(ctx context.Context, socket string, listener *net.UnixLi
 	}
 }
 
-// converse answers a connection's messages in turn, until one is malformed, late or refused.
-func (s *server) converse(ctx context.Context, conn *net.UnixConn, socket string, peer request.Peer, u *usage) {
+// serveConnection answers a connection's messages in turn, until one is malformed, late or refused.
+func (s *server) serveConnection(ctx context.Context, conn *net.UnixConn, socket string, peer request.Peer, u *usage) {
 	defer context.AfterFunc(ctx, func() { _ = conn.CloseRead() })()
 	in := bufio.NewReader(conn)
 	for more := true; more && ctx.Err() == nil; {
-		c := &call{socket: socket, from: identity.Identity{Peer: peer}, turns: &turns{usage: u}}
-		c.under(s.active.Load())
+		c := &message{socket: socket, from: identity.Identity{Peer: peer}, slots: &slots{usage: u}}
+		c.setPolicy(s.active.Load())
 		more = s.answerOne(ctx, conn, in, c)
 	}
 }
 
-func (s *server) answerOne(ctx context.Context, conn *net.UnixConn, in *bufio.Reader, c *call) (more bool) {
-	defer c.turns.release()
+func (s *server) answerOne(ctx context.Context, conn *net.UnixConn, in *bufio.Reader, c *message) (more bool) {
+	defer c.slots.release()
 	line, err := s.readLine(conn, in, c)
 	if len(line) == 0 && err == nil {
 		return false
 	}
 	var answer any
 	if err == nil {
-		err = protect(func() (err error) {
+		err = recoverPanic(func() (err error) {
 			answer, err = s.handle(ctx, c, line)
 			return err
 		})
@@ -124,7 +124,7 @@ func (s *server) answerOne(ctx context.Context, conn *net.UnixConn, in *bufio.Re
 }
 
 // readLine returns what it has read of a message, and an error to send if that is not whole. It returns neither if the client has gone.
-func (s *server) readLine(conn *net.UnixConn, in *bufio.Reader, c *call) (line []byte, err error) {
+func (s *server) readLine(conn *net.UnixConn, in *bufio.Reader, c *message) (line []byte, err error) {
 	_ = conn.SetReadDeadline(time.Now().Add(messageWithin))
 	for {
 		part, err := in.ReadSlice('\n')
@@ -137,10 +137,10 @@ func (s *server) readLine(conn *net.UnixConn, in *bufio.Reader, c *call) (line [
 		case !errors.Is(err, bufio.ErrBufferFull):
 			return line, wire.Errorf(reasons.Invalid, "the message is incomplete: send one line of JSON, with its line feed, within 5 seconds")
 		}
-		if len(line) <= smallMessage || c.turns.holds(c.turns.largeMessages) {
+		if len(line) <= smallMessage || c.slots.holds(c.slots.largeMessages) {
 			continue
 		}
-		if err := c.turns.take(c.turns.largeMessages); err != nil {
+		if err := c.slots.take(c.slots.largeMessages); err != nil {
 			return nil, err
 		}
 		if err := s.allowances.spendOperations(c.from, c.socket, 0); err != nil {

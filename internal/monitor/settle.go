@@ -15,7 +15,7 @@ import (
 )
 
 // maySettle checks an operator's message that would settle unknown outcomes.
-func (b *Broker) maySettle(c *call) error {
+func (b *Broker) maySettle(c *message) error {
 	if status := request.Status(c.operator.Outcome); status != request.Done && status != request.Failed {
 		return wire.Errorf(reasons.Invalid, "the outcome is done or failed")
 	}
@@ -26,7 +26,7 @@ func (b *Broker) maySettle(c *call) error {
 	return c.named()
 }
 
-func (c *call) settle(tx *ledger.Tx, r *request.Request) {
+func (c *message) settle(tx *ledger.Tx, r *request.Request) {
 	status := request.Status(c.operator.Outcome)
 	r.Settled, r.Due = tx.Now, time.Time{}
 	if status == request.Done {
@@ -39,7 +39,7 @@ func (c *call) settle(tx *ledger.Tx, r *request.Request) {
 }
 
 // settleOne records what a person found out about an unknown outcome.
-func (b *Broker) settleOne(_ context.Context, c *call) (reply any, err error) {
+func (b *Broker) settleOne(_ context.Context, c *message) (reply any, err error) {
 	if err := b.maySettle(c); err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func (b *Broker) settleOne(_ context.Context, c *call) (reply any, err error) {
 }
 
 // settleAll is settleOne for each of a subject's outcomes that was unknown when it was asked, a few to a transaction.
-func (b *Broker) settleAll(ctx context.Context, c *call) (any, error) {
+func (b *Broker) settleAll(ctx context.Context, c *message) (any, error) {
 	m := c.operator
 	if err := b.maySettle(c); err != nil {
 		return nil, err

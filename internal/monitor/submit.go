@@ -17,8 +17,8 @@ const (
 	maxDepth = 5
 )
 
-// submit takes an agent's call through the door. A broker that is stopping still sees it through.
-func (b *Broker) submit(_ context.Context, c *call) (any, error) {
+// submit decides an agent's call, and carries it out if that is allowed. It finishes even if the broker is asked to stop.
+func (b *Broker) submit(_ context.Context, c *message) (any, error) {
 	who, reason, err := b.caller(c)
 	if err != nil {
 		return nil, err
@@ -30,10 +30,10 @@ func (b *Broker) submit(_ context.Context, c *call) (any, error) {
 		p.refuse(reason, "")
 	}
 	b.describe(c.policy, p, action.Call{Action: c.agent.Action, Args: c.agent.Args}, "key", c.agent.Key)
-	return b.enter(b.work.ctx, c.policy, p, c.turns)
+	return b.proposeAndWait(b.work.ctx, c.policy, p, c.slots)
 }
 
-// Submit takes a call through the door on a subject's behalf, as a schedule does. Its keys are apart from the agent's own.
+// Submit takes a call through the door on a subject's behalf, as a schedule does. Its idempotency keys cannot collide with the agent's own.
 func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call, key string) (a client.Answer, err error) {
 	depth, _ := ctx.Value(depthKey{}).(int)
 	err = b.withPolicy(func(pol *active) (err error) {
@@ -45,7 +45,7 @@ func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call
 			p.refuse(reasons.TooDeep, "one request led to too many others")
 		}
 		b.describe(pol, p, call, "own key", key)
-		a, err = b.enter(ctx, pol, p, nil)
+		a, err = b.proposeAndWait(ctx, pol, p, nil)
 		return err
 	})
 	return a, err
@@ -77,14 +77,14 @@ func (b *Broker) describe(pol *active, p *proposal, call action.Call, keys, key 
 	}
 }
 
-// enter proposes a call, and waits a while for its outcome.
-func (b *Broker) enter(ctx context.Context, pol *active, p *proposal, turns *turns) (client.Answer, error) {
+// proposeAndWait proposes a call, and waits up to maxLongPoll for its outcome.
+func (b *Broker) proposeAndWait(ctx context.Context, pol *active, p *proposal, slots *slots) (client.Answer, error) {
 	run := p.Run
 	if err := b.propose(ctx, pol, p); err != nil {
 		return client.Answer{}, err
 	}
-	if p.standing != nil {
-		return *p.standing, nil
+	if p.refusedAgain != nil {
+		return *p.refusedAgain, nil
 	}
 	r := p.Request
 	if !p.repeat && r.Status != request.Running {
@@ -93,11 +93,11 @@ func (b *Broker) enter(ctx context.Context, pol *active, p *proposal, turns *tur
 		return a, nil
 	}
 
-	within := maxHold
-	if p.task != nil && !p.repeat {
-		within = p.task.wait(ctx, maxHold)
+	within := maxLongPoll
+	if p.attempt != nil && !p.repeat {
+		within = p.attempt.wait(ctx, maxLongPoll)
 	}
-	r, err := b.await(ctx, turns, r.ID, run, within, func(r *request.Request) bool { return r.Status != request.Running })
+	r, err := b.await(ctx, slots, r.ID, run, within, func(r *request.Request) bool { return r.Status != request.Running })
 	if err != nil {
 		return client.Answer{}, &wire.Error{ID: p.ID, Status: string(client.Unknown), Reason: string(reasons.ReplyLost),
 			Message: "the request is recorded, but its outcome cannot be read just now; ask for its status later"}

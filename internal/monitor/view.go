@@ -16,14 +16,14 @@ import (
 )
 
 // queue returns what waits for an operator, once that differs from the revision that they have or a while has passed.
-func (b *Broker) queue(ctx context.Context, c *call) (any, error) {
-	err := b.watch(ctx, c.turns, maxHold, func(tx *ledger.ReadTx) bool { return tx.Revision != c.operator.After })
+func (b *Broker) queue(ctx context.Context, c *message) (any, error) {
+	err := b.watch(ctx, c.slots, maxLongPoll, func(tx *ledger.ReadTx) bool { return tx.Revision != c.operator.After })
 	if err != nil {
 		return nil, err
 	}
 	q := operator.Queue{You: append([]string{}, c.from.Approvers...), Reusables: []operator.Reusable{}}
 	latched := b.ledger.Latched()
-	err = c.turns.read(b.ledger, func(tx *ledger.ReadTx) error {
+	err = c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
 		q.Revision, q.Switches = tx.Revision, append(tx.Switches(), latched...)
 		q.Pending, q.Unknown = b.items(tx, c, request.Pending), b.items(tx, c, request.Unknown)
 		for _, s := range ledger.Reusables.All(tx) {
@@ -36,8 +36,8 @@ func (b *Broker) queue(ctx context.Context, c *call) (any, error) {
 	return q, err
 }
 
-// items returns the open requests of a status that are this operator's business.
-func (b *Broker) items(tx *ledger.ReadTx, c *call, status request.Status) []operator.Item {
+// items returns the open requests of a status that this operator may see.
+func (b *Broker) items(tx *ledger.ReadTx, c *message, status request.Status) []operator.Item {
 	items := []operator.Item{}
 	for _, r := range tx.AllOpen(ledger.Filter{Status: status}) {
 		if c.sees(r) && tx.Void(r) == "" {
@@ -51,14 +51,15 @@ func reusableView(s *ledger.Reusable, r *request.Request) operator.Reusable {
 	return operator.Reusable{ID: s.ID, Subject: s.Subject, Summary: r.Summary, By: r.Votes[0].By, UsesLeft: s.UsesLeft, Expires: s.Expires}
 }
 
-func (b *Broker) show(_ context.Context, c *call) (reply any, err error) {
+func (b *Broker) show(_ context.Context, c *message) (reply any, err error) {
 	err = b.read(c.policy, func(tx *ledger.ReadTx) error {
 		r := asSeen(tx, tx.Request(c.operator.ID))
 		if !c.sees(r) {
 			return notFound(c.operator.ID)
 		}
 		// What has ended may have lost its arguments. What waits must be shown whole, or not at all.
-		if tx.LoadArgs(r) != nil && r.Waiting() {
+		unreadable := tx.LoadArgs(r)
+		if unreadable != nil && r.Waiting() {
 			return wire.Errorf(reasons.BadRecord, "what was stored of request %s is damaged, so it cannot be shown; deny it", r.ID)
 		}
 		reply = b.item(tx, c.policy, r)

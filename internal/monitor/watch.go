@@ -11,15 +11,15 @@ import (
 )
 
 const (
-	// maxHold is the longest that the broker keeps a client waiting for a change.
-	maxHold = time.Minute
+	// maxLongPoll is the longest that the broker keeps a client waiting for a change.
+	maxLongPoll = time.Minute
 	// watchPause is the least time between two looks of one waiting client, since any request's change wakes them all.
 	watchPause = 10 * time.Millisecond
 )
 
 // watch calls read now and after each change, until it returns true, ctx ends, or the time is up.
-func (b *Broker) watch(ctx context.Context, t *turns, within time.Duration, read func(*ledger.ReadTx) bool) error {
-	timeout := time.NewTimer(min(within, maxHold))
+func (b *Broker) watch(ctx context.Context, t *slots, within time.Duration, read func(*ledger.ReadTx) bool) error {
+	timeout := time.NewTimer(min(within, maxLongPoll))
 	defer timeout.Stop()
 	for {
 		changed, looked, done := b.ledger.Changed(), time.Now(), false
@@ -40,7 +40,7 @@ func (b *Broker) watch(ctx context.Context, t *turns, within time.Duration, read
 
 // await returns a request once until is true of it, or as it stands when the time is up.
 // A caller in another run than the request's may learn how that ended, but not what it returned.
-func (b *Broker) await(ctx context.Context, t *turns, id, run string, within time.Duration, until func(*request.Request) bool) (r *request.Request, err error) {
+func (b *Broker) await(ctx context.Context, t *slots, id, run string, within time.Duration, until func(*request.Request) bool) (r *request.Request, err error) {
 	err = b.watch(ctx, t, within, func(tx *ledger.ReadTx) bool {
 		r = asSeen(tx, tx.Request(id))
 		return r == nil || until(r)

@@ -19,20 +19,20 @@ import (
 	"countersign/pkg/policy"
 )
 
-// work is what this process has in hand.
+// work is all that this process is doing in the background, which a shutdown waits for.
 type work struct {
 	ctx   context.Context // ends when the broker stops waiting for it
 	abort context.CancelFunc
 	all   sync.WaitGroup
 
-	mu     sync.Mutex
-	tasks  map[*task]bool
-	chores map[string]map[string]bool // by kind, the names of those that are running
+	mu       sync.Mutex
+	attempts map[*attempt]bool
+	running  map[string]map[string]bool // by kind, the names of those that are running
 }
 
-// task is one attempt at a request, from before the gate until its outcome is recorded. The switch cancels it at
+// attempt is one try at carrying out a request, from before the gate until its outcome is recorded. The switch cancels it at
 // any step. It exists before its claim commits, so a running request without one was left by a crash.
-type task struct {
+type attempt struct {
 	id      string
 	who     policy.Caller
 	ctx     context.Context
@@ -44,42 +44,44 @@ type task struct {
 	done    chan struct{} // closed when it is finished
 }
 
-// claimed is what a task was claimed with.
+// claimed is what an attempt was claimed with.
 type claimed struct {
 	request  request.Request
 	resolved action.Resolved
 	options  policy.Options
 }
 
-// begin returns a new task. The caller must release it.
-func (w *work) begin(r *request.Request) *task {
-	t := &task{id: r.ID, who: r.Caller, work: w, done: make(chan struct{})}
+// begin returns a new attempt. The caller must release it.
+func (w *work) begin(r *request.Request) *attempt {
+	t := &attempt{id: r.ID, who: r.Caller, work: w, done: make(chan struct{})}
 	t.ctx, t.cancel = context.WithCancel(w.ctx)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.tasks[t] = true
+	w.attempts[t] = true
 	w.all.Add(1)
 	return t
 }
 
-// release finishes a task that was never started.
-func (t *task) release() {
+func (t *attempt) isClaimed() bool { return t.claimed.Load() != nil }
+
+// release finishes an attempt that was never started.
+func (t *attempt) release() {
 	if !t.started {
 		t.finish()
 	}
 }
 
-func (t *task) finish() {
+func (t *attempt) finish() {
 	t.cancel()
 	close(t.done)
 	t.work.mu.Lock()
 	defer t.work.mu.Unlock()
-	delete(t.work.tasks, t)
+	delete(t.work.attempts, t)
 	t.work.all.Done()
 }
 
-// wait waits until the task is finished, ctx ends or the time is up. It returns the time that is left.
-func (t *task) wait(ctx context.Context, within time.Duration) time.Duration {
+// wait waits until the attempt is finished, ctx ends or the time is up. It returns the time that is left.
+func (t *attempt) wait(ctx context.Context, within time.Duration) time.Duration {
 	deadline := time.Now().Add(within)
 	select {
 	case <-t.done:
@@ -89,8 +91,8 @@ func (t *task) wait(ctx context.Context, within time.Duration) time.Duration {
 	return time.Until(deadline)
 }
 
-// revoked reports whether the task's run has ended, or a newer policy would not have let it start as it did.
-func (t *task) revoked(tx *ledger.ReadTx, pol *active) bool {
+// revoked reports whether the attempt's run has ended, or a newer policy would not have let it start as it did.
+func (t *attempt) revoked(tx *ledger.ReadTx, pol *active) bool {
 	if t.who.Run != "" && ledger.Runs.Get(tx, t.who.Run) == nil {
 		return true
 	}
@@ -112,34 +114,34 @@ func (t *task) revoked(tx *ledger.ReadTx, pol *active) bool {
 	return !same || s == nil || s.Workspace != t.who.Workspace
 }
 
-// inHand returns the tasks. A request has two if it was sent again while this broker was taken for dead.
-func (w *work) inHand() []*task {
+// inFlight returns the attempts. A request has two if it was sent again while this broker was taken for dead.
+func (w *work) inFlight() []*attempt {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Collect(maps.Keys(w.tasks))
+	return slices.Collect(maps.Keys(w.attempts))
 }
 
-// chore runs do in the background, unless a chore of that kind and name is running already, or limit of that kind are.
-// After a failure it rests, so that it is not tried again at once.
-func (w *work) chore(kind, name string, limit int, do func(context.Context) error) {
+// runOnce runs do in a goroutine, unless one of that kind and name is running already, or limit of that kind are.
+// After a failure it pauses, so that the next sweep does not try again at once.
+func (w *work) runOnce(kind, name string, limit int, do func(context.Context) error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.chores[kind][name] || len(w.chores[kind]) >= limit {
+	if w.running[kind][name] || len(w.running[kind]) >= limit {
 		return
 	}
-	if w.chores[kind] == nil {
-		w.chores[kind] = map[string]bool{}
+	if w.running[kind] == nil {
+		w.running[kind] = map[string]bool{}
 	}
-	w.chores[kind][name] = true
+	w.running[kind][name] = true
 	w.all.Go(func() {
-		rest(w.ctx, protect(func() error { return do(w.ctx) }))
+		pauseAfter(w.ctx, recoverPanic(func() error { return do(w.ctx) }))
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		delete(w.chores[kind], name)
+		delete(w.running[kind], name)
 	})
 }
 
-func rest(ctx context.Context, err error) {
+func pauseAfter(ctx context.Context, err error) {
 	if err != nil {
 		select {
 		case <-ctx.Done():
@@ -148,8 +150,8 @@ func rest(ctx context.Context, err error) {
 	}
 }
 
-// protect turns a panic into effect.ErrPanicked, so that it fails one request and not the broker.
-func protect(do func() error) (err error) {
+// recoverPanic turns a panic into effect.ErrPanicked, so that it fails one request and not the broker.
+func recoverPanic(do func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			slog.Error("panic", "cause", fmt.Sprint(cause), "stack", string(debug.Stack()))

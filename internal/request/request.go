@@ -21,8 +21,8 @@ type Request struct {
 	Amount      action.Money     `json:"amount,omitzero"`
 	Depth       int              `json:"depth,omitempty"` // how many requests led to it
 	Plugin      string           `json:"plugin,omitempty"`
-	Draws       map[string]int64 `json:"draws,omitempty"`  // on the run's trusted amounts
-	Traced      bool             `json:"traced,omitempty"` // so the trusted fields of what it fetches are trusted
+	Draws       map[string]int64 `json:"draws,omitempty"`  // what it takes from each of the run's trusted amounts
+	Traced      bool             `json:"traced,omitempty"` // its arguments all traced, so the trusted fields of its result count as trusted
 	Policy      int64            `json:"policy"`
 	Grant       string           `json:"grant,omitempty"`
 	Verdict     string           `json:"verdict,omitempty"` // the policy's first, if it was asked
@@ -52,7 +52,7 @@ type Request struct {
 
 	Claimed time.Time `json:"claimed,omitzero"`
 	Settled time.Time `json:"settled,omitzero"`
-	Looks   int       `json:"looks,omitempty"` // attempts to move it on that came to nothing
+	Looks   int       `json:"looks,omitempty"` // how often the broker has tried to advance it in vain, for its back-off
 	Resends int       `json:"resends,omitempty"`
 	// Deferred means that the provider kept the call, and may carry it out by itself. It is never sent again.
 	Deferred bool `json:"deferred,omitempty"`

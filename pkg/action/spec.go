@@ -27,7 +27,35 @@ type Spec struct {
 	Implied    bool // never asked for by itself, but needed by other calls
 	Admin      bool // made by an administrator's command; never granted to a subject
 	NoReadBack bool // has no authority to read, so it is never confirmed, whatever release 1 stored
+	Sandboxed  bool // starts a program, always in a sandbox
+	Tool       bool // calls a tool, so its grant can describe the tool's arguments and result
+	Record     bool // its resource is TABLE/KEY, for a table under [records]
+	URL        bool // its resource is a URL, which needs an [[egress]] only if handles are released to it
+	Income     bool // most such payments at the provider are the account's ordinary sales, and not the broker's
+
+	// Providers lists the outside services that can carry it out, of which the broker needs one. Most actions need none.
+	Providers []Provider
+	// CheckResource, if set, says what is wrong with a pattern in a grant's resource, or returns "".
+	CheckResource func(pattern string) (problem string)
+	// DoubtResource, if set, says why a valid pattern is probably not meant, or returns "". matches applies the pattern.
+	DoubtResource func(pattern string, matches func(resource string) bool) (warning string)
 }
+
+// Provider is an outside service that a broker's config can set up.
+type Provider string
+
+// The providers.
+const (
+	Stripe Provider = "stripe"
+	Email  Provider = "email"
+	SMS    Provider = "sms"
+)
+
+// The two actions that the policy itself brings into a decision.
+const (
+	UseSecret    = "secret.use"    // for each secret that a call uses
+	ModifyPolicy = "policy.modify" // for [admin]
+)
 
 // Arg is one argument of an action.
 type Arg struct {
@@ -66,6 +94,11 @@ type Option struct {
 	Kind    OptionKind
 	Valid   func(word string) bool // for Words; nil takes any
 	Default int64                  // for a ceiling that the grant leaves out
+
+	Required bool                               // every grant of the action must have it
+	Defaults []string                           // for Patterns that the grant leaves out
+	Upper    bool                               // for Patterns that are read in upper case
+	Check    func(word string) (problem string) // for Words; like Valid, with a message of its own
 }
 
 // OptionKind says how the policy reads and applies an Option.

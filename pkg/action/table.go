@@ -30,7 +30,7 @@ var payments = []Spec{
 			amount, currency, reason,
 		},
 		Options: []Option{{Name: "platform_pays", Help: "a refund that a Connect platform bears alone needs no person for that reason", Kind: Flag}},
-		Money:   true, Merge: true, Idempotent: true, Portable: true,
+		Money:   true, Merge: true, Idempotent: true, Portable: true, Providers: []Provider{Stripe},
 	},
 	{
 		Name: "stripe.charge", Summary: "Charge a customer's saved payment method, off session",
@@ -40,7 +40,7 @@ var payments = []Spec{
 			{Name: "payment-method", Help: "one of the customer's methods (pm_... or card_...); by default their default method, or else their default source"},
 			amount, currency, reason,
 		},
-		Money: true, Merge: true, Idempotent: true, Portable: true,
+		Money: true, Merge: true, Idempotent: true, Portable: true, Income: true, Providers: []Provider{Stripe},
 	},
 	{
 		Name: "stripe.transfer", Summary: "Transfer from the balance to a connected account",
@@ -49,7 +49,7 @@ var payments = []Spec{
 			{Name: "destination", Help: "the connected account (acct_...)", Kind: Resource, Required: true},
 			amount, currency, reason,
 		},
-		Money: true, Merge: true, Idempotent: true, Portable: true,
+		Money: true, Merge: true, Idempotent: true, Portable: true, Providers: []Provider{Stripe},
 	},
 	{
 		Name: "message.send", Summary: "Send an SMS or an email",
@@ -61,13 +61,13 @@ var payments = []Spec{
 			reason,
 		},
 		Options: []Option{{Name: "max_recipients", Help: "recipients of one message", Kind: Count, Default: 1}},
-		Merge:   true, Egress: true, Portable: true,
+		Merge:   true, Egress: true, Portable: true, Providers: []Provider{Email, SMS},
 	},
 }
 
 var administration = []Spec{
 	{
-		Name: "policy.modify", Summary: "Make another policy the active one",
+		Name: ModifyPolicy, Summary: "Make another policy the active one",
 		Args: []Arg{
 			{Name: "by", Help: "who applied it", Required: true},
 			{Name: "source", Help: "the new policy", Kind: Text, Required: true, Max: 4 << 20},

@@ -1,5 +1,12 @@
 package action
 
+import (
+	"fmt"
+	"strings"
+
+	"countersign/internal/text/origin"
+)
+
 var network = []Spec{
 	{
 		Name: "net.connect", Summary: "Make one HTTP request",
@@ -13,17 +20,34 @@ var network = []Spec{
 			reason,
 		},
 		Options: []Option{
-			{Name: "methods", Help: "HTTP methods; by default GET and HEAD", Kind: Patterns},
-			{Name: "addresses", Help: "IP addresses or ranges, other than public ones, that may be dialled", Kind: Words},
+			{Name: "methods", Help: "HTTP methods; by default GET and HEAD", Kind: Patterns, Upper: true, Defaults: []string{"GET", "HEAD"}},
+			{Name: "addresses", Help: "IP addresses or ranges, other than public ones, that may be dialled", Kind: Words, Check: checkAddress},
 			{Name: "max_request", Help: "bytes of query, headers and body", Kind: Bytes, Default: 256 << 10},
 			{Name: "max_response", Help: "bytes of the reply's body that are returned, up to 1MiB", Kind: Bytes, Default: 256 << 10},
 			{Name: "timeout", Help: "time for the whole exchange", Kind: Duration, Default: 30_000},
 		},
-		Named: true, Egress: true, NoReadBack: true,
+		Named: true, Egress: true, NoReadBack: true, URL: true, CheckResource: checkURLPattern,
 	},
 	{
-		Name: "secret.use", Summary: "Let another action use a secret that the policy binds to its origin, executable or plugin",
+		Name: UseSecret, Summary: "Let another action use a secret that the policy binds to its origin, executable or plugin",
 		Args:  []Arg{{Name: "name", Help: "the secret", Kind: Resource, Required: true}},
 		Named: true, Implied: true,
 	},
+}
+
+func checkURLPattern(pattern string) (problem string) {
+	if !origin.Sound(pattern) {
+		return fmt.Sprintf(`%.70q is no URL, or has a star that could reach another origin; write "https://api.example.com/**" or "https://*.example.com/**"`, pattern)
+	}
+	if !strings.HasSuffix(pattern, "**") && strings.Count(pattern, "/") < 3 {
+		return fmt.Sprintf("%.70q has no path; end it with / or /**", pattern)
+	}
+	return ""
+}
+
+func checkAddress(text string) (problem string) {
+	if _, err := origin.Range(text); err != nil {
+		return fmt.Sprintf(`%.70q is not an address or a range, such as "10.2.0.0/16"`, text)
+	}
+	return ""
 }

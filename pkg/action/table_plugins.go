@@ -10,24 +10,24 @@ var (
 		{Name: "argv", Help: "the command that serves MCP on stdio, run in its folder", Required: true, List: true, Trailing: true, Max: 4 << 10},
 		reason,
 	}
-	pluginOptions = []Option{{Name: "dirs", Help: "the folders that code may come from", Kind: Patterns}}
+	pluginOptions = []Option{{Name: "dirs", Help: "the folders that code may come from", Kind: Patterns, Required: true}}
 )
 
 var plugins = []Spec{
 	{
 		Name: "plugin.install", Summary: "Pin an MCP server's code, configuration and tools",
 		Example: "--name files --dir /opt/plugins/files --workspace read -- node index.js /workspace",
-		Args:    pluginArgs, Options: pluginOptions, Attended: true, Named: true,
+		Args:    pluginArgs, Options: pluginOptions, Attended: true, Named: true, Sandboxed: true,
 	},
 	{
 		Name: "plugin.update", Summary: "Pin new code or a new configuration for a plugin",
 		Example: "--name files --dir /opt/plugins/files --workspace write -- node index.js /workspace",
-		Args:    pluginArgs, Options: pluginOptions, Attended: true, Named: true,
+		Args:    pluginArgs, Options: pluginOptions, Attended: true, Named: true, Sandboxed: true,
 	},
 	{
 		Name: "plugin.enable", Summary: "Pin a disabled plugin as it now is, and enable it",
 		Example: "--name files",
-		Args:    []Arg{pluginName, reason}, Options: pluginOptions, Attended: true, Named: true,
+		Args:    []Arg{pluginName, reason}, Options: pluginOptions, Attended: true, Named: true, Sandboxed: true,
 	},
 	{
 		Name: "tool.call", Summary: "Call a plugin's tool",
@@ -41,6 +41,6 @@ var plugins = []Spec{
 			{Name: "timeout", Help: "how long one call may take", Kind: Duration, Default: 60_000},
 			{Name: "max_result", Help: "the size of a result", Kind: Bytes, Default: 256 << 10},
 		},
-		Named: true, Priced: true, Egress: true, NoReadBack: true,
+		Named: true, Priced: true, Egress: true, NoReadBack: true, Sandboxed: true, Tool: true,
 	},
 }

@@ -1,6 +1,11 @@
 package action
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+
+	"countersign/internal/text/interpreter"
+)
 
 var processes = []Spec{{
 	Name: "process.spawn", Summary: "Run a program in the sandbox, with no shell and no network",
@@ -27,7 +32,7 @@ var processes = []Spec{{
 		{Name: "max_file_size", Help: "bytes in each file that it writes", Kind: Bytes, Default: 256 << 20},
 		{Name: "max_children", Help: "further processes and threads at one time", Kind: Count, Default: 64},
 	},
-	Named: true, NoReadBack: true,
+	Named: true, NoReadBack: true, Sandboxed: true, DoubtResource: doubtProgram,
 }}
 
 func isLevel(word string) bool { return word == "namespaces" || word == "full" }
@@ -35,4 +40,11 @@ func isLevel(word string) bool { return word == "namespaces" || word == "full" }
 func isDigest(word string) bool {
 	word = strings.TrimPrefix(strings.ToLower(word), "sha256:")
 	return len(word) == 64 && strings.Trim(word, "0123456789abcdef") == ""
+}
+
+func doubtProgram(pattern string, matches func(string) bool) (warning string) {
+	if interpreter.RunsOthers(pattern) || matches("/bin/sh") || matches("/usr/bin/sh") {
+		return fmt.Sprintf("allows a shell, an interpreter or a launcher (%s), which can run any other program in the sandbox: keep its args narrow, or have a person approve", pattern)
+	}
+	return ""
 }

@@ -189,7 +189,7 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 		d.count(budget{own, g.UnattendedPerDay, true})
 	}
 	for _, secret := range r.Secrets {
-		d = d.and(p.Decide(c, "secret.use", action.Resolved{Resource: secret}, now))
+		d = d.and(p.Decide(c, action.UseSecret, action.Resolved{Resource: secret}, now))
 	}
 	return d
 }
@@ -206,7 +206,8 @@ func (d Decision) and(other Decision) Decision {
 	default:
 		d.Approvers = slices.DeleteFunc(slices.Clone(d.Approvers), func(name string) bool { return !slices.Contains(other.Approvers, name) })
 	}
-	if d.Quorum = max(d.Quorum, other.Quorum); len(d.Approvers) < d.Quorum {
+	d.Quorum = max(d.Quorum, other.Quorum)
+	if len(d.Approvers) < d.Quorum {
 		return d.deny(NoGrant)
 	}
 	return d.hold()

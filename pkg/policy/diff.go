@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"countersign/internal/text/tomlfile"
+	"countersign/pkg/action"
 )
 
 // Change is one difference between two policies.
@@ -94,7 +95,7 @@ func (p *Policy) narrows(old, now *section, key string) bool {
 // fewerApprovers reports whether giving g these approvers lets nobody approve who could not before.
 func (p *Policy) fewerApprovers(g *Grant, names []any) bool {
 	// A call with a secret takes an approver whom both grants list, but any of the secret's if its own lists none.
-	usesSecrets := p.Grantable(Caller{Subject: g.Subject, Purpose: g.Purpose}, "secret.use") && g.Action != "secret.use"
+	usesSecrets := p.Grantable(Caller{Subject: g.Subject, Purpose: g.Purpose}, action.UseSecret) && g.Action != action.UseSecret
 	// guard "narrowing: no approvers means a secret's"
 	if len(names) == 0 && len(g.Approvers) > 0 && usesSecrets {
 		return false

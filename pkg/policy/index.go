@@ -50,7 +50,11 @@ func (p *Policy) grantsFor(c Caller, action, resource string) iter.Seq[*Grant] {
 		}
 		slices.Sort(found)
 		for _, i := range found {
-			if g := p.Grants[i]; MatchAny(g.Resources, resource) && !MatchAny(g.Except, resource) && g.Serves(c.For) && !yield(g) {
+			g := p.Grants[i]
+			if !MatchAny(g.Resources, resource) || MatchAny(g.Except, resource) || !g.Serves(c.For) {
+				continue
+			}
+			if !yield(g) {
 				return
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"countersign/internal/text/tomlfile"
+	"countersign/pkg/action"
 )
 
 // NoAccount is the uid of an account that this host lacks. No caller has it.
@@ -107,7 +108,10 @@ func (p parser) account(t *tomlfile.Table) (name string, uid uint32) {
 	t.Require("account")
 	if n, ok := t.Get("account").(int64); ok {
 		name = strconv.FormatInt(n, 10)
-	} else if name = t.String("account"); name == "" {
+	} else {
+		name = t.String("account")
+	}
+	if name == "" {
 		return "", NoAccount
 	}
 	if n, err := strconv.ParseUint(name, 10, 32); err == nil {
@@ -178,7 +182,8 @@ func (p parser) approver(name string, t *tomlfile.Table) {
 		a.Channel = "call"
 	}
 	var ok bool
-	if a.Phone, ok = phone(t.String("phone")); !ok && t.String("phone") != "" {
+	a.Phone, ok = phone(t.String("phone"))
+	if !ok && t.String("phone") != "" {
 		t.Errorf("phone", `phone must start with + and its country code, such as "+15555550100"`)
 	}
 	p.Approvers[name] = a
@@ -212,7 +217,7 @@ func (p parser) egress(t *tomlfile.Table) {
 
 func (p parser) admin(t *tomlfile.Table) {
 	p.Admin = &Grant{
-		ID: "admin", Action: "policy.modify", Resources: []Pattern{"**"}, Approval: Always,
+		ID: "admin", Action: action.ModifyPolicy, Resources: []Pattern{"**"}, Approval: Always,
 		Ceilings:     Ceilings{MaxAmount: Unlimited, PerDay: Unlimited, PerRun: Unlimited},
 		ApproveAbove: -1, UnattendedPerDay: -1, QuorumAbove: -1,
 	}

@@ -38,15 +38,15 @@ func (p parser) grant(t *tomlfile.Table) {
 	}
 	p.inRuns(t, g)
 	g.Ceilings = ceilings(t, spec.Options, true)
-	if g.Action == "net.connect" {
-		network(t, g)
-	}
+	checkResources(t, g, spec)
 	if spec.Money {
 		t.Require("currency")
 	} else if g.Currency != "" && spec.Name != "" && !spec.Priced {
 		t.Errorf("currency", "%s moves no money, so its grant takes no currency or amounts", g.Action)
 	}
-	p.tool(t, g)
+	if spec.Tool {
+		p.tool(t, g)
+	}
 	p.approval(t, g, spec)
 	p.Grants = append(p.Grants, g)
 
@@ -58,6 +58,18 @@ func (p parser) grant(t *tomlfile.Table) {
 		b["not_after"] = g.NotAfter.UnixMilli()
 	}
 	p.section("grant", g.ID, t, b).position = len(p.Grants) - 1
+}
+
+// checkResources applies the action's own check to each of a grant's resources.
+func checkResources(t *tomlfile.Table, g *Grant, spec action.Spec) {
+	if spec.CheckResource == nil {
+		return
+	}
+	for _, pattern := range g.Resources {
+		if problem := spec.CheckResource(string(pattern)); problem != "" {
+			t.Errorf("resource", "%s", problem)
+		}
+	}
 }
 
 func specOf(t *tomlfile.Table) action.Spec {
@@ -78,8 +90,8 @@ func specOf(t *tomlfile.Table) action.Spec {
 	return action.Spec{}
 }
 
-// approval reads when a grant needs a person. Afterwards the thresholds say it
-// all: -1 where a person is always needed, Unlimited where never.
+// approval reads when a grant needs a person, and turns each way of saying so into
+// the two thresholds: they are -1 if a person is always needed, and Unlimited if never.
 func (p parser) approval(t *tomlfile.Table, g *Grant, spec action.Spec) {
 	g.Approval = Approval(t.Choice("approval", string(Always), string(Never)))
 	g.ApproveAbove = amount(t, "approve_above", g.Currency, Unlimited)
@@ -104,24 +116,29 @@ func (p parser) approval(t *tomlfile.Table, g *Grant, spec action.Spec) {
 	}
 	g.QuorumAbove = amount(t, "quorum_above", g.Currency, -1)
 	p.approvers(t, g)
-	if g.ReusableUses = t.Int("reusable_uses", 2, 0); g.ReusableUses > 0 && spec.Attended {
+	g.ReusableUses = t.Int("reusable_uses", 2, 0)
+	switch {
+	case g.ReusableUses > 0 && spec.Attended:
 		t.Errorf("reusable_uses", "%s needs an approval each time; remove this line", g.Action)
-	} else if g.ReusableUses > 0 {
+	case g.ReusableUses > 0:
 		g.ReusableFor = t.Duration("reusable_for", time.Hour)
-	} else if t.Get("reusable_for") != nil {
+	case t.Get("reusable_for") != nil:
 		t.Errorf("reusable_for", "reusable_for needs reusable_uses, the most uses of one approval")
 	}
 }
 
 func (p parser) approvers(t *tomlfile.Table, g *Grant) {
 	g.PendingFor = t.Duration("pending_for", time.Hour)
-	if g.Quorum = t.Int("quorum", 1, 1); g.QuorumAbove >= 0 && !t.Has("quorum") {
+	g.Quorum = t.Int("quorum", 1, 1)
+	if g.QuorumAbove >= 0 && !t.Has("quorum") {
 		g.Quorum = 2
 	}
 	phones := map[string]bool{}
 	for _, name := range t.Strings("approvers") {
-		if a := p.Approvers[refer(t, "approvers", "approver", name, p.Approvers)]; a != nil && !slices.Contains(g.Approvers, name) {
-			g.Approvers, phones[a.Phone] = append(g.Approvers, name), true
+		refer(t, "approvers", "approver", name, p.Approvers)
+		if a := p.Approvers[name]; a != nil && !slices.Contains(g.Approvers, name) {
+			g.Approvers = append(g.Approvers, name)
+			phones[a.Phone] = true
 		} else if name == "" {
 			t.Errorf("approvers", "approvers holds an empty name")
 		}
@@ -171,10 +188,11 @@ func (p parser) limit(t *tomlfile.Table) {
 func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceilings {
 	var c Ceilings
 	if text := t.String("currency"); text != "" {
-		var err error
-		if c.Currency, err = action.ParseCurrency(text); err != nil {
+		currency, err := action.ParseCurrency(text)
+		if err != nil {
 			t.Errorf("currency", "%v", err)
 		}
+		c.Currency = currency
 	}
 	c.MaxAmount = amount(t, "max_amount", c.Currency, Unlimited)
 	c.PerDay = amount(t, "per_day", c.Currency, Unlimited)
@@ -183,6 +201,9 @@ func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceiling
 		c.Options = Options{map[string]int64{}, map[string][]Pattern{}, map[string][]string{}, map[string]bool{}}
 	}
 	for _, o := range options {
+		if o.Required {
+			t.Require(o.Name)
+		}
 		fallback := Unlimited
 		if defaults {
 			fallback = o.Default
@@ -198,17 +219,43 @@ func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceiling
 				c.Options.Ceilings[o.Name] = max(d.Milliseconds(), 1)
 			}
 		case action.Patterns:
-			c.Options.Patterns[o.Name] = patterns(t, o.Name)
+			c.Options.Patterns[o.Name] = optionPatterns(t, o)
 		case action.Words:
-			c.Options.Words[o.Name] = t.Strings(o.Name)
-			if o.Valid != nil && slices.ContainsFunc(c.Options.Words[o.Name], func(word string) bool { return !o.Valid(word) }) {
-				t.Errorf(o.Name, "%s takes %s", o.Name, o.Help)
-			}
+			c.Options.Words[o.Name] = optionWords(t, o)
 		case action.Flag:
 			c.Options.Flags[o.Name] = t.Bool(o.Name)
 		}
 	}
 	return c
+}
+
+func optionPatterns(t *tomlfile.Table, o action.Option) []Pattern {
+	all := patterns(t, o.Name)
+	if all == nil {
+		for _, text := range o.Defaults {
+			all = append(all, Pattern(text))
+		}
+	}
+	if o.Upper {
+		for i, pattern := range all {
+			all[i] = Pattern(strings.ToUpper(string(pattern)))
+		}
+	}
+	return all
+}
+
+func optionWords(t *tomlfile.Table, o action.Option) []string {
+	words := t.Strings(o.Name)
+	for _, word := range words {
+		if o.Valid != nil && !o.Valid(word) {
+			t.Errorf(o.Name, "%s takes %s", o.Name, o.Help)
+			break
+		}
+		if o.Check != nil && o.Check(word) != "" {
+			t.Errorf(o.Name, "%s", o.Check(word))
+		}
+	}
+	return words
 }
 
 func patterns(t *tomlfile.Table, key string) (all []Pattern) {
@@ -262,7 +309,8 @@ func moment(t *tomlfile.Table, key string) time.Time {
 	zone := at.Location().String()
 	if text, quoted := value.(string); quoted {
 		var err error
-		if at, err = time.Parse(time.RFC3339, text); err != nil {
+		at, err = time.Parse(time.RFC3339, text)
+		if err != nil {
 			at, err = time.Parse(time.DateOnly, text)
 			zone = "date-local"
 		}

@@ -35,14 +35,8 @@ type constraint struct {
 	min, max *big.Rat
 }
 
-// tool reads the keys of the grants that concern plugins.
+// tool reads the keys of a grant that describe a tool's arguments and result.
 func (p parser) tool(t *tomlfile.Table, g *Grant) {
-	if strings.HasPrefix(g.Action, "plugin.") {
-		t.Require("dirs")
-	}
-	if g.Action != "tool.call" {
-		return
-	}
 	onlyInRuns(t, p.Subjects[g.Subject], "task_only", "task_words", "from")
 	tool := &Tool{
 		Amount: t.String("amount"), Destinations: t.Strings("destinations"), Settings: patterns(t, "settings"), TaskOnly: patterns(t, "task_only"),
@@ -111,7 +105,8 @@ func sources(t *tomlfile.Table) map[string][]Pattern {
 func taskWords(t *tomlfile.Table) []Pattern {
 	words := patterns(t, "task_words")
 	for i, word := range words {
-		if words[i] = Pattern(strings.ToLower(string(word))); strings.ContainsFunc(string(word), unicode.IsSpace) {
+		words[i] = Pattern(strings.ToLower(string(word)))
+		if strings.ContainsFunc(string(word), unicode.IsSpace) {
 			t.Errorf("task_words", "%.70q is not one word; list each by itself", word)
 		}
 	}
@@ -215,7 +210,8 @@ func (c constraint) refuses(value string) bool {
 // ToolGrants returns the caller's grants for a tool, and the first of them that takes these arguments, or nil.
 func (p *Policy) ToolGrants(c Caller, tool string, args map[string][]string) (all []*Grant, first *Grant) {
 	for g := range p.grantsFor(c, "tool.call", tool) {
-		if all = append(all, g); first == nil && g.Tool.admits(args) {
+		all = append(all, g)
+		if first == nil && g.Tool.admits(args) {
 			first = g
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"countersign/internal/text/origin"
+	"countersign/pkg/action"
 )
 
 // remainder is what stays of a policy in the next one. Removing a table is not
@@ -17,7 +18,7 @@ type remainder struct {
 	tools            map[toolKey]staying
 	approverAccounts map[string]bool
 	approverUIDs     map[uint32]bool
-	releasesToURL    bool // net.connect is granted, and some egress releases a field
+	releasesToURL    bool // an action on URLs is granted, and some egress releases a field
 }
 
 // rivals names the grants among which the first that matches a call decides it.
@@ -68,7 +69,8 @@ func (p *Policy) remainderIn(next *Policy) *remainder {
 		if next.sections["grant "+g.ID] == nil {
 			continue
 		}
-		connects = connects || g.Action == "net.connect"
+		spec, _ := action.Lookup(g.Action)
+		connects = connects || spec.URL
 		r.last[rivalsOf(g)] = i
 		if g.Tool != nil {
 			r.addTools(g, i)

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"countersign/internal/text/interpreter"
 	"countersign/pkg/action"
 )
 
@@ -46,11 +45,11 @@ func (p *Policy) doubts(g, hider *Grant, now time.Time) (doubts []string) {
 		warn(true, "is unreachable: grant %s comes first and matches all that it does", hider.ID)
 	}
 	warn(g.Expired(now), "has expired, and denies all that it matches")
-	warn(spec.Egress && (g.Tool == nil || g.Tool.Destinations != nil) && g.Action != "net.connect" && len(p.Egress) == 0, "is unreachable: no [[egress]] allows any destination")
+	warn(spec.Egress && (g.Tool == nil || g.Tool.Destinations != nil) && !spec.URL && len(p.Egress) == 0, "is unreachable: no [[egress]] allows any destination")
 	warn(g.Currency != "" && g.ApproveAbove > 0 && g.UnattendedPerDay == Unlimited && g.PerDay == Unlimited && g.PerRun == Unlimited,
 		"lets many small amounts add up with no person asked: set unattended_per_day or per_day")
 	warn(g.ApproveAbove != Unlimited && g.ApproveAbove >= g.MaxAmount, "never asks a person because of an amount: approve_above is not below max_amount")
-	if table, _, _ := strings.Cut(string(g.Resources[0]), "/"); g.Action == "record.read" || g.Action == "note.write" {
+	if table, _, _ := strings.Cut(string(g.Resources[0]), "/"); spec.Record {
 		warn(!strings.Contains(table, "*") && p.Records[table] == nil, "is unreachable: there is no [records.%s]", table)
 	}
 	for _, arg := range spec.Args {
@@ -58,10 +57,10 @@ func (p *Policy) doubts(g, hider *Grant, now time.Time) (doubts []string) {
 			"takes only a --%s that the task spells out; to let the agent write one, add free_text = [%[1]q]", arg.Name)
 	}
 	warn(g.Currency != "" && MatchAny(g.Bounded, "amount") && min(g.MaxAmount, g.PerRun, g.PerDay) == Unlimited, "calls its amount bounded, but has no ceiling: set max_amount")
-	if g.Action == "process.spawn" {
+	if spec.DoubtResource != nil {
 		for _, r := range g.Resources {
-			warn(interpreter.RunsOthers(string(r)) || r.Match("/bin/sh") || r.Match("/usr/bin/sh"),
-				"allows a shell, an interpreter or a launcher (%s), which can run any other program in the sandbox: keep its args narrow, or have a person approve", r)
+			warning := spec.DoubtResource(string(r), r.Match)
+			warn(warning != "", "%s", warning)
 		}
 	}
 	return doubts

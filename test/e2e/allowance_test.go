@@ -18,6 +18,7 @@ import (
 
 	"countersign/internal/host/disk"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/budget"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
@@ -271,7 +272,7 @@ func TestBytesPerDayBoundsSmallRequestsAndComesBackNextDay(t *testing.T) {
 	t.Parallel()
 	b, conn := greedyBed(t, `bytes_per_day = "20KiB"`, "")
 	b.Start()
-	restartLater(b, time.Until(time.Now().Truncate(ledger.Day).Add(ledger.Day+time.Hour))) // Well clear of midnight.
+	restartLater(b, time.Until(time.Now().Truncate(budget.Day).Add(budget.Day+time.Hour))) // Well clear of midnight.
 	served := 0
 	for ; served < 100 && conn.Submit("fs.read", action.Args{"path": {"pub/a"}}).Status == client.Done; served++ {
 	}
@@ -280,7 +281,7 @@ func TestBytesPerDayBoundsSmallRequestsAndComesBackNextDay(t *testing.T) {
 	}
 	b.Request("fs.read", "--path", "pub/a").Want(4, "too_much_stored")
 	refundAs(b, testbed.Agent2, "ch_1", "1").Want(0)
-	restartLater(b, ledger.Day)
+	restartLater(b, budget.Day)
 	b.Request("fs.read", "--path", "pub/a").Want(0)
 }
 

@@ -64,7 +64,7 @@ func Restore(o ledger.Options, from io.Reader, by string, peer request.Peer) (th
 		return 0, "", err
 	}
 	err = l.Write(func(tx *ledger.Tx) error {
-		through = tx.Forked(by, peer)
+		through = tx.Rewound(by, peer)
 		return nil
 	})
 	if l.Close(); err != nil {

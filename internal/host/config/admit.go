@@ -11,20 +11,24 @@ import (
 
 	"countersign/internal/host/account"
 	"countersign/internal/host/secret"
+	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
 
 // LoadPolicy reads a policy file and admits it.
 func (c *Config) LoadPolicy(path string) (p *policy.Policy, source string, err error) {
-	if source, err = ReadFile(path); err != nil {
+	source, err = ReadFile(path)
+	if err != nil {
 		return nil, "", fmt.Errorf("cannot read the policy: %w", err)
 	}
-	if p, err = policy.Parse(path, source, account.Lookup); err != nil {
+	p, err = policy.Parse(path, source, account.Lookup)
+	if err != nil {
 		return nil, "", err
 	}
 	// The file that is being applied need not be the one that the config names.
 	applied := *c
-	if applied.Policy, err = filepath.Abs(path); err != nil {
+	applied.Policy, err = filepath.Abs(path)
+	if err != nil {
 		return nil, "", err
 	}
 	return p, source, applied.Admit(p)
@@ -109,14 +113,31 @@ func (c *Config) ShowsRequests() bool {
 	return c.Twilio != nil && (c.Twilio.From != "" || c.Twilio.PSD2)
 }
 
+// lacks returns what this config would need for a grant to work, or "".
 func (c *Config) lacks(g *policy.Grant) string {
-	switch {
-	case strings.HasPrefix(g.Action, "stripe.") && c.Stripe == nil:
-		return "a [stripe] table"
-	case g.Action == "message.send" && c.SMTP == nil && (c.Twilio == nil || c.Twilio.From == ""):
-		return "an [smtp] table, or a [twilio] table with from"
-	case len(g.Approvers) > 0 && (c.Twilio == nil || c.Twilio.VerifyService == ""):
+	spec, _ := action.Lookup(g.Action)
+	var needs []string
+	for _, provider := range spec.Providers {
+		needs = append(needs, c.needsFor(provider))
+	}
+	if len(needs) > 0 && !slices.Contains(needs, "") { // Any one of them would do.
+		return strings.Join(needs, ", or ")
+	}
+	if len(g.Approvers) > 0 && (c.Twilio == nil || c.Twilio.VerifyService == "") {
 		return "a [twilio] table with verify_service, to send codes,"
+	}
+	return ""
+}
+
+// needsFor returns what this config would need to set a provider up, or "" if it has done so.
+func (c *Config) needsFor(provider action.Provider) string {
+	switch {
+	case provider == action.Stripe && c.Stripe == nil:
+		return "a [stripe] table"
+	case provider == action.Email && c.SMTP == nil:
+		return "an [smtp] table"
+	case provider == action.SMS && (c.Twilio == nil || c.Twilio.From == ""):
+		return "a [twilio] table with from"
 	}
 	return ""
 }

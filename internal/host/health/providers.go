@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"countersign/internal/worker/verifier"
+	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 )
@@ -48,8 +49,9 @@ func (s streak) extended(reason string) streak { return streak{s.length() + 1, r
 
 // Note takes a record that was just committed. It never waits for I/O.
 func (p *Providers) Note(r audit.Record) {
-	stripe := strings.HasPrefix(r.Action, "stripe.")
-	if !stripe && r.Action != "message.send" && r.Type != audit.Code {
+	spec, _ := action.Lookup(r.Action)
+	stripe := slices.Contains(spec.Providers, action.Stripe)
+	if spec.Providers == nil && r.Type != audit.Code {
 		return
 	}
 	p.mu.Lock()
@@ -95,9 +97,9 @@ func (p *Providers) Look() (found []Finding) {
 		f.Warning = n < inARow
 		found = append(found, f)
 	}
-	for _, action := range slices.Sorted(maps.Keys(p.effects)) {
-		if s := p.effects[action]; s.length() >= inARow {
-			found = append(found, warning("the last %d tries of %s went wrong at the provider (%s); %s", s.count, action, s.reason, advice))
+	for _, name := range slices.Sorted(maps.Keys(p.effects)) {
+		if s := p.effects[name]; s.length() >= inARow {
+			found = append(found, warning("the last %d tries of %s went wrong at the provider (%s); %s", s.count, name, s.reason, advice))
 		}
 	}
 	return found

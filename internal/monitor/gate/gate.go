@@ -92,7 +92,8 @@ func (g *Gate) Admit(r action.Resolved) (policy.Options, error) {
 	d := c.Verdict(State{Now: g.Now})
 	if d.Verdict != policy.Deny && r.Amount.Minor > 0 {
 		var err error
-		if d, err = g.judge([]Case{c}); err != nil {
+		d, err = g.judge([]Case{c})
+		if err != nil {
 			return policy.Options{}, err
 		}
 	}

@@ -16,8 +16,8 @@ func (g *Gate) Job(call action.Call) effect.Job {
 
 // Admitted returns a job that the gate has let through, with what could not be looked up before that.
 func (g *Gate) Admitted(job effect.Job) effect.Job {
-	startsPrograms := g.Action == "process.spawn" || g.Action == "tool.call" || strings.HasPrefix(g.Action, "plugin.")
-	if startsPrograms && g.Hidden != nil {
+	spec, _ := action.Lookup(g.Action)
+	if spec.Sandboxed && g.Hidden != nil {
 		job.Hidden = g.Hidden()
 	}
 	return job
@@ -31,7 +31,8 @@ func (g *Gate) excerpt(call action.Call) (x effect.Excerpt) {
 	if w := p.Workspaces[g.Caller.Workspace]; w != nil {
 		x.Root = w.Root
 	}
-	if family, _, _ := strings.Cut(call.Action, "."); family == "process" || family == "plugin" || family == "tool" {
+	spec, _ := action.Lookup(call.Action)
+	if spec.Sandboxed {
 		x.Roots = map[string]bool{}
 		for _, w := range p.Workspaces {
 			x.Roots[w.Root] = true
@@ -46,7 +47,7 @@ func (g *Gate) excerpt(call action.Call) (x effect.Excerpt) {
 			x.Secrets[name] = s
 		}
 	}
-	if spec, _ := action.Lookup(call.Action); spec.Egress {
+	if spec.Egress {
 		for _, e := range p.Egress {
 			x.Egress = append(x.Egress, e.To...)
 		}

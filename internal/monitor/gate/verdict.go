@@ -65,7 +65,7 @@ func newCase(p *policy.Policy, who policy.Caller, name string, r action.Resolved
 	}
 	c.grants = []*policy.Grant{d.Grant}
 	for _, secret := range r.Secrets {
-		c.grants = append(c.grants, p.Match(who, "secret.use", action.Resolved{Resource: secret}))
+		c.grants = append(c.grants, p.Match(who, action.UseSecret, action.Resolved{Resource: secret}))
 	}
 	return c
 }

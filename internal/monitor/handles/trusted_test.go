@@ -22,7 +22,7 @@ func TestTrustedPathCoversOnlyWhatItNames(t *testing.T) {
 		for key := range strings.FieldsFuncSeq(c.path, func(r rune) bool { return r == '/' }) {
 			path = append(path, step(key))
 		}
-		if s := (sealer{Fields: policy.Fields{Trusted: []string{c.field}}}); s.trusted(path) != c.value || s.trustsKey(path) != c.key {
+		if s := (redaction{Fields: policy.Fields{Trusted: []string{c.field}}}); s.trusted(path) != c.value || s.trustsKey(path) != c.key {
 			t.Errorf("%+v: the value is %t, and the key %t", c, s.trusted(path), s.trustsKey(path))
 		}
 	}

@@ -15,18 +15,18 @@ const (
 )
 
 // runBatch runs first, and then the writes that are waiting, in one transaction.
-func (l *Ledger) runBatch(tx *Tx, first *job) []*job {
+func (l *Ledger) runBatch(tx *Tx, first *queuedWrite) []*queuedWrite {
 	l.writer.began = time.Now()
-	batch := []*job{first}
+	batch := []*queuedWrite{first}
 	for tx.err == nil {
 		j := batch[len(batch)-1]
-		j.refusal = tx.attempt(j.write)
+		j.refusal = tx.tryWrite(j.write)
 		full := len(batch) == maxBatch || tx.written >= maxBatchBytes || time.Since(l.writer.began) >= maxBatchTime
 		if full || tx.err != nil {
 			break
 		}
 		select {
-		case next := <-l.writer.jobs:
+		case next := <-l.writer.queue:
 			batch = append(batch, next)
 		default:
 			return batch
@@ -35,9 +35,9 @@ func (l *Ledger) runBatch(tx *Tx, first *job) []*job {
 	return batch
 }
 
-// attempt runs one write of a batch. If that refuses, panics or meets a bad record, what it changed
+// tryWrite runs one write of a batch. If that refuses, panics or meets a bad record, what it changed
 // is undone and the batch goes on. Only a fault of the database itself is left in tx.err, and fails them all.
-func (tx *Tx) attempt(write func(*Tx) error) (refusal error) {
+func (tx *Tx) tryWrite(write func(*Tx) error) (refusal error) {
 	before, readBefore := *tx, *tx.ReadTx
 	readBefore.hashes, readBefore.shares = maps.Clone(tx.hashes), maps.Clone(tx.shares)
 	tx.savepoint = savepointWanted

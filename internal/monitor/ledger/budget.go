@@ -1,18 +1,15 @@
 package ledger
 
 import (
-	"math"
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/budget"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
 
-// Day is the window of a budget.
-const Day = 24 * time.Hour
-
-// A spend row is one claim's money. A budget row is the sum of the spend rows
+// A spend row is one claim's money, which counts until a day after its time. A budget row is the sum of the spend rows
 // with its key, so checking a budget costs the same however busy the day was.
 type spend struct {
 	currency string
@@ -51,7 +48,7 @@ func (tx *ReadTx) Spent(currency string, scope policy.Scope) policy.Spent {
 	var all, lapsed policy.Spent
 	// One statement, so that a reader cannot see the two tables at different moments.
 	tx.one(`SELECT * FROM (`+sums+`budget`+where+`) AS a, (`+sums+`spend`+where+` AND at <= $7) AS b`,
-		append(args, tx.Now.Add(-Day).UnixMilli()), &all.Total, &all.Unattended, &lapsed.Total, &lapsed.Unattended)
+		append(args, tx.Now.Add(-budget.Day).UnixMilli()), &all.Total, &all.Unattended, &lapsed.Total, &lapsed.Unattended)
 	return policy.Spent{Total: all.Total - lapsed.Total, Unattended: all.Unattended - lapsed.Unattended}
 }
 
@@ -65,14 +62,18 @@ func (tx *Tx) Reserve(r *request.Request, unattended bool) {
 	tx.countInRun(r, 1)
 }
 
-// countUntilSettled keeps the money of an unknown outcome counted however many days pass, since it may move on any of them.
-func (tx *Tx) countUntilSettled(r *request.Request) {
-	tx.exec(`UPDATE spend SET at = $2 WHERE id = $1`, r.ID, int64(math.MaxInt64))
-}
-
-// renew counts a request's money from now.
-func (tx *Tx) renew(r *request.Request) {
-	tx.exec(`UPDATE spend SET at = $2 WHERE id = $1`, r.ID, tx.Now.UnixMilli())
+// recountMoney applies the rule of package budget to a claimed request that has just moved.
+func (tx *Tx) recountMoney(r *request.Request, from request.Status) {
+	if r.Status.Refused() {
+		tx.forget(`id = $1`, r.ID)
+		tx.countInRun(r, -1)
+		return
+	}
+	was := budget.Claimed(r.Claimed)
+	span := was.After(from, r.Status, tx.Now)
+	if span != was || from == request.Unknown { // In that case the row holds Forever, and not what the claim gave it.
+		tx.exec(`UPDATE spend SET at = $2 WHERE id = $1`, r.ID, span.Until-budget.Day.Milliseconds())
+	}
 }
 
 // ReserveUnowned counts money that moved at the provider under a request that
@@ -84,7 +85,11 @@ func (tx *Tx) ReserveUnowned(ref, name string, amount action.Money, at time.Time
 
 func (tx *Tx) reserve(id string, at time.Time, s spend) {
 	const insert = `INSERT INTO spend (` + spendColumns + `, id, at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING`
-	if s.Total > 0 && tx.exec(insert, append(s.fields(), id, at.UnixMilli())...) > 0 {
+	if s.Total <= 0 {
+		return
+	}
+	inserted := tx.exec(insert, append(s.fields(), id, at.UnixMilli())...)
+	if inserted > 0 {
 		tx.count(s)
 	}
 }
@@ -94,14 +99,9 @@ func (tx *Tx) count(s spend) {
 		DO UPDATE SET total = budget.total + excluded.total, unattended = budget.unattended + excluded.unattended`, s.fields()...)
 }
 
-func (tx *Tx) release(r *request.Request) {
-	tx.forget(`id = $1`, r.ID)
-	tx.countInRun(r, -1)
-}
-
-// Prune drops some of the spending that is over a day old, which keeps Spent quick. It reports whether there may be more.
-func (tx *Tx) Prune() (more bool) {
-	through := tx.Now.Add(-Day).UnixMilli()
+// dropOldSpending drops some of the spending that is over a day old, which keeps Spent quick. It reports whether there may be more.
+func (tx *Tx) dropOldSpending() (more bool) {
+	through := tx.Now.Add(-budget.Day).UnixMilli()
 	more = tx.one(`SELECT at FROM spend WHERE at <= $1 ORDER BY at LIMIT 1 OFFSET 200`, []any{through}, &through)
 	tx.forget(`at <= $1`, through)
 	return more

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"countersign/internal/request"
+	"countersign/internal/request/budget"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
@@ -35,7 +36,7 @@ func TestRollingBudgetEqualsANaiveSum(t *testing.T) {
 			subject, name, currency := pick("a", "b"), pick("refund", "charge"), pick(usd, eur)
 			n, unattended := rapid.IntRange(1, 9999).Draw(t, "n"), rapid.Bool().Draw(t, "unattended")
 			scope := policy.Scope{Subject: pick("", "a", "b"), Purpose: pick("", "p"), Action: pick("", "refund")}
-			wait := rapid.SampledFrom([]time.Duration{time.Millisecond, Day / 2, Day - time.Millisecond}).Draw(t, "wait")
+			wait := rapid.SampledFrom([]time.Duration{time.Millisecond, budget.Day / 2, budget.Day - time.Millisecond}).Draw(t, "wait")
 			step := pick("pay", "pay", "wait", "fail", "renew", "prune")
 			steps = append(steps, func(tx *Tx) {
 				var p *payment
@@ -48,22 +49,37 @@ func TestRollingBudgetEqualsANaiveSum(t *testing.T) {
 				case step == "wait":
 					tx.Now = tx.Now.Add(wait)
 				case step == "prune":
-					tx.Prune()
+					tx.dropOldSpending()
 				case p == nil || p.Status != request.Running:
 				case step == "fail":
 					tx.Move(p.Request, request.Failed, audit.Record{Type: audit.Outcome})
-				case tx.Now.Sub(p.at) < Day:
-					tx.renew(p.Request)
+				case tx.Now.Sub(p.at) < budget.Day:
+					tx.Move(p.Request, request.Unknown, audit.Record{Type: audit.Outcome})
+					tx.Move(p.Request, request.Running, audit.Record{Type: audit.Resend})
 					p.at = tx.Now
 				}
 				var want policy.Spent
 				for _, p := range paid {
-					if p.Status != request.Failed && tx.Now.Sub(p.at) < Day && p.Amount.Currency == currency &&
+					if p.Status != request.Failed && tx.Now.Sub(p.at) < budget.Day && p.Amount.Currency == currency &&
 						(scope.Subject == "" || scope.Subject == p.Subject) && (scope.Action == "" || scope.Action == p.Action) {
-						if want.Total += p.Amount.Minor; p.unattended {
+						want.Total += p.Amount.Minor
+						if p.unattended {
 							want.Unattended += p.Amount.Minor
 						}
 					}
+				}
+				var window budget.Window
+				for _, p := range paid {
+					amount := policy.Spent{Total: p.Amount.Minor}
+					if p.unattended {
+						amount.Unattended = amount.Total
+					}
+					account := budget.Account{Currency: p.Amount.Currency, Scope: p.Scope(p.Action, action.Resolved{})}
+					window.Add(account, amount, budget.Claimed(p.at).After(request.Running, p.Status, tx.Now))
+				}
+				window.Advance(tx.Now.UnixMilli())
+				if got := window.Spent(currency, scope); got != want {
+					wrong = fmt.Sprintf("after %s, a window has %+v for %+v, want %+v", step, got, scope, want)
 				}
 				if got := tx.Spent(currency, scope); got != want {
 					wrong = fmt.Sprintf("after %s, %+v has spent %+v, want %+v", step, scope, got, want)
@@ -90,13 +106,13 @@ func TestTimeNeverGoesBack(t *testing.T) {
 	}
 	must(t, l.Write(appendOne))
 	for name, leave := range map[string]func(){
-		"an idle sweep and a crash": func() { must(t, l.Sweep(t.Context(), 90*Day)) },
+		"an idle sweep and a crash": func() { must(t, l.EraseOld(t.Context(), 90*budget.Day)) },
 		"a clean stop":              func() { l.Close() },
 	} {
 		l = open(t, o)
 		offset.Store(int64(time.Until(now(l)) + time.Hour))
 		seen := now(l)
-		offset.Store(int64(-30 * Day))
+		offset.Store(int64(-30 * budget.Day))
 		if got := now(l); got.Before(seen) {
 			t.Fatalf("the time went from %v to %v", seen, got)
 		}

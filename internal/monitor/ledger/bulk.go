@@ -33,7 +33,7 @@ func (l *Ledger) storeBulk(subject string, data []byte, allowance int64) (string
 	id := randomHex(12)
 	err := l.Write(func(tx *Tx) error {
 		share := tx.Share(subject)
-		if share.Stored >= allowance || l.crowds(share.Stored+share.Written+int64(len(data))) {
+		if share.Stored >= allowance || l.crowdsDisk(share.Stored+share.Written+int64(len(data))) {
 			return ErrTooMuchStored
 		}
 		tx.beginBulk(id, subject, len(data))
@@ -69,7 +69,8 @@ func (tx *Tx) beginBulk(id, subject string, size int) {
 }
 
 func (tx *Tx) putPart(id string, n int, part []byte) {
-	if tx.exec(`UPDATE bulk SET ended = $2 WHERE id = $1`, id, tx.Now.Add(attachWithin).UnixMilli()) == 0 {
+	extended := tx.exec(`UPDATE bulk SET ended = $2 WHERE id = $1`, id, tx.Now.Add(attachWithin).UnixMilli())
+	if extended == 0 {
 		tx.reject(errors.New("what was being stored has been erased"))
 	}
 	tx.exec(`INSERT INTO part VALUES ($1, $2, $3)`, id, n, string(part))

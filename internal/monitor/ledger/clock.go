@@ -17,7 +17,8 @@ type clock struct {
 func (c *clock) now(wall, floor time.Time) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if wall = wall.Round(0); wall.After(floor) {
+	wall = wall.Round(0) // Without its monotonic reading.
+	if wall.After(floor) {
 		floor = wall
 	}
 	now := c.anchor.Add(time.Since(c.taken))

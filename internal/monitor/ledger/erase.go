@@ -34,16 +34,16 @@ func (l *Ledger) InSteps(ctx context.Context, step func(*Tx) (more bool)) error 
 	return nil
 }
 
-// Sweep drops what has outlived its use, in small steps: lapsed spending, ended runs and reusable
+// EraseOld erases, in small transactions: lapsed spending, ended runs and reusable
 // approvals, and the arguments and results that are older than retention. A request that is unsettled,
-// or still followed up, keeps its own until it is not. The log's records stay as they are.
-func (l *Ledger) Sweep(ctx context.Context, retention time.Duration) error {
-	l.published.Sweep()
+// or still being read back, keeps them for as long as that lasts. The log's records stay as they are.
+func (l *Ledger) EraseOld(ctx context.Context, retention time.Duration) error {
+	l.published.RemoveStaged()
 	return errors.Join(
 		l.EraseBulk(ctx, retention),
 		l.InSteps(ctx, func(tx *Tx) bool { return tx.eraseSome(retention) }),
-		l.InSteps(ctx, func(tx *Tx) bool { return tx.unshelve(tx.Now.Add(-retention)) }),
-		l.InSteps(ctx, (*Tx).Prune),
+		l.InSteps(ctx, func(tx *Tx) bool { return tx.eraseValuesBefore(tx.Now.Add(-retention)) }),
+		l.InSteps(ctx, (*Tx).dropOldSpending),
 		l.InSteps(ctx, (*Tx).dropExpiredReusables),
 		l.endExpiredRuns(ctx),
 		l.dropOldCopies(retention),
@@ -68,7 +68,8 @@ func (tx *Tx) eraseSome(retention time.Duration) (more bool) {
 		}, &seq, &size)
 
 	tx.eraseRequests(tx.erased, through)
-	if tx.exec(`UPDATE log SET args = NULL WHERE seq > $1 AND seq <= $2 AND args IS NOT NULL`, tx.erased, through) > 0 {
+	erased := tx.exec(`UPDATE log SET args = NULL WHERE seq > $1 AND seq <= $2 AND args IS NOT NULL`, tx.erased, through)
+	if erased > 0 {
 		tx.Append(audit.Record{Type: audit.Erase, Through: through})
 	}
 	tx.erased = through
@@ -80,7 +81,7 @@ func (tx *Tx) eraseRequests(after, through int64) {
 }
 
 // emptyWAL removes the old copies of pages. Writers wait while it waits for
-// readers, so it gives up at once, and the next Sweep tries again.
+// readers, so it gives up at once, and the next EraseOld tries again.
 func (l *Ledger) emptyWAL() error {
 	if l.Fleet() {
 		return nil

@@ -50,7 +50,8 @@ func (tx *ReadTx) page(query string, args ...any) (p Page) {
 }
 
 func (l *Ledger) noteDamage(seq int64, err error) {
-	if _, known := l.damaged.LoadOrStore(seq, true); !known {
+	_, known := l.damaged.LoadOrStore(seq, true)
+	if !known {
 		slog.Error("a request's row is damaged", "first_record", seq, "error", err)
 	}
 }

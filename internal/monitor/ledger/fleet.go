@@ -41,7 +41,7 @@ func (l *Ledger) Join() error {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	place := l.Digest("place", host, boot, l.options.StateDir)
 	return l.Write(func(tx *Tx) error {
-		// Two brokers with one id would each take the other's requests, and its turn at a phone, for their own.
+		// Two brokers with one id would each take the other's requests and leases for their own.
 		// guard "fleet: a copied key is refused"
 		if last := beats.Get(tx, l.Broker); last != nil && last.Place != place && tx.Now.Sub(last.At) <= deadAfter {
 			return fmt.Errorf("a broker elsewhere has this %s; give each host an empty state_dir of its own or, if that one has just stopped, try again in %s", keys.File, deadAfter)
@@ -58,7 +58,7 @@ func (l *Ledger) Join() error {
 	})
 }
 
-// Beat records that this broker is alive. It wakes nobody.
+// Beat records this broker's heartbeat. It does not count as a change for Changed.
 func (tx *Tx) Beat() {
 	beats.putQuietly(tx, tx.ledger.Broker, &beat{tx.Now, tx.ledger.writer.place})
 }
@@ -100,11 +100,11 @@ func (tx *ReadTx) Dead(broker string) bool {
 func (tx *Tx) noticeLoss() {
 	l, w := tx.ledger, &tx.ledger.writer
 	l.mu.Lock()
-	tx.Revision = max(tx.Revision, l.revision) // Or Changed would be silent until it had caught up.
+	tx.Revision = max(tx.Revision, l.revision) // Otherwise Changed would report nothing until the revision had caught up again.
 	l.mu.Unlock()
 	// guard "fleet: lost commits engage the switch"
 	if lost := w.seq > tx.Seq || w.seq > 0 && tx.recordHash(w.seq) != w.tip; lost && tx.err == nil {
 		slog.Error("the database has lost commits, so the switch is engaged; go on as after a restore", "saw", w.seq, "found", tx.Seq)
-		tx.Forked("broker", request.Self())
+		tx.Rewound("broker", request.Self())
 	}
 }

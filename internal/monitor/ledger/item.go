@@ -51,7 +51,8 @@ func (k Collection[T]) Delete(tx *Tx, id string) {
 }
 
 // Personal is a collection of personal data, such as a run's handles or a record's
-// notes. What is on it is erased with its run, or after the retention.
+// notes. Its values are erased with their run, or after the retention.
+// The schema calls the table "held", and the collection's name "shelf".
 type Personal[T any] string
 
 // Get returns a value, or nil.
@@ -84,19 +85,21 @@ func (s Personal[T]) Put(tx *Tx, id string, value T) (size int) {
 	return len(s) + len(id) + len(data)
 }
 
-// unshelve erases some of what was shelved before then, and reports whether there may be more.
-func (tx *Tx) unshelve(then time.Time) (more bool) {
-	return tx.eraseShelved(`at < $1`, then.UnixMilli())
+// eraseValuesBefore erases some of the personal data that was stored before then, and reports whether there may be more.
+func (tx *Tx) eraseValuesBefore(then time.Time) (more bool) {
+	return tx.eraseValues(`at < $1`, then.UnixMilli())
 }
 
-// emptyShelf erases some of what is on a shelf, and reports whether there may be more.
-func (tx *Tx) emptyShelf(shelf string) (more bool) { return tx.eraseShelved(`shelf = $1`, shelf) }
+// eraseValuesOf erases some of a run's personal data, and reports whether there may be more.
+func (tx *Tx) eraseValuesOf(run string) (more bool) {
+	return tx.eraseValues(`shelf = $1`, string(OfRun[any](run)))
+}
 
-func (tx *Tx) eraseShelved(where string, arg any) (more bool) {
+func (tx *Tx) eraseValues(where string, arg any) (more bool) {
 	var keys [][2]string
 	var key [2]string
 	var size, total, rows int
-	tx.each(`SELECT shelf, id, octet_length(value) FROM held WHERE `+where+` LIMIT `+strconv.Itoa(shelfStep), []any{arg}, func() {
+	tx.each(`SELECT shelf, id, octet_length(value) FROM held WHERE `+where+` LIMIT `+strconv.Itoa(valuesStep), []any{arg}, func() {
 		rows++
 		if total < eraseBytes {
 			keys = append(keys, key)
@@ -106,5 +109,5 @@ func (tx *Tx) eraseShelved(where string, arg any) (more bool) {
 	for _, key := range keys {
 		tx.exec(`DELETE FROM held WHERE shelf = $1 AND id = $2`, key[0], key[1])
 	}
-	return rows == shelfStep || rows > len(keys)
+	return rows == valuesStep || rows > len(keys)
 }

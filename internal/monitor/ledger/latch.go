@@ -18,7 +18,7 @@ func (l *Ledger) latch(e latch.Entry) error {
 	if !l.Fleet() {
 		return latch.Add(l.options.StateDir, e)
 	}
-	ctx, cancel := l.bound()
+	ctx, cancel := l.withDeadline()
 	defer cancel()
 	doc, _ := json.Marshal(e) // A Switch always encodes.
 	_, err := l.db.ExecContext(ctx, `INSERT INTO latch VALUES ($1, $2)`, randomHex(8), string(doc))
@@ -67,7 +67,7 @@ func (tx *Tx) adopt(e latch.Entry) {
 	if tx.err != nil {
 		return
 	}
-	damaged := tx.attempt(func(tx *Tx) error { tx.Kill(e.Switch, e.Peer); return nil })
+	damaged := tx.tryWrite(func(tx *Tx) error { tx.Kill(e.Switch, e.Peer); return nil })
 	// guard "switch: a damaged record keeps no kill out"
 	if damaged == nil {
 		return
@@ -75,7 +75,7 @@ func (tx *Tx) adopt(e latch.Entry) {
 	tx.engage(e.Switch, e.Peer)
 	tx.keepVoiding(&voiding{Subject: e.Subject, Reason: reasons.Killed, Through: tx.Seq})
 	if tx.err == nil {
-		_ = tx.attempt(func(tx *Tx) error { tx.revokeAll(e.Subject, reasons.Killed); return nil }) // The broker's log has the cause.
+		_ = tx.tryWrite(func(tx *Tx) error { tx.revokeAll(e.Subject, reasons.Killed); return nil }) // The broker's log has the cause.
 	}
 }
 

@@ -56,13 +56,13 @@ type Ledger struct {
 	published *published.Copy
 	damaged   sync.Map // the first record of each request whose row cannot be decoded
 
-	unreachable atomic.Bool // and the log has said why
+	unreachable atomic.Bool // the database cannot be reached, and the cause has been logged
 
 	mu       sync.Mutex
 	revision int64
 	changed  chan struct{}
-	heard    time.Time // when it was last read
-	fault    error     // of the last write
+	lastRead time.Time
+	fault    error // of the last write
 }
 
 // Open opens a ledger. It refuses one written by a newer program.
@@ -78,7 +78,8 @@ func Open(o Options) (_ *Ledger, err error) {
 			if o.Database != nil {
 				where += " and its database"
 			}
-			if err = fmt.Errorf("%s: %w", where, err); diskFault(err) {
+			err = fmt.Errorf("%s: %w", where, err)
+			if diskFault(err) {
 				err = fmt.Errorf("%w; the disk is full or failing, so make room and try again", err)
 			}
 		}
@@ -90,13 +91,14 @@ func Open(o Options) (_ *Ledger, err error) {
 	if err = l.upgrade(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := l.bound()
+	ctx, cancel := l.withDeadline()
 	defer cancel()
 	var key string
 	if err = l.db.QueryRowContext(ctx, `SELECT ledger, digest_key FROM head`).Scan(&l.ID, &key); err != nil {
 		return nil, err
 	}
-	if l.digestKey, err = hex.DecodeString(key); err != nil {
+	l.digestKey, err = hex.DecodeString(key)
+	if err != nil {
 		return nil, err
 	}
 	if err = l.loadBrokerID(); err != nil {
@@ -117,26 +119,26 @@ func (l *Ledger) connect() (err error) {
 		return err
 	}
 	l.dialect = postgres
-	if !l.options.urgent { // Others outwait a broker that has stalled with the write lock.
+	if !l.options.urgent { // Wait for longer than a stalled broker can keep the write lock.
 		l.options.Patience = max(l.options.Patience, stallLimit+time.Second)
 	}
 	l.db, err = openPostgres(url, l.options)
 	return err
 }
 
-// bound returns the context of one transaction. Only a database across a network can fail to answer.
-func (l *Ledger) bound() (context.Context, context.CancelFunc) {
+// withDeadline returns the context of one transaction. Only a database across a network can fail to answer.
+func (l *Ledger) withDeadline() (context.Context, context.CancelFunc) {
 	if !l.Fleet() {
 		return context.Background(), func() {}
 	}
 	return context.WithTimeout(context.Background(), l.options.Patience)
 }
 
-// Silent returns how long it is since the ledger was last read.
-func (l *Ledger) Silent() time.Duration {
+// SinceRead returns how long it is since the ledger was last read.
+func (l *Ledger) SinceRead() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return time.Since(l.heard)
+	return time.Since(l.lastRead)
 }
 
 // Close waits for the write in progress, and closes the ledger.
@@ -151,17 +153,18 @@ func (l *Ledger) path(name string) string { return filepath.Join(l.options.State
 
 // Read calls read with a transaction that cannot write. It never waits for a writer.
 func (l *Ledger) Read(read func(*ReadTx) error) error {
-	ctx, cancel := l.bound()
+	ctx, cancel := l.withDeadline()
 	defer cancel()
 	tx := l.begin(ctx, &l.reads, l.dialect.head)
 	if tx.err != nil {
 		return l.failure(tx.err)
 	}
 	l.announce(tx.Revision)
-	if err := read(tx); tx.err == nil {
-		return err
+	err := read(tx)
+	if tx.err != nil {
+		return l.failure(tx.err)
 	}
-	return l.failure(tx.err)
+	return err
 }
 
 // snapshot is Read for a transaction that sees one moment throughout. Its error is the database's own.
@@ -179,8 +182,8 @@ func (l *Ledger) snapshot(ctx context.Context, read func(*ReadTx)) error {
 	return errors.Join(tx.err, sqlTx.Rollback())
 }
 
-// Changed returns a channel that is closed at the next change to a request in
-// hand, the switch, the policy or an item. Take it before reading. Another
+// Changed returns a channel that is closed at the next change to an open
+// request, the switch, the policy or an item. Take it before reading. Another
 // process's change is noticed by the next Read.
 func (l *Ledger) Changed() <-chan struct{} {
 	l.mu.Lock()
@@ -192,7 +195,8 @@ func (l *Ledger) announce(revision int64) {
 	l.unreachable.Store(false)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.heard = time.Now(); revision > l.revision {
+	l.lastRead = time.Now()
+	if revision > l.revision {
 		close(l.changed)
 		l.revision, l.changed = revision, make(chan struct{})
 	}

@@ -94,7 +94,7 @@ func (l *Ledger) Export(w io.Writer) error {
 
 // Checkpoint returns a signed checkpoint of the log as it stands, and how many records it covers.
 func (l *Ledger) Checkpoint() (signed []byte, size int64, err error) {
-	ctx, cancel := l.bound()
+	ctx, cancel := l.withDeadline()
 	defer cancel()
 	err = l.signing(ctx, func(tx *ReadTx, signer note.Signer) (err error) {
 		size = tx.Seq
@@ -106,7 +106,7 @@ func (l *Ledger) Checkpoint() (signed []byte, size int64, err error) {
 
 // Receipt signs a receipt for the request that choose returns. One snapshot serves both, so the checkpoint covers every record.
 func (l *Ledger) Receipt(choose func(*ReadTx) (r *request.Request, withArgs bool, err error)) (receipt *audit.Receipt, refusal error) {
-	ctx, cancel := l.bound()
+	ctx, cancel := l.withDeadline()
 	defer cancel()
 	err := l.signing(ctx, func(tx *ReadTx, signer note.Signer) error {
 		r, withArgs, err := choose(tx)

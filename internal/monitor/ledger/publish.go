@@ -33,7 +33,7 @@ func (l *Ledger) publishAfter(committed *Tx) {
 }
 
 // KeepPublished keeps the published copy up with the ledger, whoever writes to that, until ctx ends.
-// It rests twenty times as long as it has worked, so a long list of pending requests is shown a little late.
+// It pauses for twenty times as long as each update took, so a long list of pending requests is shown a little late.
 func (l *Ledger) KeepPublished(ctx context.Context) {
 	for {
 		started := time.Now()

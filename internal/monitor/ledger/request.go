@@ -47,19 +47,14 @@ func (tx *Tx) Move(r *request.Request, to request.Status, record audit.Record) {
 	if to != from && (from == request.Pending || to == request.Pending) {
 		tx.pendingChanged = true
 	}
-	switch {
-	case to.Refused():
+	if to.Refused() {
 		r.Due, r.Digest = time.Time{}, ""
-		if from == request.New {
-			r.Key = "" // Nothing came of it, so the key may be tried again.
-		} else if !r.Claimed.IsZero() {
-			tx.release(r)
-		}
-	case to == request.Unknown:
-		// guard "ledger: an unknown outcome keeps its budget"
-		tx.countUntilSettled(r)
-	case from == request.Unknown: // It is being sent again, or its money may have moved only now.
-		tx.renew(r)
+	}
+	if to.Refused() && from == request.New {
+		r.Key = "" // Nothing came of it, so the key may be tried again.
+	}
+	if !r.Claimed.IsZero() {
+		tx.recountMoney(r, from)
 	}
 	tx.save(r, from == request.New)
 }

@@ -6,13 +6,16 @@ import (
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/budget"
 	"countersign/internal/request/operator"
 	"countersign/pkg/audit"
 )
 
-// Forked makes a ledger safe that has lost its latest writes, and returns its last record.
-func (tx *Tx) Forked(by string, peer request.Peer) (through int64) {
-	through, tx.frozen = tx.Seq, tx.Now.Add(Day).UnixMilli()
+// Rewound makes a ledger safe to use after it has lost its latest writes, as in a restore. It engages the switch, ends
+// every run, counts budgets as spent and stops all resends. It returns the last record that the ledger still has.
+func (tx *Tx) Rewound(by string, peer request.Peer) (through int64) {
+	through = tx.Seq
+	tx.frozen = tx.Now.Add(budget.Day).UnixMilli()
 	tx.Append(peer.Stamp(audit.Record{Type: audit.Restore, By: by, Through: through}))
 	for _, run := range Runs.All(tx) { // It may have been revoked since.
 		tx.EndRun(run, audit.Record{Reason: "restored"})

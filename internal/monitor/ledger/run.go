@@ -17,7 +17,7 @@ import (
 	"countersign/pkg/policy"
 )
 
-// Run is one task of one subject. The task's text is on its shelf.
+// Run is one task of one subject. The task's text is personal data: see OfRun.
 type Run struct {
 	ID       string           `json:"id"`
 	Token    string           `json:"token"` // a keyed digest of it
@@ -47,7 +47,7 @@ type runSpend struct {
 // Runs holds the runs that have not ended, by ID.
 var Runs = Collection[Run]("run")
 
-// OfRun returns the shelf of a run.
+// OfRun returns the personal data of a run, which is erased when the run ends.
 func OfRun[T any](run string) Personal[T] { return Personal[T]("run " + run) }
 
 // Task returns the text of a run's task.
@@ -114,7 +114,7 @@ func (l *Ledger) endExpiredRuns(ctx context.Context) error {
 			switch {
 			case run == nil || tx.inUse(run):
 			case tx.mayResend(run):
-				return tx.emptyShelf(string(OfRun[any](id))) // A payment needs its run's limits, and none of its values.
+				return tx.eraseValuesOf(id) // A resend still needs the run's limits, but none of its personal data.
 			default:
 				tx.EndRun(run, audit.Record{Reason: "expired"})
 			}
@@ -173,7 +173,8 @@ func (tx *Tx) countInRun(r *request.Request, sign int64) {
 		return s.Currency == r.Amount.Currency && s.Action == r.Action && s.Plugin == r.Plugin
 	})
 	if i < 0 {
-		i, run.Spends = len(run.Spends), append(run.Spends, runSpend{action.Money{Currency: r.Amount.Currency}, r.Action, r.Plugin})
+		i = len(run.Spends)
+		run.Spends = append(run.Spends, runSpend{action.Money{Currency: r.Amount.Currency}, r.Action, r.Plugin})
 	}
 	run.Spends[i].Minor += sign * r.Amount.Minor
 	run.Drawn = addDraws(run.Drawn, r.Draws, sign)

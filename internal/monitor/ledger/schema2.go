@@ -7,7 +7,7 @@ import (
 	"countersign/internal/request"
 )
 
-// convertToSchema2 indexes and counts the requests that are still in hand, moves their bulky
+// convertToSchema2 indexes and counts the requests that are still open, moves their bulky
 // arguments out of their rows, and withholds each stored result that is too deep to be read.
 // The bodies of finished requests otherwise stay where they are, until retention erases them.
 func (tx *Tx) convertToSchema2() {
@@ -17,7 +17,7 @@ func (tx *Tx) convertToSchema2() {
 		for _, r := range tx.requests(selectWhole+`WHERE seq = $1`, seq) {
 			tx.countStatus(r, request.New, r.Status)
 			if r.Status == request.Unknown {
-				tx.countUntilSettled(r)
+				tx.recountMoney(r, request.Running)
 			}
 			if data := bulkyArgs(r); data != nil {
 				r.BulkyArgs = randomHex(12)

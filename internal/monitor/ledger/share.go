@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"countersign/internal/request"
+	"countersign/internal/request/budget"
 )
 
 // Share is what one subject takes up of the ledger. It is kept up as requests
@@ -67,7 +68,7 @@ func (tx *ReadTx) Shares() (all []Share) {
 }
 
 func (s Share) on(now time.Time) Share {
-	if today := now.Truncate(Day); !s.Day.Equal(today) {
+	if today := now.Truncate(budget.Day); !s.Day.Equal(today) {
 		s.Day, s.Written = today, 0
 	}
 	return s
@@ -128,11 +129,11 @@ func (s *Share) add(status request.Status, n int64) {
 	}
 }
 
-// Crowds reports whether a share is larger than what is left of the disk. Whatever its allowances,
-// a subject is stopped there, so it takes at most half of the room that it found.
-func (l *Ledger) Crowds(s Share) bool { return l.crowds(s.Stored + s.Written) }
+// CrowdsDisk reports whether a share is larger than the disk's free space. A subject is refused from
+// then on, whatever its allowances, so it can fill at most half of the space that was free.
+func (l *Ledger) CrowdsDisk(s Share) bool { return l.crowdsDisk(s.Stored + s.Written) }
 
-func (l *Ledger) crowds(bytes int64) bool {
+func (l *Ledger) crowdsDisk(bytes int64) bool {
 	const negligible = 1 << 20
 	if bytes <= negligible {
 		return false

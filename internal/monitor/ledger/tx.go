@@ -118,7 +118,10 @@ func (l *Ledger) failure(err error) error {
 	// These name the database's user and host, which are not for agents, so the cause is logged, once an outage.
 	if errors.As(err, new(*pgconn.ConnectError)) || errors.As(err, new(*net.OpError)) {
 		cause = "no connection"
-		if errors.As(err, new(*pgconn.ConnectError)) && !l.unreachable.Swap(true) {
+	}
+	if errors.As(err, new(*pgconn.ConnectError)) {
+		alreadyLogged := l.unreachable.Swap(true)
+		if !alreadyLogged {
 			slog.Error("cannot connect to the database", "error", err)
 		}
 	}
@@ -148,12 +151,15 @@ func (tx *ReadTx) prepare(query string) *sql.Stmt {
 		return nil
 	}
 	cached, _ := tx.statements.cache.Load(query)
-	stmt, ok := cached.(*sql.Stmt)
-	if !ok {
-		if stmt, tx.err = tx.statements.source.PrepareContext(tx.ctx, query); tx.err == nil {
-			tx.statements.cache.Store(query, stmt)
-		}
+	if stmt, ok := cached.(*sql.Stmt); ok {
+		return stmt
 	}
+	stmt, err := tx.statements.source.PrepareContext(tx.ctx, query)
+	if err != nil {
+		tx.fail(err)
+		return nil
+	}
+	tx.statements.cache.Store(query, stmt)
 	return stmt
 }
 

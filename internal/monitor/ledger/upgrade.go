@@ -73,7 +73,7 @@ func (l *Ledger) upgrade() error {
 
 // schemaVersion fails if this program can neither use the schema nor upgrade it.
 func (l *Ledger) schemaVersion() (int, error) {
-	ctx, cancel := l.bound()
+	ctx, cancel := l.withDeadline()
 	defer cancel()
 	return l.scanVersion(l.db.QueryRowContext(ctx, l.dialect.version))
 }
@@ -115,7 +115,7 @@ func (l *Ledger) copyFile(c *oldCopy) error {
 func (l *Ledger) checkNoOtherBroker() error {
 	self := keys.Broker(l.options.StateDir) // A host that is new to the fleet has none.
 	lastBeat := func() (last time.Time, recent bool, err error) {
-		ctx, cancel := l.bound()
+		ctx, cancel := l.withDeadline()
 		defer cancel()
 		tx := &ReadTx{ctx: ctx, ledger: l, statements: &statements{source: l.db}}
 		defer tx.statements.reset()

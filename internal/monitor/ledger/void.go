@@ -14,7 +14,7 @@ import (
 // they are denied, each with its record, a step at a time.
 type voiding struct {
 	Subject string         `json:"subject"`       // or Everyone
-	Run     string         `json:"run,omitempty"` // if set, only this run's, whose shelf is erased too
+	Run     string         `json:"run,omitempty"` // if set, only this run's, whose personal data is erased too
 	Reason  reasons.Reason `json:"reason"`
 	Through int64          `json:"through"` // the last record at that moment
 	After   int64          `json:"after"`   // the last pending request that has been dealt with
@@ -23,8 +23,8 @@ type voiding struct {
 var voidings = Collection[voiding]("voiding")
 
 const (
-	voidStep  = 16  // requests denied in one transaction
-	shelfStep = 128 // values erased in one
+	voidStep   = 16  // requests denied in one transaction
+	valuesStep = 128 // values erased in one
 )
 
 func (v *voiding) id() string { return fmt.Sprintf("%020d %s %s", v.Through, v.Subject, v.Run) }
@@ -95,7 +95,8 @@ func (l *Ledger) FinishVoiding(ctx context.Context) error {
 			return false
 		}
 		v := *tx.voidings()[0]
-		if tx.voidSome(&v) {
+		finished := tx.voidSome(&v)
+		if finished {
 			voidings.Delete(tx, v.id())
 		} else {
 			voidings.Put(tx, v.id(), &v)
@@ -123,8 +124,9 @@ func (tx *Tx) voidSome(v *voiding) (finished bool) {
 	}
 	v.After = pending.Last
 	finished = len(approved.Requests) < voidStep && !pending.More
-	if v.Run != "" && tx.emptyShelf(string(OfRun[any](v.Run))) {
-		finished = false
+	if v.Run == "" {
+		return finished
 	}
-	return finished
+	moreValues := tx.eraseValuesOf(v.Run)
+	return finished && !moreValues
 }

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"countersign/internal/request"
+	"countersign/internal/request/budget"
 	"countersign/internal/request/operator"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -17,7 +18,7 @@ import (
 )
 
 func hold(tx *Tx, subject string) *request.Request {
-	r := &request.Request{ID: request.NewID(), Caller: policy.Caller{Subject: subject}, Body: &request.Body{}, Expires: tx.Now.Add(Day), Due: tx.Now.Add(Day)}
+	r := &request.Request{ID: request.NewID(), Caller: policy.Caller{Subject: subject}, Body: &request.Body{}, Expires: tx.Now.Add(budget.Day), Due: tx.Now.Add(budget.Day)}
 	tx.Move(r, request.Pending, audit.Record{Type: audit.Hold, Quorum: 1, Expires: r.Expires})
 	return r
 }
@@ -132,7 +133,7 @@ func TestResultIsKeptWholeUnlessItIsTooDeep(t *testing.T) {
 
 	l.StoreResult("a", strings.Repeat("x", 3*partSize), 1<<30) // No request takes this one up, as after a crash.
 	offset.Store(int64(KeepBulk + 2*attachWithin))
-	must(t, l.EraseBulk(t.Context(), Day))
+	must(t, l.EraseBulk(t.Context(), budget.Day))
 	write(t, l, func(tx *Tx) {
 		if tx.one(`SELECT n FROM part`, nil, new(int)) || tx.Share("a").Stored != 0 {
 			t.Errorf("parts are left, or the share is %+v", tx.Share("a"))
@@ -150,15 +151,15 @@ func TestMoneyOfAnUnknownOutcomeCountsUntilItIsSettledAndForADayAfter(t *testing
 	})
 	spentAfter := func(wait time.Duration) (total int64) {
 		offset.Add(int64(wait))
-		must(t, l.Sweep(t.Context(), 90*Day))
+		must(t, l.EraseOld(t.Context(), 90*budget.Day))
 		write(t, l, func(tx *Tx) { total = tx.Spent("USD", policy.Scope{}).Total })
 		return total
 	}
-	if got := spentAfter(10 * Day); got != 2500 {
+	if got := spentAfter(10 * budget.Day); got != 2500 {
 		t.Fatalf("while it is unknown, %d counts", got)
 	}
 	write(t, l, func(tx *Tx) { tx.Move(r, request.Done, audit.Record{Type: audit.Outcome}) })
-	if soon, later := spentAfter(Day/2), spentAfter(Day); soon != 2500 || later != 0 {
+	if soon, later := spentAfter(budget.Day/2), spentAfter(budget.Day); soon != 2500 || later != 0 {
 		t.Fatalf("once it is done, %d counts, and a day later %d", soon, later)
 	}
 }

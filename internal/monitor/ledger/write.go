@@ -24,25 +24,26 @@ const syncFailed = "(1034)"
 
 // writer is the one goroutine that writes. Writes that arrive during a commit share the next one.
 type writer struct {
-	jobs    chan *job
+	queue   chan *queuedWrite
 	closing chan struct{}
 	done    sync.WaitGroup
 	once    sync.Once
 
-	conn       *sql.Conn
-	statements statements
-	turn, lock *os.File
+	conn            *sql.Conn
+	statements      statements
+	turnstile, lock *os.File
 
-	place  string // that it beats from
-	key    string // the id of the signing key
-	seq    int64  // for which hashes is right
-	hashes auditlog.Edge
-	tip    tlog.Hash // of record seq, in a fleet
-	began  time.Time // the batch in hand
-	noted  time.Time // the time that this process last stored
+	place  string        // this broker's host and state directory, for its heartbeat
+	key    string        // the id of the signing key
+	seq    int64         // the last record after this process's last commit
+	hashes auditlog.Edge // of the log at seq
+	tip    tlog.Hash     // of record seq, in a fleet
+	began  time.Time     // when the current batch did
+	noted  time.Time     // the time that this process last stored
 }
 
-type job struct {
+// queuedWrite is one call of Write.
+type queuedWrite struct {
 	write   func(*Tx) error
 	refusal error
 	done    chan error
@@ -52,9 +53,9 @@ type job struct {
 // so write makes no network call, and does little. If it returns an error or panics, nothing
 // that it changed is kept, and the writes that share its commit are not affected.
 func (l *Ledger) Write(write func(*Tx) error) error {
-	j := &job{write: write, done: make(chan error, 1)}
+	j := &queuedWrite{write: write, done: make(chan error, 1)}
 	select {
-	case l.writer.jobs <- j:
+	case l.writer.queue <- j:
 		return <-j.done
 	case <-l.writer.closing:
 		return wire.Errorf(reasons.LedgerUnavailable, "the broker is stopping, so nothing was done; try again")
@@ -63,24 +64,26 @@ func (l *Ledger) Write(write func(*Tx) error) error {
 
 func (l *Ledger) startWriter() (err error) {
 	w := &l.writer
-	if _, err = latch.Read(l.options.StateDir); err != nil { // This makes it, while there is room.
+	if _, err := latch.Read(l.options.StateDir); err != nil { // Reading creates the file, while the disk still has room for it.
 		return err
 	}
-	if w.turn, err = os.OpenFile(l.path("turn.lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	w.turnstile, err = os.OpenFile(l.path("turn.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
 		return err
 	}
-	if w.lock, err = os.OpenFile(l.path("write.lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	w.lock, err = os.OpenFile(l.path("write.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
 		return err
 	}
-	w.jobs, w.closing = make(chan *job), make(chan struct{})
+	w.queue, w.closing = make(chan *queuedWrite), make(chan struct{})
 	w.done.Go(func() {
 		for {
 			select {
-			case j := <-w.jobs:
+			case j := <-w.queue:
 				l.commit(j)
 			case <-w.closing:
 				if l.options.Create { // A broker stores the time at which it stopped.
-					l.commit(&job{write: func(*Tx) error { return nil }, done: make(chan error, 1)})
+					l.commit(&queuedWrite{write: func(*Tx) error { return nil }, done: make(chan error, 1)})
 				}
 				return
 			}
@@ -96,7 +99,7 @@ func (w *writer) stop() {
 			w.done.Wait()
 			w.disconnect()
 		}
-		_, _ = w.turn.Close(), w.lock.Close()
+		_, _ = w.turnstile.Close(), w.lock.Close()
 	})
 }
 
@@ -109,11 +112,11 @@ func (w *writer) disconnect() {
 }
 
 // commit runs first, and the writes that are waiting, in one transaction.
-func (l *Ledger) commit(first *job) {
+func (l *Ledger) commit(first *queuedWrite) {
 	w := &l.writer
-	ctx, cancel := l.bound()
+	ctx, cancel := l.withDeadline()
 	defer cancel()
-	tx := l.open(ctx)
+	tx := l.beginWrite(ctx)
 	latched := tx.adoptLatches()
 	batch := l.runBatch(tx, first)
 	err := l.finish(tx)
@@ -135,16 +138,16 @@ func (l *Ledger) commit(first *job) {
 	}
 }
 
-// open takes the write lock and begins. A process waits for the lock while it
-// holds the turn, so a busy broker cannot keep taking the lock ahead of kill.
-func (l *Ledger) open(ctx context.Context) *Tx {
+// beginWrite takes the write lock and begins a transaction. A process holds a second lock, the
+// turnstile, while it waits for the first. So a busy broker cannot keep taking the write lock ahead of kill.
+func (l *Ledger) beginWrite(ctx context.Context) *Tx {
 	w := &l.writer
 	deadline := time.Now().Add(l.options.Patience)
 	tx := &Tx{ReadTx: &ReadTx{ctx: ctx, ledger: l, statements: &w.statements}}
-	tx.fail(disk.LockBy(w.turn, deadline))
+	tx.fail(disk.LockBy(w.turnstile, deadline))
 	if tx.err == nil {
 		tx.err = disk.LockBy(w.lock, deadline)
-		disk.Unlock(w.turn)
+		disk.Unlock(w.turnstile)
 	}
 	connecting := w.conn == nil
 	if tx.err == nil && connecting {
@@ -177,7 +180,7 @@ func (l *Ledger) finish(tx *Tx) (err error) {
 	if tx.publish || tx.pendingChanged {
 		tx.shown++
 	}
-	// Even an idle broker stores the time, at each sweep. Otherwise a restart
+	// Even an idle broker stores the time, each time it erases old data. Otherwise a restart
 	// under a clock set back would return to the last change, and revive what has expired since.
 	wrote := tx.writes > 0 || tx.publish || tx.Now.Sub(w.noted) >= time.Second
 	if wrote {

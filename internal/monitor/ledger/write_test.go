@@ -19,15 +19,15 @@ import (
 
 // together commits the writes as one batch, and returns each one's error.
 func together(l *Ledger, writes ...func(*Tx) error) (errs []error) {
-	var jobs []*job
-	queue := make(chan *job, len(writes))
+	var jobs []*queuedWrite
+	queue := make(chan *queuedWrite, len(writes))
 	for _, write := range writes {
-		jobs = append(jobs, &job{write: write, done: make(chan error, 1)})
+		jobs = append(jobs, &queuedWrite{write: write, done: make(chan error, 1)})
 		queue <- jobs[len(jobs)-1]
 	}
 	// From inside a commit the writer cannot be reading the field, and it finds the queue filled when it next does.
 	_ = l.Write(func(*Tx) error {
-		l.writer.jobs, l.writer.began = queue, time.Now().Add(time.Hour) // However slow the machine, the batch has time.
+		l.writer.queue, l.writer.began = queue, time.Now().Add(time.Hour) // However slow the machine, the batch has time.
 		return nil
 	})
 	for _, j := range jobs {

@@ -87,8 +87,8 @@ func Of(call action.Call, resolved action.Resolved) (values []request.Value) {
 
 // Need is a call's values, sorted by what its grant asks of each.
 type Need struct {
-	must    []request.Value // or the call is untrusted
-	should  []request.Value // or what it fetches is
+	must    []request.Value // if one of these does not trace, the call is not trusted
+	should  []request.Value // if one of these does not, the call may run, but its result is not trusted
 	related []request.Value // whose records may bound its amounts
 
 	words []policy.Pattern // if set, the task must hold one
@@ -107,7 +107,8 @@ func Needs(values []request.Value, g *policy.Grant) (n Need) {
 				n.should = append(n.should, v)
 			}
 		case policy.MatchAny(g.FreeText, v.Arg) && v.Money.Currency == "":
-			if n.must = append(n.must, linksIn(v)...); !v.Setting {
+			n.must = append(n.must, linksIn(v)...)
+			if !v.Setting {
 				n.should = append(n.should, v)
 			}
 		default:
@@ -156,10 +157,16 @@ func (n Need) Trace(s Sources) (r Result) {
 		r.Args, r.Untraced = []string{"the choice of this tool"}, []string{fmt.Sprintf("the choice of this tool: the task has none of the words %s", n.words)}
 	}
 	for _, v := range n.must {
-		if v.Money.Currency == "" && s.has(v) || v.Money.Currency != "" && s.draw(v, n.related, &r) {
-			continue
+		var traced bool
+		if v.Money.Currency == "" {
+			traced = s.has(v)
+		} else {
+			traced = s.draw(v, n.related, &r)
 		}
-		r.Args, r.Untraced = append(r.Args, v.Arg), append(r.Untraced, v.Arg+": "+display.Cut(cmp.Or(v.Shown, v.Text), 200))
+		if !traced {
+			r.Args = append(r.Args, v.Arg)
+			r.Untraced = append(r.Untraced, v.Arg+": "+display.Cut(cmp.Or(v.Shown, v.Text), 200))
+		}
 	}
 	r.Whole = len(r.Untraced) == 0 && len(n.should) <= maxValues && !slices.ContainsFunc(n.should, func(v request.Value) bool { return !s.has(v) })
 	return r
@@ -231,7 +238,12 @@ func (s Sources) draw(amount request.Value, targets []request.Value, r *Result) 
 		return true
 	}
 	for _, f := range facts {
-		if total, ok := Total(f.Total, f.Currency, m.Currency); ok && takes(amount, f) && take("record "+f.Record, total, total) {
+		total, ok := Total(f.Total, f.Currency, m.Currency)
+		if !ok || !takes(amount, f) {
+			continue
+		}
+		drawn := take("record "+f.Record, total, total)
+		if drawn {
 			return true
 		}
 	}
@@ -245,5 +257,8 @@ func (s Sources) draw(amount request.Value, targets []request.Value, r *Result) 
 	for _, minor := range stated {
 		sum += min(minor, math.MaxInt64-sum)
 	}
-	return slices.Contains(stated, m.Minor) && take(fmt.Sprintf("task %s %s", m, target), m.Minor, sum)
+	if !slices.Contains(stated, m.Minor) {
+		return false
+	}
+	return take(fmt.Sprintf("task %s %s", m, target), m.Minor, sum)
 }

@@ -167,12 +167,12 @@ func (c *Copy) writeKeys(keys []byte) error {
 
 func (c *Copy) stagingPrefix() string { return ".shared-" + c.Broker }
 
-// Sweep removes the unfinished files that crashes have left in the public directory.
-func (c *Copy) Sweep() {
+// RemoveStaged removes the unfinished files that crashes have left in the public directory.
+func (c *Copy) RemoveStaged() {
 	names, _ := filepath.Glob(filepath.Join(c.PublicDir, c.stagingPrefix()+"*"))
 	for _, name := range names {
 		if info, err := os.Stat(name); err == nil && time.Since(info.ModTime()) > time.Minute {
-			_ = os.Remove(name) // The next sweep tries again.
+			_ = os.Remove(name) // The next call tries again.
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/budget"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
@@ -78,7 +79,7 @@ func (c *comparison) finish(within time.Duration, peer request.Peer) error {
 	}
 	return c.ledger.Write(func(tx *ledger.Tx) error {
 		tx.Append(peer.Stamp(audit.Record{Type: audit.Reconcile, Detail: detail}))
-		c.Thawed = tx.Frozen() && within >= ledger.Day
+		c.Thawed = tx.Frozen() && within >= budget.Day
 		if c.Thawed {
 			tx.Thaw()
 		}

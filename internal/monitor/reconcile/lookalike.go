@@ -6,14 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/budget"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
 
 // heldFor is how long after a request a provider may still carry it out: Stripe's reviewers have 14 days.
-const heldFor = 15 * ledger.Day
+const heldFor = 15 * budget.Day
 
 // Lookalike is a payment with no tag, and the target and amount of a request whose outcome is unknown.
 // The provider may have dropped the tag, or someone may have made the same payment by hand. So it settles nothing.

@@ -48,8 +48,6 @@ const (
 	clockSlack = 10 * time.Minute
 	// maxListed bounds the outside payments that a Result holds, so that a busy account cannot fill the memory.
 	maxListed = 10_000
-	// sale is the action whose outside payments are the account's ordinary income. They are logged as a count.
-	sale = "stripe.charge"
 )
 
 // comparison is one run. What it keeps grows with the ledger's own payments, not with the account's.
@@ -87,8 +85,15 @@ func (c *comparison) compare(ctx context.Context, effects map[string]effect.Effe
 		return err
 	}
 	// Sales come last, so that they cannot crowd refunds and transfers out of the result.
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(effects)), func(name string) bool { return name == sale })
-	for _, name := range append(names, sale) {
+	var sales, others []string
+	for _, name := range slices.Sorted(maps.Keys(effects)) {
+		if isSale(name) {
+			sales = append(sales, name)
+		} else {
+			others = append(others, name)
+		}
+	}
+	for _, name := range append(others, sales...) {
 		lister, lists := effects[name].(effect.Lister)
 		granted := slices.ContainsFunc(p.Grants, func(g *policy.Grant) bool { return g.Action == name })
 		// A restricted key may have no right to list what the policy has no use for.
@@ -104,6 +109,12 @@ func (c *comparison) compare(ctx context.Context, effects map[string]effect.Effe
 		return err
 	}
 	return c.findMissing()
+}
+
+// isSale reports whether an action's outside payments are the account's ordinary income, which is logged only as a count.
+func isSale(name string) bool {
+	spec, _ := action.Lookup(name)
+	return spec.Income
 }
 
 func (c *comparison) readLedger(effects map[string]effect.Effect) error {
@@ -134,7 +145,11 @@ func (c *comparison) take(name string, e effect.Entry) error {
 	if e.Request != "" {
 		return c.takeTagged(name, e)
 	}
-	if e.Void || c.orphans.keep(name, e) {
+	if e.Void {
+		return nil
+	}
+	kept := c.orphans.keep(name, e)
+	if kept {
 		return nil
 	}
 	return c.takeOutside(name, e)
@@ -149,7 +164,7 @@ func (c *comparison) takeOutside(name string, e effect.Entry) error {
 	if c.Outside <= maxListed {
 		c.Findings = append(c.Findings, f)
 	}
-	if name == sale {
+	if isSale(name) {
 		c.sales++
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 )
 
@@ -25,10 +26,10 @@ type URL struct {
 
 var (
 	defaultPort = map[string]uint16{"http": 80, "https": 443}
-	hostName    = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9_-]{0,62}$`)
+	hostName    = lazy(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9_-]{0,62}$`)
 	// A server may decode twice, or drop what follows a semicolon or a dot.
-	twoFaced = regexp.MustCompile(`(?i)\\|//|%(2e|2f|5c|25)|/\.[. ]*[; ]|/\.{3,}(/|$)|/;`)
-	rawByte  = regexp.MustCompile(`[^!-~]`)
+	twoFaced = lazy(`(?i)\\|//|%(2e|2f|5c|25)|/\.[. ]*[; ]|/\.{3,}(/|$)|/;`)
+	rawByte  = lazy(`[^!-~]`)
 )
 
 // Parse normalises a URL, and drops its fragment.
@@ -50,14 +51,14 @@ func Parse(text string) (URL, error) {
 			return URL{}, errors.New("its port must be from 1 to 65535")
 		}
 	}
-	if strings.Contains(strings.ToLower(raw.RawPath), "%2f") || twoFaced.MatchString(raw.Path) || strings.ContainsFunc(raw.Path, unicode.IsControl) {
+	if strings.Contains(strings.ToLower(raw.RawPath), "%2f") || twoFaced().MatchString(raw.Path) || strings.ContainsFunc(raw.Path, unicode.IsControl) {
 		return URL{}, errors.New("its path has a doubled or encoded slash, a backslash, a control character or a disguised dot segment")
 	}
 	clean := path.Clean("/" + raw.Path)
 	if last := raw.Path[strings.LastIndex(raw.Path, "/")+1:]; clean != "/" && (last == "" || last == "." || last == "..") {
 		clean += "/"
 	}
-	u.Path, u.Query = (&url.URL{Path: clean}).EscapedPath(), rawByte.ReplaceAllStringFunc(raw.RawQuery, url.PathEscape)
+	u.Path, u.Query = (&url.URL{Path: clean}).EscapedPath(), rawByte().ReplaceAllStringFunc(raw.RawQuery, url.PathEscape)
 	return u, nil
 }
 
@@ -71,7 +72,7 @@ func host(raw *url.URL) (string, error) {
 	if addr, err := netip.ParseAddr(name); err == nil && addr.Zone() == "" && !addr.Is4In6() && addr.Is6() == bracketed {
 		return addr.String(), nil
 	}
-	if bracketed || len(name) > 253 || !hostName.MatchString(name) {
+	if bracketed || len(name) > 253 || !hostName().MatchString(name) {
 		return "", errors.New("its host must be a name, or a plain address such as 192.0.2.1 or [2001:db8::1]")
 	}
 	return name, nil
@@ -99,11 +100,11 @@ func (u URL) Loopback() bool {
 	return u.Host == "localhost" || addr.IsLoopback()
 }
 
-var sound = regexp.MustCompile(`^(\*\*$|https?://(\*\*$|(\*|(\*\.)?[^*/:\[\]]+|\[[^*/]+\])(:\d+|:\*)?(/|$)))`)
+var sound = lazy(`^(\*\*$|https?://(\*\*$|(\*|(\*\.)?[^*/:\[\]]+|\[[^*/]+\])(:\d+|:\*)?(/|$)))`)
 
 // Sound reports whether each star in a pattern's origin stands for a whole part: any host, the
 // labels before a dot, or the port. https://api.example.com** would also match api.example.com.evil.example.
-func Sound(pattern string) bool { return sound.MatchString(pattern) }
+func Sound(pattern string) bool { return sound().MatchString(pattern) }
 
 // Spells reports whether a pattern has this URL's host with no star in it.
 func (u URL) Spells(pattern string) bool {
@@ -130,4 +131,9 @@ func Simulator(base string) *url.URL {
 		return nil
 	}
 	return u
+}
+
+// lazy compiles an expression at its first use. Every agent's command links this package, and most never need one.
+func lazy(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
 }

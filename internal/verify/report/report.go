@@ -24,7 +24,7 @@ const (
 type Log struct {
 	records, simulated int64
 	first, last        time.Time
-	open               map[string]request
+	open               map[string]openRequest
 	ended, denials     map[string]int
 	waits              []time.Duration
 	unapproved         int
@@ -34,8 +34,8 @@ type Log struct {
 	spending           spending
 }
 
-// request is one that may yet change its status.
-type request struct {
+// openRequest is one that may yet change its status.
+type openRequest struct {
 	status string
 	held   time.Time // zero unless it waits for a person
 }
@@ -44,7 +44,7 @@ type request struct {
 func (l *Log) Add(r audit.Record) {
 	if l.records++; l.records == 1 {
 		l.first, l.last = r.Time, r.Time
-		l.open, l.ended, l.denials = map[string]request{}, map[string]int{}, map[string]int{}
+		l.open, l.ended, l.denials = map[string]openRequest{}, map[string]int{}, map[string]int{}
 	}
 	if r.Time.Before(l.first) {
 		l.first = r.Time

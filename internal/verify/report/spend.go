@@ -3,19 +3,17 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
-	"time"
 
+	"countersign/internal/request"
+	"countersign/internal/request/budget"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
-	"countersign/pkg/client"
 	"countersign/pkg/policy"
 )
 
 const (
-	day = int64(24 * time.Hour / time.Millisecond)
 	// columns and height are a chart's size in its own units.
 	columns, height = 480, 100
 	maxCeilings     = 4
@@ -26,8 +24,12 @@ const (
 // account is what a budget counts by.
 type account struct{ Subject, Purpose, Action, Currency string }
 
-// claim is money that counts from one time until another, in Unix milliseconds.
-type claim struct{ from, until, amount int64 }
+// claim is one request's money.
+type claim struct {
+	budget.Span
+	amount int64
+	status request.Status // as of its latest record
+}
 
 type series struct {
 	account
@@ -41,38 +43,39 @@ type spending struct {
 	unusable int // claims whose amount cannot be added
 }
 
-// add counts as the broker does: for a day from a claim or its resending, unless it fails.
-// An unknown outcome counts until a day after it is settled.
+// add follows each claim through the log, by the broker's own rule for how long money counts.
 func (s *spending) add(r audit.Record) {
 	if s.series == nil {
 		s.series, s.open = map[account]*series{}, map[string]*claim{}
 	}
-	key, now := account{r.Subject, r.Purpose, r.Action, r.Currency}, r.Time.UnixMilli()
-	own, c := s.series[key], s.open[r.Request]
-	switch status := client.Status(r.Status); {
-	case r.Type == audit.Claim && r.Amount != 0:
-		if own == nil {
-			own = &series{account: key}
-		}
-		if r.Amount < 0 || r.Amount > maxTotal-own.claimed {
-			s.unusable++
-			return
-		}
-		c = &claim{now, now + day, r.Amount}
-		own.claims, own.claimed = append(own.claims, c), own.claimed+r.Amount
-		s.series[key], s.open[r.Request] = own, c
-	case c == nil || own == nil:
-	case r.Type == audit.Resend:
-		c.until = now + day
-	case status == client.Unknown:
-		c.until = math.MaxInt64
-	case status == client.Failed || status == client.Denied:
-		c.until, own.failed = min(c.until, now), own.failed+c.amount
-		delete(s.open, r.Request)
-	case status == client.Done:
-		c.until = min(c.until, now+day)
+	key := account{r.Subject, r.Purpose, r.Action, r.Currency}
+	if r.Type == audit.Claim && r.Amount != 0 {
+		s.addClaim(key, r)
+		return
+	}
+	own, c, status := s.series[key], s.open[r.Request], request.Status(r.Status)
+	if own == nil || c == nil || status == request.New {
+		return
+	}
+	c.Span, c.status = c.After(c.status, status, r.Time), status
+	if status.Refused() {
+		own.failed += c.amount
+	}
+	if !status.Open() {
 		delete(s.open, r.Request)
 	}
+}
+
+func (s *spending) addClaim(key account, r audit.Record) {
+	own := cmp.Or(s.series[key], &series{account: key})
+	if r.Amount < 0 || r.Amount > maxTotal-own.claimed {
+		s.unusable++
+		return
+	}
+	c := &claim{budget.Claimed(r.Time), r.Amount, request.Running}
+	own.claims = append(own.claims, c)
+	own.claimed += r.Amount
+	s.series[key], s.open[r.Request] = own, c
 }
 
 // period is a stretch of time, in Unix milliseconds.
@@ -84,18 +87,15 @@ func (p period) column(at int64) int {
 
 // peaks returns the highest rolling sum in each column, so that no spike is lost, and the sum at the period's end.
 func (s *series) peaks(p period) (peaks [columns]int64, sum int64) {
-	type step struct{ at, by int64 }
-	steps := make([]step, 0, 2*len(s.claims))
+	var window budget.Window
 	for _, c := range s.claims {
-		if c.from < c.until {
-			steps = append(steps, step{c.from, c.amount}, step{c.until, -c.amount})
-		}
+		window.Add(budget.Account{}, policy.Spent{Total: c.amount}, c.Span)
 	}
-	slices.SortFunc(steps, func(a, b step) int { return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.by, b.by)) })
 	for i := range peaks {
 		peaks[i] = sum
-		for ; len(steps) > 0 && steps[0].at <= p.until && p.column(steps[0].at) == i; steps = steps[1:] {
-			sum += steps[0].by
+		for window.Next() <= p.until && p.column(window.Next()) == i {
+			window.Advance(window.Next())
+			sum = window.Spent("", policy.Scope{}).Total
 			peaks[i] = max(peaks[i], sum)
 		}
 	}

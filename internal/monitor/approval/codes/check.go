@@ -63,7 +63,7 @@ func (p *phone) recordCheck(tx *ledger.Tx, proof approval.Proof, c code, verdict
 		tx.Move(r, request.Pending, audit.Record{Type: audit.Code, Reason: refusal.Reason, By: a.Name, UID: &a.UID, Verification: c.SID})
 		return approval.About(r, refusal)
 	}
-	p.offer(r, approval.Approved)
+	p.setOffer(r, approval.Approved)
 	return approval.Cast(tx, r, approval.Ballot{Approver: a, Method: name, Verification: c.SID, Terms: c.Terms, Fingerprint: c.Fingerprint})
 }
 

@@ -23,7 +23,7 @@ type Method struct {
 	Provider verifier.Verifier // nil if none is set up
 	Shows    bool              // the phone is told what a code is for
 
-	phones  sync.Map // number to chan struct{}: this process's turn at it
+	phones  sync.Map // number to chan struct{}: a lock on the phone within this process
 	cursors sync.Map // cursorKey to cursor
 }
 
@@ -37,7 +37,7 @@ type phone struct {
 	Number  string         `json:"number"`
 	Code    *code          `json:"code,omitempty"`
 	Blocked time.Time      `json:"blocked,omitzero"` // no code is sent or canceled before then
-	Why     reasons.Reason `json:"why,omitempty"`    // it is blocked
+	Why     reasons.Reason `json:"why,omitempty"`    // the cause of Blocked
 	Sent    []time.Time    `json:"sent,omitempty"`   // in the last hour
 	// Requeued counts the times that a request has gone back into its queue.
 	Requeued int64 `json:"requeued,omitempty"`
@@ -148,8 +148,8 @@ func (m *Method) update(number string, change func(*ledger.Tx, *phone) error) (r
 	return refusal
 }
 
-// offer sets what has become of a request's code on this phone.
-func (p *phone) offer(r *request.Request, state string) {
+// setOffer sets what has become of a request's code on this phone.
+func (p *phone) setOffer(r *request.Request, state string) {
 	was := cmp.Or(r.Offers[p.Number], approval.Queued)
 	if state == approval.Queued || state == approval.Blocked && was != approval.Queued && was != approval.Blocked {
 		p.Requeued++

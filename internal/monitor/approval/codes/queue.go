@@ -49,11 +49,11 @@ func (m *Method) needsOf(tx *ledger.ReadTx, pol *policy.Policy, version int64, p
 	if p.Code != nil && p.live(tx, tx.Find(p.Code.Request)) {
 		return c
 	}
-	resting := tx.Now.Before(p.Blocked)
+	blocked := tx.Now.Before(p.Blocked)
 	// A block on sending must not keep a code alive, but a cancel that failed waits for it.
-	c.withdraw = p.Code != nil && (!resting || !p.Code.Dead)
+	c.withdraw = p.Code != nil && (!blocked || !p.Code.Dead)
 	if hasPhone(pol, p.Number) {
-		c.next, c.more = m.advance(tx, pol, version, p, resting)
+		c.next, c.more = m.advance(tx, pol, version, p, blocked)
 	}
 	return c
 }
@@ -62,24 +62,25 @@ func (m *Method) needsOf(tx *ledger.ReadTx, pol *policy.Policy, version int64, p
 // request once and not at every look. No request up to there wants a turn, unless one has been requeued since.
 type cursor struct{ after, requeued, version int64 }
 
-// cursorKey keeps two cursors for a phone, since fewer requests want a turn while it rests.
+// cursorKey keeps two cursors for a phone, since fewer requests want a turn while it is blocked.
 type cursorKey struct {
 	number  string
-	resting bool
+	blocked bool
 }
 
 // advance looks through one page of the queue for the oldest request that wants a turn at the phone.
-func (m *Method) advance(tx *ledger.ReadTx, pol *policy.Policy, version int64, p *phone, resting bool) (next *approval.Offer, more bool) {
-	key := cursorKey{p.Number, resting}
+func (m *Method) advance(tx *ledger.ReadTx, pol *policy.Policy, version int64, p *phone, blocked bool) (next *approval.Offer, more bool) {
+	key := cursorKey{p.Number, blocked}
 	stored, _ := m.cursors.Load(key)
 	at, _ := stored.(cursor)
 	if at.requeued != p.Requeued || at.version != version || at.after > tx.Seq {
 		at = cursor{requeued: p.Requeued, version: version}
 	}
 	page := tx.Open(ledger.Filter{Status: request.Pending, After: at.after, Limit: 16})
-	at.after, more = page.Last, page.More
+	at.after = page.Last
+	more = page.More
 	for _, r := range page.Requests {
-		next = p.turnOf(tx, pol, r, resting)
+		next = p.turnOf(tx, pol, r, blocked)
 		if next != nil {
 			at.after, more = r.Records[0]-1, false
 			break
@@ -90,10 +91,10 @@ func (m *Method) advance(tx *ledger.ReadTx, pol *policy.Policy, version int64, p
 }
 
 // turnOf returns the offer for a pending request's turn at the phone, or nil if it wants none.
-func (p *phone) turnOf(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request, resting bool) *approval.Offer {
+func (p *phone) turnOf(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request, blocked bool) *approval.Offer {
 	state := cmp.Or(r.Offers[p.Number], approval.Queued)
 	// On a blocked phone each request still has one turn, which records why it got no code.
-	wantsTurn := state == approval.Queued || state == approval.Blocked && !resting
+	wantsTurn := state == approval.Queued || state == approval.Blocked && !blocked
 	if !wantsTurn || !tx.Now.Before(r.Expires) || tx.Void(r) != "" {
 		return nil
 	}
@@ -147,13 +148,13 @@ func (m *Method) look(pol *policy.Policy, version int64, number string) (n needs
 
 // Unreachable implements approval.Method.
 func (*Method) Unreachable(tx *ledger.ReadTx, pol *policy.Policy) (problems []string) {
-	resting := map[string]*phone{}
+	blocked := map[string]*phone{}
 	for _, p := range phones.All(tx) {
 		if tx.Now.Before(p.Blocked) {
-			resting[p.Number] = p
+			blocked[p.Number] = p
 		}
 	}
-	if len(resting) == 0 {
+	if len(blocked) == 0 {
 		return nil
 	}
 	for _, g := range append([]*policy.Grant{pol.Admin}, pol.Grants...) {
@@ -164,10 +165,10 @@ func (*Method) Unreachable(tx *ledger.ReadTx, pol *policy.Policy) (problems []st
 		var why *phone
 		for _, name := range g.Approvers {
 			number := pol.Approvers[name].Phone
-			if resting[number] == nil {
+			if blocked[number] == nil {
 				free[number] = true
 			} else {
-				why = resting[number]
+				why = blocked[number]
 			}
 		}
 		if why != nil && int64(len(free)) < g.Quorum {

@@ -22,7 +22,7 @@ import (
 	"countersign/pkg/policy"
 )
 
-// retryAfter is how long a phone rests after the provider was busy or silent.
+// retryAfter is how long a phone is blocked after the provider was busy or silent.
 const retryAfter = 30 * time.Second
 
 // Offer implements approval.Method. It sends a new code, in place of any that the phone has. The request that it displaces goes back in the queue.
@@ -95,7 +95,7 @@ func (p *phone) countText(tx *ledger.Tx, r *request.Request, o approval.Offer) e
 		return nil
 	}
 	if cmp.Or(r.Offers[p.Number], approval.Queued) == approval.Queued {
-		p.offer(r, approval.Blocked)
+		p.setOffer(r, approval.Blocked)
 		tx.Move(r, request.Pending, o.By.Stamp(audit.Record{Type: audit.Code, Reason: string(p.Why), By: o.Approver.Name}))
 	}
 	return refusal
@@ -120,7 +120,7 @@ func (p *phone) recordSend(tx *ledger.Tx, pol *policy.Policy, o approval.Offer, 
 	if state == approval.Undeliverable && (c.Challenge.Channel != o.Approver.Channel || c.Terms.Uses > 0) {
 		state = approval.Lapsed
 	}
-	p.offer(r, state)
+	p.setOffer(r, state)
 	tx.Move(r, request.Pending, record)
 	if reachable(r, pol) < r.Quorum {
 		tx.Deny(r, reasons.Undeliverable)
@@ -187,7 +187,8 @@ func (m *Method) start(ctx context.Context, pol *policy.Policy, c code) (verifie
 // admit says whether the phone may be sent a code now.
 func (p *phone) admit(now time.Time, a *policy.Approver) error {
 	p.Sent = slices.DeleteFunc(p.Sent, func(at time.Time) bool { return !now.Before(at.Add(time.Hour)) })
-	if over := int64(len(p.Sent)) - a.TextsPerHour; over >= 0 && !now.Before(p.Blocked) {
+	over := int64(len(p.Sent)) - a.TextsPerHour
+	if over >= 0 && !now.Before(p.Blocked) {
 		p.block(p.Sent[over].Add(time.Hour), reasons.TooManyTexts)
 	}
 	if now.Before(p.Blocked) {
@@ -247,10 +248,11 @@ func (m *Method) retire(ctx context.Context, number string) error {
 			if p.live(tx.ReadTx, r) {
 				state = approval.Queued
 			}
-			p.offer(r, state)
+			p.setOffer(r, state)
 			tx.Move(r, request.Pending, audit.Record{Type: audit.Code, Reason: state, Verification: p.Code.SID})
 		}
-		sid, p.Code.Dead = p.Code.SID, true
+		sid = p.Code.SID
+		p.Code.Dead = true
 		return nil
 	})
 	if err != nil || sid == "" {

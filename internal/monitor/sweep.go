@@ -18,29 +18,30 @@ import (
 const (
 	// lookEvery is how soon the broker notices what another process, such as kill, has written.
 	lookEvery = 100 * time.Millisecond
-	// maxReadBacks bounds the chores that read providers, so that a backlog does not run into their rate limits.
+	// maxReadBacks bounds the read-backs that run at once, so that a backlog does not run into their rate limits.
 	maxReadBacks = 8
 )
 
-// tend starts the background work until ctx ends: it cancels what a switch stops, denies void and expired requests,
+// keepSweeping starts the background work until ctx ends. A sweep cancels what a switch stops, denies void and expired requests,
 // sends waiting codes, claims approved requests, reads unknown outcomes back and erases old data.
-// It looks at every change and each second. A look reads only what is due, however many requests are open.
-func (b *Broker) tend(ctx context.Context) {
+// There is one after every change, and one each second. It reads only what is due, however many requests are open.
+func (b *Broker) keepSweeping(ctx context.Context) {
 	look := time.NewTicker(lookEvery)
 	defer look.Stop()
-	var said string
-	var swept time.Time
+	var lastLogged string
+	var erased time.Time
 	for ctx.Err() == nil {
 		changed := b.ledger.Changed()
-		if err := protect(func() error { return b.tendOnce(ctx) }); err == nil {
-			said = ""
-		} else if err.Error() != said {
+		err := recoverPanic(func() error { return b.sweep(ctx) })
+		if err == nil {
+			lastLogged = ""
+		} else if err.Error() != lastLogged {
 			slog.Error("the broker cannot do its work", "error", err)
-			said = err.Error()
+			lastLogged = err.Error()
 		}
-		if time.Since(swept) > min(time.Minute, b.config.Retention) {
-			b.work.chore("sweep", "", 1, func(context.Context) error { return b.sweep(ctx) })
-			swept = time.Now()
+		if time.Since(erased) > min(time.Minute, b.config.Retention) {
+			b.work.runOnce("erase", "", 1, func(context.Context) error { return b.eraseOld(ctx) })
+			erased = time.Now()
 		}
 		time.Sleep(2 * time.Millisecond) // Changes come in bursts.
 		b.idle(ctx, changed, look.C)
@@ -69,7 +70,7 @@ func (b *Broker) idle(ctx context.Context, changed <-chan struct{}, look <-chan 
 	}
 }
 
-// agenda is what one look found to do.
+// agenda is what one sweep found to do.
 type agenda struct {
 	latched, void, expired, spentBulk bool
 
@@ -79,17 +80,17 @@ type agenda struct {
 	readBacks []*request.Request
 }
 
-func (b *Broker) tendOnce(ctx context.Context) error {
-	// This host's latch comes before anything that needs the ledger.
+func (b *Broker) sweep(ctx context.Context) error {
+	// This host's latch is read first, since it must stop running work even when the ledger cannot be read.
 	latched := b.ledger.Latched()
 	b.cancelStopped(latched)
 
 	unloaded := b.Refresh()
 	pol := b.active.Load()
 	var a agenda
-	tasks := b.work.inHand()
+	attempts := b.work.inFlight()
 	err := b.ledger.Read(func(tx *ledger.ReadTx) error {
-		for _, t := range tasks {
+		for _, t := range attempts {
 			if tx.Killed(t.who.Subject) || t.revoked(tx, pol) {
 				t.cancel()
 			}
@@ -98,7 +99,7 @@ func (b *Broker) tendOnce(ctx context.Context) error {
 		return nil
 	})
 	if a.latched || len(latched) > 0 {
-		b.work.chore("latch", "", 1, func(context.Context) error {
+		b.work.runOnce("latch", "", 1, func(context.Context) error {
 			return b.ledger.Write(func(*ledger.Tx) error { return nil }) // Any write moves a latch into the ledger.
 		})
 	}
@@ -107,25 +108,25 @@ func (b *Broker) tendOnce(ctx context.Context) error {
 	}
 
 	if a.void {
-		b.work.chore("void", "", 1, func(context.Context) error { return b.ledger.FinishVoiding(ctx) })
+		b.work.runOnce("void", "", 1, func(context.Context) error { return b.ledger.FinishVoiding(ctx) })
 	}
 	if a.expired {
-		b.work.chore("expire", "", 1, func(context.Context) error { return b.ledger.InSteps(ctx, denyExpired) })
+		b.work.runOnce("expire", "", 1, func(context.Context) error { return b.ledger.InSteps(ctx, denyExpired) })
 	}
 	if a.spentBulk {
-		b.work.chore("bulk", "", 1, func(context.Context) error { return b.ledger.EraseBulk(ctx, b.config.Retention) })
+		b.work.runOnce("bulk", "", 1, func(context.Context) error { return b.ledger.EraseBulk(ctx, b.config.Retention) })
 	}
 	for _, address := range a.addresses {
-		b.work.chore("offer", address, math.MaxInt, func(ctx context.Context) error { return b.renewOffer(ctx, pol, address) })
+		b.work.runOnce("offer", address, math.MaxInt, func(ctx context.Context) error { return b.renewOffer(ctx, pol, address) })
 	}
 	for _, r := range a.approved {
-		b.work.chore("claim", r.ID, math.MaxInt, func(context.Context) error { return b.advanceApproved(r.ID) })
+		b.work.runOnce("claim", r.ID, math.MaxInt, func(context.Context) error { return b.advanceApproved(r.ID) })
 	}
 	for _, r := range a.abandoned {
-		b.work.chore("abandoned", r.ID, math.MaxInt, func(context.Context) error { return b.markAbandoned(r.ID) })
+		b.work.runOnce("abandoned", r.ID, math.MaxInt, func(context.Context) error { return b.markAbandoned(r.ID) })
 	}
 	for _, r := range a.readBacks {
-		b.work.chore("read back", r.ID, maxReadBacks, func(context.Context) error { return b.readBack(r.ID) })
+		b.work.runOnce("read back", r.ID, maxReadBacks, func(context.Context) error { return b.readBack(r.ID) })
 	}
 	return nil
 }
@@ -160,9 +161,9 @@ func (b *Broker) renewOffer(ctx context.Context, pol *active, address string) er
 	return b.method.OfferNext(ctx, pol.Policy, pol.version, address)
 }
 
-// cancelStopped cancels the tasks that these switches stop.
+// cancelStopped cancels the attempts that these switches stop.
 func (b *Broker) cancelStopped(switches []operator.Switch) {
-	for _, t := range b.work.inHand() {
+	for _, t := range b.work.inFlight() {
 		if ledger.Stops(switches, t.who.Subject) {
 			t.cancel()
 		}
@@ -177,15 +178,15 @@ func denyExpired(tx *ledger.Tx) (more bool) {
 	return len(expired) > 0
 }
 
-// sweep drops what has outlived its use, and notes for health whether it could.
-func (b *Broker) sweep(ctx context.Context) error {
-	err := errors.Join(b.ledger.Sweep(ctx, b.config.Retention), backup.Sweep(b.config.StateDir))
+// eraseOld erases the data that is past the retention, and notes for health whether it could.
+func (b *Broker) eraseOld(ctx context.Context) error {
+	err := errors.Join(b.ledger.EraseOld(ctx, b.config.Retention), backup.Sweep(b.config.StateDir))
 	if ctx.Err() != nil {
 		return nil //nolint:nilerr // The broker is stopping.
 	}
 	if err != nil {
 		slog.Warn("old data is not yet erased", "error", err)
 	}
-	b.sweepFault.Store(&err)
+	b.eraseFault.Store(&err)
 	return err
 }

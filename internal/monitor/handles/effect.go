@@ -29,8 +29,8 @@ type handle struct {
 	Value string `json:"value"`
 }
 
-// shelf is where a caller's handles are kept: with its run, or for the subject.
-func shelf(c policy.Caller, shared bool) ledger.Personal[handle] {
+// handlesOf returns where a caller's handles are kept: with its run, or for the subject.
+func handlesOf(c policy.Caller, shared bool) ledger.Personal[handle] {
 	// guard "handles: a handle is its run's"
 	if shared || c.Run == "" {
 		return ledger.Personal[handle]("subject " + c.Subject)
@@ -44,18 +44,19 @@ type Effect struct {
 	Ledger *ledger.Ledger
 }
 
-// opened is a job whose handles have been replaced by their values.
-type opened struct {
+// expanded is a job whose handles have been replaced by their values.
+type expanded struct {
 	effect.Job
-	fields  []string
-	back    redact.Scrubber // to handles, for the agent
-	preview redact.Scrubber // to field names, for the approver, who sees only destinations
+	spec        action.Spec
+	fields      []string        // the sensitive ones whose values it now holds
+	forAgent    redact.Scrubber // turns the values back into handles
+	forApprover redact.Scrubber // turns them into field names: an approver sees only destinations
 }
 
-// open resolves handles only for an action whose destinations the policy checks. Anywhere else they stay as they are.
-func (e Effect) open(job effect.Job) (*opened, error) {
-	o := &opened{Job: job}
+// expand resolves handles only for an action whose destinations the policy checks. Anywhere else they stay as they are.
+func (e Effect) expand(job effect.Job) (*expanded, error) {
 	spec, _ := action.Lookup(job.Call.Action)
+	o := &expanded{Job: job, spec: spec}
 	found := map[string]*handle{}
 	for _, arg := range spec.Args {
 		if spec.Egress && arg.Kind != action.Reason {
@@ -69,8 +70,9 @@ func (e Effect) open(job effect.Job) (*opened, error) {
 	}
 	err := e.Ledger.Read(func(tx *ledger.ReadTx) error {
 		for id := range found {
-			if found[id] = shelf(job.Caller, false).Get(tx, id); found[id] == nil {
-				found[id] = shelf(job.Caller, true).Get(tx, id)
+			found[id] = handlesOf(job.Caller, false).Get(tx, id)
+			if found[id] == nil {
+				found[id] = handlesOf(job.Caller, true).Get(tx, id)
 			}
 			if found[id] == nil {
 				return effect.Refuse(reasons.UnknownHandle, "%s is not a handle of this run; read the record again", id)
@@ -90,7 +92,8 @@ func (e Effect) open(job effect.Job) (*opened, error) {
 				if found[id] == nil || arg.Kind == action.Reason || room < 0 {
 					return id
 				}
-				if room -= len(found[id].Value); arg.Kind == action.Destination {
+				room -= len(found[id].Value)
+				if arg.Kind == action.Destination {
 					shown = append(shown, id)
 				} else if arg.Kind == action.JSON {
 					quoted, _ := json.Marshal(found[id].Value) // Strings always encode.
@@ -102,32 +105,34 @@ func (e Effect) open(job effect.Job) (*opened, error) {
 	}
 	for id, h := range found {
 		o.fields = append(o.fields, h.Field)
-		if o.back.Add(h.Value, id); !slices.Contains(shown, id) {
-			o.preview.Add(h.Value, "[the real "+h.Field+"]")
+		o.forAgent.Add(h.Value, id)
+		if !slices.Contains(shown, id) {
+			o.forApprover.Add(h.Value, "[the real "+h.Field+"]")
 		}
 	}
 	// guard "handles: a value goes only where it is released"
 	o.fields = slices.Compact(slices.Sorted(slices.Values(o.fields)))
-	if o.Call, err = o.Call.Canonical(); err != nil {
+	o.Call, err = o.Call.Canonical()
+	if err != nil {
 		return o, effect.Refuse(reasons.InvalidHandle, "a handle's value does not fit the argument that it is in")
 	}
 	return o, nil
 }
 
 // hide keeps the values out of an error, whether that goes to the agent or to the broker's own log.
-func (o *opened) hide(err error) error {
+func (o *expanded) hide(err error) error {
 	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
-		return &effect.Refusal{Reason: refusal.Reason, Message: o.back.String(refusal.Message)}
+		return &effect.Refusal{Reason: refusal.Reason, Message: o.forAgent.String(refusal.Message)}
 	}
 	if err == nil || o.fields == nil || errors.Is(err, effect.ErrNoTrace) || errors.As(err, new(*effect.Denial)) {
 		return err
 	}
-	return errors.New(o.back.String(err.Error()))
+	return errors.New(o.forAgent.String(err.Error()))
 }
 
 // Name implements effect.Effect. The plan still holds the real values, so only its Resolved may be kept.
 func (e Effect) Name(job effect.Job) (request.Plan, error) {
-	o, err := e.open(job)
+	o, err := e.expand(job)
 	if err != nil {
 		return request.Plan{}, err
 	}
@@ -138,7 +143,7 @@ func (e Effect) Name(job effect.Job) (request.Plan, error) {
 
 // Inspect implements effect.Effect.
 func (e Effect) Inspect(ctx context.Context, job effect.Job, named request.Plan) (request.Plan, error) {
-	o, err := e.open(job)
+	o, err := e.expand(job)
 	if err != nil {
 		return named, err
 	}
@@ -147,13 +152,13 @@ func (e Effect) Inspect(ctx context.Context, job effect.Job, named request.Plan)
 		plan.Values = provenance.Of(o.Call, plan.Resolved)
 	}
 	for i, v := range plan.Values {
-		plan.Values[i].Shown = o.preview.String(v.Text)
+		plan.Values[i].Shown = o.forApprover.String(v.Text)
 	}
 	plan.Releases = o.fields
-	plan.Summary = o.preview.String(plan.Summary)
+	plan.Summary = o.forApprover.String(plan.Summary)
 	for i, field := range plan.Preview {
 		if !slices.Contains(plan.Destinations, field.Value) {
-			plan.Preview[i].Value = o.preview.String(field.Value)
+			plan.Preview[i].Value = o.forApprover.String(field.Value)
 		}
 	}
 	return plan, o.hide(err)
@@ -161,7 +166,7 @@ func (e Effect) Inspect(ctx context.Context, job effect.Job, named request.Plan)
 
 // Perform implements effect.Effect.
 func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
-	o, err := e.open(job)
+	o, err := e.expand(job)
 	if _, refused := errors.AsType[*effect.Refusal](err); err != nil && !refused && !job.Resend {
 		err = effect.Refuse(reasons.Interrupted, "its handles could not be read, and nothing ran")
 	}
@@ -172,19 +177,19 @@ func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 	if err != nil {
 		return effect.Outcome{}, o.hide(err)
 	}
-	return e.seal(o, outcome), nil
+	return e.redact(o, outcome), nil
 }
 
 // Observe implements effect.Effect.
 func (e Effect) Observe(ctx context.Context, job effect.Job) (effect.Observation, error) {
-	o, gone := e.open(job)
+	o, gone := e.expand(job)
 	seen, err := e.Inner.Observe(ctx, o.Job)
 	if gone != nil { // Its run has ended, and with it the means to clean a result.
 		seen.Result = nil
 	}
-	seen.Detail = o.back.String(seen.Detail)
+	seen.Detail = o.forAgent.String(seen.Detail)
 	if err == nil {
-		seen.Outcome = e.seal(o, seen.Outcome)
+		seen.Outcome = e.redact(o, seen.Outcome)
 	}
 	return seen, o.hide(err)
 }

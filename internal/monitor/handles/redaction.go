@@ -36,10 +36,10 @@ func Facts(tx *ledger.ReadTx, l *ledger.Ledger, run, key string) []provenance.Fa
 	return nil
 }
 
-// sealer walks one result.
-type sealer struct {
+// redaction walks one result. It puts handles in place of sensitive values, and collects the trusted ones.
+type redaction struct {
 	policy.Fields
-	*opened
+	*expanded
 	ledger  *ledger.Ledger
 	source  string
 	echo    string // the call's values in lower case, if its result is one text
@@ -51,16 +51,16 @@ type sealer struct {
 	partCount int
 }
 
-// seal returns an outcome whose result is fit for the agent.
-func (e Effect) seal(o *opened, outcome effect.Outcome) effect.Outcome {
+// redact returns an outcome whose result the agent may see.
+func (e Effect) redact(o *expanded, outcome effect.Outcome) effect.Outcome {
 	if outcome.Result == nil {
 		return outcome
 	}
-	s := &sealer{
-		Fields: outcome.Fields, opened: o, ledger: e.Ledger, source: strings.TrimSpace(o.Call.Action + " " + o.Plan.Resource),
+	s := &redaction{
+		Fields: outcome.Fields, expanded: o, ledger: e.Ledger, source: strings.TrimSpace(o.Call.Action + " " + o.Plan.Resource),
 		handles: map[string]handle{}, facts: map[string][]provenance.Fact{}, hidden: map[string]bool{}, parts: map[string][]string{},
 	}
-	outcome.Origin = &client.Origin{Source: o.back.String(s.source), Trusted: []string{}}
+	outcome.Origin = &client.Origin{Source: o.forAgent.String(s.source), Trusted: []string{}}
 	if o.Caller.Run == "" || o.Traced {
 		outcome.Origin.Trusted = append(outcome.Origin.Trusted, s.Trusted...)
 	}
@@ -87,25 +87,25 @@ func (e Effect) seal(o *opened, outcome effect.Outcome) effect.Outcome {
 		outcome.Result = map[string]string{"withheld": "its sensitive fields could not be turned into handles; ask for less, or try again"}
 		return outcome
 	}
-	outcome.Result, outcome.Origin.Handles = s.unquote(tree), slices.Sorted(maps.Keys(s.hidden))
+	outcome.Result, outcome.Origin.Handles = s.scrub(tree), slices.Sorted(maps.Keys(s.hidden))
 	return outcome
 }
 
-// unquote hides sensitive values where the policy does not expect them, such as in a customer's remarks.
-func (s *sealer) unquote(tree any) any {
+// scrub hides sensitive values where the policy does not expect them, such as in a customer's remarks.
+func (s *redaction) scrub(tree any) any {
 	for _, id := range slices.Sorted(maps.Keys(s.handles)) {
-		s.back.Keep(id)
-		s.back.Add(s.handles[id].Value, id)
+		s.forAgent.Keep(id)
+		s.forAgent.Add(s.handles[id].Value, id)
 		for _, part := range s.parts[id] {
-			s.back.Add(part, id)
+			s.forAgent.Add(part, id)
 		}
 	}
 	// The rest of a record is what agents wrote: hiding a value there would confirm a guess at it.
-	if whole, ok := tree.(map[string]any); ok && s.Call.Action == "record.read" {
-		whole["fields"] = s.back.Value(whole["fields"])
+	if whole, ok := tree.(map[string]any); ok && s.spec.Record {
+		whole["fields"] = s.forAgent.Value(whole["fields"])
 		return whole
 	}
-	return s.back.Value(tree)
+	return s.forAgent.Value(tree)
 }
 
 // parts returns the values inside an object that have at least so many bytes.
@@ -126,7 +126,7 @@ func parts(value any, shortest int) (found []string) {
 }
 
 // walk returns a value with handles in it. Lists add nothing to a path, and each object is a record of its own.
-func (s *sealer) walk(value any, path []string, record provenance.Fact) any {
+func (s *redaction) walk(value any, path []string, record provenance.Fact) any {
 	dotted := strings.Join(path, ".")
 	field := s.sensitive(dotted)
 	switch value := value.(type) {
@@ -179,11 +179,12 @@ func step(key string) string {
 }
 
 // fact notes a trusted value and, if it is a time, its day.
-func (s *sealer) fact(text, field string, record provenance.Fact) {
+func (s *redaction) fact(text, field string, record provenance.Fact) {
 	if s.echo != "" && strings.Contains(s.echo, strings.ToLower(strings.TrimSpace(text))) {
 		return
 	}
-	if record.Field = field; s.Call.Action == "tool.call" {
+	record.Field = field
+	if s.spec.Tool {
 		record.Tool = s.Plan.Resource
 	}
 	for _, key := range slices.Compact([]string{provenance.Key(text), provenance.Day(text)}) {
@@ -195,7 +196,7 @@ func (s *sealer) fact(text, field string, record provenance.Fact) {
 
 // lines notes the values in a trusted result that is one text: each line, less a bullet, and what follows its label.
 // The items of a list are never split, since an outsider often names one of them.
-func (s *sealer) lines(text string) {
+func (s *redaction) lines(text string) {
 	if s.trusted(nil) {
 		all := strings.SplitN(text, "\n", maxFacts+1)
 		for _, line := range all[:min(len(all), maxFacts)] {
@@ -208,7 +209,7 @@ func (s *sealer) lines(text string) {
 }
 
 // record returns what the facts in an object share: which record it is, and its total, or else those of the object around it.
-func (s *sealer) record(object map[string]any, at []string, outer provenance.Fact) provenance.Fact {
+func (s *redaction) record(object map[string]any, at []string, outer provenance.Fact) provenance.Fact {
 	record := provenance.Fact{}
 	trusted := map[string]any{}
 	for key, item := range object {
@@ -219,7 +220,8 @@ func (s *sealer) record(object map[string]any, at []string, outer provenance.Fac
 		if !s.trusted(path) || item == nil {
 			continue
 		}
-		if trusted[key] = item; s.Total != "" && leads(s.Total, path) == len(path) {
+		trusted[key] = item
+		if s.Total != "" && leads(s.Total, path) == len(path) {
 			record.Total = fmt.Sprint(item)
 		}
 	}
@@ -231,7 +233,7 @@ func (s *sealer) record(object map[string]any, at []string, outer provenance.Fac
 }
 
 // sensitive returns the listed field that a path ends in, at any depth, or "".
-func (s *sealer) sensitive(dotted string) string {
+func (s *redaction) sensitive(dotted string) string {
 	dotted = strings.ReplaceAll(dotted, "\x00", ".")
 	for _, field := range s.Sensitive {
 		if dotted == field || strings.HasSuffix(dotted, "."+field) {
@@ -242,7 +244,7 @@ func (s *sealer) sensitive(dotted string) string {
 }
 
 // trusted reports whether a path, from the top, is a listed field or lies inside one.
-func (s *sealer) trusted(path []string) bool {
+func (s *redaction) trusted(path []string) bool {
 	return slices.ContainsFunc(s.Trusted, func(field string) bool { return covers(field, path) })
 }
 
@@ -251,7 +253,7 @@ func covers(field string, path []string) bool {
 }
 
 // trustsKey reports whether a listed field ends in a star that stands for the path's last key, which is then data too.
-func (s *sealer) trustsKey(path []string) bool {
+func (s *redaction) trustsKey(path []string) bool {
 	return len(path) > 0 && slices.ContainsFunc(s.Trusted, func(field string) bool { return strings.HasSuffix("."+field, ".*") && leads(field, path) == len(path) })
 }
 
@@ -267,8 +269,8 @@ func leads(field string, path []string) (n int) {
 }
 
 // handle is the same for the same value of the same record, and tells nothing else.
-func (s *sealer) handle(field, value string, record provenance.Fact) string {
-	id := "hdl_" + s.ledger.Digest("handle", shelf(s.Caller, s.Shared), s.source, record.Record, field, value)[:24]
+func (s *redaction) handle(field, value string, record provenance.Fact) string {
+	id := "hdl_" + s.ledger.Digest("handle", handlesOf(s.Caller, s.Shared), s.source, record.Record, field, value)[:24]
 	s.handles[id], s.hidden[field] = handle{field, value}, true
 	return id
 }
@@ -277,10 +279,10 @@ func (s *sealer) handle(field, value string, record provenance.Fact) string {
 const storeStep = 32
 
 // store keeps the result's handles and, if its run may trust them, its facts.
-func (s *sealer) store() error {
+func (s *redaction) store() error {
 	var puts []func(*ledger.Tx) (size int)
 	for id, h := range s.handles {
-		puts = append(puts, func(tx *ledger.Tx) int { return shelf(s.Caller, s.Shared).Put(tx, id, h) })
+		puts = append(puts, func(tx *ledger.Tx) int { return handlesOf(s.Caller, s.Shared).Put(tx, id, h) })
 	}
 	if s.Caller.Run != "" && s.Traced {
 		for key := range s.facts {
@@ -305,7 +307,7 @@ func (s *sealer) store() error {
 }
 
 // putFacts adds the places where this result has a value to those that the run knows of.
-func (s *sealer) putFacts(tx *ledger.Tx, key string) (size int) {
+func (s *redaction) putFacts(tx *ledger.Tx, key string) (size int) {
 	facts := Facts(tx.ReadTx, s.ledger, s.Caller.Run, key)
 	for _, f := range s.facts[key] {
 		// One tool's records must not crowd out another's, which may be an argument's only source.

@@ -9,7 +9,7 @@ import (
 	"countersign/internal/request/wire"
 )
 
-// What one account may have in hand at once on one socket. Unknown accounts have one share between them.
+// The concurrency limits of one account on one socket. All unknown accounts count as one.
 const (
 	maxConnections = 256
 	maxStrangers   = 32
@@ -18,7 +18,7 @@ const (
 	smallMessage   = 64 << 10 // bytes; a longer one is large
 )
 
-// usage counts what a share has in hand, as buffered channels.
+// usage holds one account's slots. Each channel is a semaphore.
 type usage struct{ open, reads, largeMessages, largeReplies chan struct{} }
 
 func newUsage(connections int) *usage {
@@ -28,14 +28,14 @@ func newUsage(connections int) *usage {
 	}
 }
 
-// turns is one message's use of its account's share. A nil one is the broker's own, and waits for nothing.
-type turns struct {
+// slots is what one message holds of its account's usage. The broker's own calls have a nil one, which never waits.
+type slots struct {
 	*usage
 	held []chan struct{}
 }
 
-// during calls read in one of the account's turns at the ledger.
-func (t *turns) during(read func() error) error {
+// during calls read while it holds one of the account's slots for reading the ledger.
+func (t *slots) during(read func() error) error {
 	if t != nil {
 		t.reads <- struct{}{}
 		defer func() { <-t.reads }()
@@ -43,38 +43,38 @@ func (t *turns) during(read func() error) error {
 	return read()
 }
 
-func (t *turns) read(l *ledger.Ledger, read func(*ledger.ReadTx) error) error {
+func (t *slots) read(l *ledger.Ledger, read func(*ledger.ReadTx) error) error {
 	return t.during(func() error { return l.Read(read) })
 }
 
-// takeLargeReply takes a turn at a large reply. Those are apart from the turns at
+// takeLargeReply takes a slot for a large reply. Those are apart from the slots for
 // large messages, which are held for as long as the effect takes.
-func (t *turns) takeLargeReply() error {
+func (t *slots) takeLargeReply() error {
 	if t == nil {
 		return nil
 	}
 	return t.take(t.largeReplies)
 }
 
-// take takes one of the account's turns, until release.
-func (t *turns) take(turn chan struct{}) error {
-	if t.holds(turn) {
+// take takes one of the account's slots, until release.
+func (t *slots) take(slot chan struct{}) error {
+	if t.holds(slot) {
 		return nil
 	}
 	select {
-	case turn <- struct{}{}:
-		t.held = append(t.held, turn)
+	case slot <- struct{}{}:
+		t.held = append(t.held, slot)
 		return nil
 	case <-time.After(messageWithin):
 		return wire.Errorf(reasons.Busy, "this account has too many large messages in hand, so nothing was done; try again")
 	}
 }
 
-func (t *turns) holds(turn chan struct{}) bool { return slices.Contains(t.held, turn) }
+func (t *slots) holds(slot chan struct{}) bool { return slices.Contains(t.held, slot) }
 
-func (t *turns) release() {
-	for _, turn := range t.held {
-		<-turn
+func (t *slots) release() {
+	for _, slot := range t.held {
+		<-slot
 	}
 	t.held = nil
 }
