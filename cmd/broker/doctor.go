@@ -8,6 +8,7 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/host/doctor"
+	"countersign/internal/host/policyadmin"
 	"countersign/internal/text/display"
 )
 
@@ -22,7 +23,7 @@ it, and the running broker. It changes nothing, sends no code, and works before
 the first start. Exits 1 if a check fails; a warning alone exits 0.`,
 		Example: "  sudo countersign-broker doctor\n  sudo countersign-broker doctor --json",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			r := doctor.Examine(cmd.Context(), configPath(cmd), checkSources)
+			r := doctor.Examine(cmd.Context(), configPath(cmd), policyadmin.CheckSources)
 			var lines []string
 			for _, f := range r.Findings {
 				status := string(f.Status)

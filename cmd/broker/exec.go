@@ -2,19 +2,11 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"os"
-	"os/exec"
-	"os/signal"
-	"os/user"
-	"strconv"
-	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/host/account"
+	"countersign/internal/host/launch"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
@@ -49,56 +41,35 @@ programs only its workspace, the agent's socket and countersign-request.`,
 		if caller.UID != 0 && caller.UID != run.UID {
 			return wire.Refusef(reasons.NotAnAdministrator, "only root can run a command under the subject's account; a launcher uses 'run start'")
 		}
-		env := []string{"COUNTERSIGN_RUN=" + run.Token, "COUNTERSIGN_DIR=" + dir, "COUNTERSIGN_TASK=" + cmd.Flag("task").Value.String()}
 		if *confine {
-			if argv, err = confining(cmd, run, argv); err != nil {
+			c, _ := loadConfig(cmd) // An account that cannot read the config has none of its paths to hide.
+			argv, err = launch.ConfiningCommand(c, run.Root, argv)
+			if err != nil {
 				return err
 			}
 		}
-		return launch(argv, run.UID, append(environment(run.UID, *pass), env...))
+		env := append(launch.Environment(run.UID, *pass),
+			"COUNTERSIGN_RUN="+run.Token, "COUNTERSIGN_DIR="+dir, "COUNTERSIGN_TASK="+cmd.Flag("task").Value.String())
+		code, err := launch.AsAccount(run.UID, argv, env)
+		if err != nil {
+			return err
+		}
+		return cli.Exit(code)
 	}
 	return cmd
 }
 
-// environment starts empty, since root's may hold the very keys that the agent must not have.
-func environment(uid uint32, pass []string) (env []string) {
-	if u, err := user.LookupId(strconv.FormatUint(uint64(uid), 10)); err == nil {
-		env = append(env, "HOME="+u.HomeDir, "USER="+u.Username)
-	}
-	for _, name := range append([]string{"PATH", "TERM", "LANG"}, pass...) {
-		if value, set := os.LookupEnv(name); set {
-			env = append(env, name+"="+value)
-		} else if strings.Contains(name, "=") {
-			env = append(env, name)
+// runConfinedCommand is the second half of 'run exec --confine'. It has no more rights than its caller.
+func runConfinedCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "confined -- CMD [ARG...]", Hidden: true, Args: cobra.MinimumNArgs(1)}
+	root := cmd.Flags().String("workspace", "", "the one folder that it may change")
+	hide := cmd.Flags().StringArray("hide", nil, "a path to keep out of its sight")
+	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
+		code, err := launch.Confined(cmd.Context(), *root, *hide, argv)
+		if err != nil {
+			return err
 		}
+		return cli.Exit(code)
 	}
-	return env
-}
-
-// relayed are the signals that reach the command, which has no terminal to get them from.
-var relayed = []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGWINCH}
-
-func launch(argv []string, uid uint32, env []string) error {
-	child := exec.Command(argv[0], argv[1:]...)
-	child.Env, child.Stdin, child.Stdout, child.Stderr = env, os.Stdin, os.Stdout, os.Stderr
-	// In a session of its own it cannot push keystrokes into root's terminal.
-	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if groups := account.Groups(uid); caller.UID != uid {
-		child.SysProcAttr.Credential = &syscall.Credential{Uid: uid, Gid: groups[0], Groups: groups}
-	}
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, relayed...)
-	if err := child.Start(); err != nil {
-		return fmt.Errorf("%w; the subject's account (uid %d) must be able to run it", err, uid)
-	}
-	go func() {
-		for s := range signals {
-			_ = syscall.Kill(-child.Process.Pid, s.(syscall.Signal)) // It may have exited.
-		}
-	}()
-	_ = child.Wait() // Its state says all.
-	if status, ok := child.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return cli.Exit(128 + status.Signal())
-	}
-	return cli.Exit(child.ProcessState.ExitCode())
+	return cmd
 }

@@ -16,6 +16,8 @@ import (
 	"countersign/internal/cli"
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
+	"countersign/internal/host/ledgeradmin"
+	"countersign/internal/host/policyadmin"
 	"countersign/internal/monitor"
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/ledger"
@@ -120,14 +122,14 @@ func exampleCall(cmd *cobra.Command, args []string) (action.Call, error) {
 // policyToExplain returns the ledger too, if there is one.
 func policyToExplain(c *config.Config, file string) (p *policy.Policy, l *ledger.Ledger, err error) {
 	if file != "" {
-		if p, err = parseAlone(file); err != nil {
+		if p, err = policyadmin.ParseAlone(file); err != nil {
 			return nil, nil, err
 		}
 	}
-	l, err = openLedger(c)
+	l, err = ledgeradmin.Open(c)
 	switch {
 	case errors.Is(err, ledger.ErrNone) && p == nil:
-		p, err = parseAlone(c.Policy)
+		p, err = policyadmin.ParseAlone(c.Policy)
 	case errors.Is(err, ledger.ErrNone):
 		err = nil
 	case err == nil && p == nil:

@@ -2,14 +2,13 @@ package main
 
 import (
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
 	"countersign/internal/host/backup"
 	"countersign/internal/host/config"
-	"countersign/internal/host/daemon"
+	"countersign/internal/host/ledgeradmin"
 	"countersign/internal/monitor/ledger"
 )
 
@@ -69,7 +68,13 @@ behind, run it with --in-place and no FILE, before any broker starts.`,
 		if *inPlace == (len(args) == 1) {
 			return cli.Usagef("name a backup FILE, or give --in-place")
 		}
-		through, kept, err := restore(c, args, name)
+		var through int64
+		var kept string
+		if *inPlace {
+			through, err = ledgeradmin.RestoreInPlace(c, name, caller)
+		} else {
+			through, kept, err = ledgeradmin.Restore(c, args[0], name, caller)
+		}
 		if err != nil {
 			return err
 		}
@@ -81,25 +86,4 @@ behind, run it with --in-place and no FILE, before any broker starts.`,
 		return cli.Print(cmd, map[string]any{"through": through, "kept": kept}, text)
 	}
 	return cmd
-}
-
-func restore(c *config.Config, file []string, by string) (through int64, kept string, err error) {
-	if len(file) == 0 {
-		l, err := openLedger(c)
-		if err != nil {
-			return 0, "", err
-		}
-		defer l.Close()
-		err = l.Write(func(tx *ledger.Tx) error { through = tx.Rewound(by, caller); return nil })
-		return through, "", err
-	}
-	f, err := os.Open(file[0])
-	if err != nil {
-		return 0, "", err
-	}
-	defer f.Close()
-	if err := daemon.Prepare(c); err != nil {
-		return 0, "", err
-	}
-	return backup.Restore(c.Ledger(), f, by, caller)
 }

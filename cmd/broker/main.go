@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/host/account"
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
 	"countersign/internal/host/health"
+	"countersign/internal/host/ledgeradmin"
 	"countersign/internal/host/logbuffer"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
@@ -63,9 +63,9 @@ owner of state_dir, before it opens the ledger.`,
 		restoreCommand(),
 		migrateCommand(),
 		keyCommand(),
+		sandboxCommand(),
+		scheduleCommand(),
 	)
-	root.AddCommand(sandboxCommand())
-	root.AddCommand(scheduleCommand())
 	return root
 }
 
@@ -76,16 +76,6 @@ func configPath(cmd *cobra.Command) string { return cmd.Flag("config").Value.Str
 
 func loadConfig(cmd *cobra.Command) (*config.Config, error) { return config.Load(configPath(cmd)) }
 
-// openLedger gives up root, so whatever only root can read must be opened first.
-func openLedger(c *config.Config) (*ledger.Ledger, error) {
-	if err := account.BecomeOwner(c.StateDir); os.IsNotExist(err) {
-		return nil, fmt.Errorf("%s: %w", c.StateDir, ledger.ErrNone)
-	} else if err != nil {
-		return nil, err
-	}
-	return ledger.Open(c.Ledger())
-}
-
 // withLedger is the RunE of a command that needs the config and the ledger.
 func withLedger(run func(*cobra.Command, []string, *config.Config, *ledger.Ledger) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
@@ -93,7 +83,7 @@ func withLedger(run func(*cobra.Command, []string, *config.Config, *ledger.Ledge
 		if err != nil {
 			return err
 		}
-		l, err := openLedger(c)
+		l, err := ledgeradmin.Open(c)
 		if err != nil {
 			return err
 		}

@@ -1,14 +1,12 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/host/account"
-	"countersign/internal/monitor/ledger"
+	"countersign/internal/host/ledgeradmin"
 )
 
 func migrateCommand() *cobra.Command {
@@ -24,13 +22,7 @@ receipts made before still verify.`,
 			if err != nil {
 				return err
 			}
-			if c.Ledger().Database == nil {
-				return errors.New(`the config names no database; add a line such as database = "file:postgres-url" at its top`)
-			}
-			if err := account.BecomeOwner(c.StateDir); err != nil {
-				return err
-			}
-			records, kept, err := ledger.MoveToDatabase(c.Ledger())
+			records, kept, err := ledgeradmin.Migrate(c)
 			if err != nil {
 				return err
 			}

@@ -25,10 +25,6 @@ func pluginCommand() *cobra.Command {
 	return cmd
 }
 
-func noPlugin(name string) error {
-	return fmt.Errorf("there is no plugin %.70q; 'countersign-broker plugin list' shows those that are installed", name)
-}
-
 func pluginListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "list", Short: "List the plugins; with --json, all that is pinned of each", Args: cobra.NoArgs,
@@ -64,7 +60,7 @@ func pluginDisableCommand() *cobra.Command {
 		err := l.Write(func(tx *ledger.Tx) error {
 			pin := plugin.Pins.Get(tx, args[0])
 			if pin == nil {
-				return noPlugin(args[0])
+				return plugin.NotInstalled(args[0])
 			}
 			plugin.Disable(tx, pin, caller.Stamp(audit.Record{Reason: "disabled", By: *by}))
 			return nil

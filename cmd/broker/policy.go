@@ -10,10 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
-	"countersign/internal/host/account"
 	"countersign/internal/host/config"
-	"countersign/internal/host/daemon"
-	"countersign/internal/monitor"
+	"countersign/internal/host/policyadmin"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/budget"
 	"countersign/internal/text/display"
@@ -65,14 +63,14 @@ are for what is valid but probably not meant, such as an unreachable grant.`,
 			p, _, err = c.LoadPolicy(out.File)
 		case errors.Is(err, fs.ErrNotExist) && len(args) > 0 && !cmd.Flag("config").Changed && !*against:
 			out.File = args[0]
-			p, err = parseAlone(out.File)
+			p, err = policyadmin.ParseAlone(out.File)
 		}
 		if err != nil {
 			return err
 		}
 		out.Grants, out.Warnings = len(p.Grants), p.Warnings(time.Now())
 		if c != nil {
-			if out.Warnings, err = checkSources(cmd.Context(), c, p, out.Warnings); err != nil {
+			if out.Warnings, err = policyadmin.CheckSources(cmd.Context(), c, p, out.Warnings); err != nil {
 				return err
 			}
 		}
@@ -95,14 +93,6 @@ are for what is valid but probably not meant, such as an unreachable grant.`,
 	return cmd
 }
 
-func parseAlone(path string) (*policy.Policy, error) {
-	source, err := config.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	return policy.Parse(path, source, policy.Elsewhere(account.Lookup))
-}
-
 func applyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "apply [FILE] --by NAME", Short: "Make a policy the active one", Args: cobra.MaximumNArgs(1),
@@ -115,36 +105,31 @@ once. Any other change becomes a request that needs their code, and exits 5.`,
 	}
 	by := cli.By(cmd)
 	force := cmd.Flags().Bool("force", false, "do without the admin approvers, as when a phone is lost; the log says so")
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		v := ledger.Version{Peer: caller}
-		if v.AppliedBy, err = by(); err != nil {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		name, err := by()
+		if err != nil {
 			return err
 		}
 		c, err := loadConfig(cmd)
 		if err != nil {
 			return err
 		}
-		var p *policy.Policy
-		if p, v.Source, err = c.LoadPolicy(fileOf(c, args)); err != nil {
-			return err
-		}
-		l, err := openLedger(c)
+		p, source, err := c.LoadPolicy(fileOf(c, args))
 		if err != nil {
 			return err
 		}
-		defer l.Close()
-		parts, err := daemon.Assemble(c, l, daemon.Providers{})
-		if err != nil {
-			return err
-		}
-		defer parts.Close()
-		applied, err := monitor.New(c, l, parts.Effects, parts.Method).Apply(cmd.Context(), p, v, *force)
+		version := ledger.Version{Source: source, AppliedBy: name, Peer: caller}
+		applied, err := policyadmin.Apply(cmd.Context(), c, p, version, *force)
 		if err != nil {
 			return err
 		}
 		var lines []string
 		for _, change := range applied.Changes {
-			lines = append(lines, map[bool]string{true: "narrows:   ", false: "may widen: "}[change.Narrows]+display.Line(change.Text))
+			label := "may widen: "
+			if change.Narrows {
+				label = "narrows:   "
+			}
+			lines = append(lines, label+display.Line(change.Text))
 		}
 		for _, warning := range p.Warnings(time.Now()) {
 			lines = append(lines, "warning: "+warning)

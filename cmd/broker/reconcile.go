@@ -9,8 +9,7 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/host/config"
-	"countersign/internal/host/daemon"
-	"countersign/internal/monitor"
+	"countersign/internal/host/ledgeradmin"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/reconcile"
 	"countersign/internal/request/budget"
@@ -29,20 +28,7 @@ as a count. After a restore, comparing at least a day ends the freeze on budgets
 	}
 	since := cli.Span(cmd, "since", 7*budget.Day, "how far back to compare, such as 24h or 30d")
 	cmd.RunE = withLedger(func(cmd *cobra.Command, _ []string, c *config.Config, l *ledger.Ledger) error {
-		providers, err := daemon.ReadProviders(c)
-		if err != nil {
-			return err
-		}
-		parts, err := daemon.Assemble(c, l, providers)
-		if err != nil {
-			return err
-		}
-		defer parts.Close()
-		b := monitor.New(c, l, parts.Effects, parts.Method)
-		if err := b.Refresh(); err != nil {
-			return err
-		}
-		out, err := reconcile.Run(cmd.Context(), l, parts.Effects, b.Policy(), *since, caller)
+		out, err := ledgeradmin.Reconcile(cmd.Context(), c, l, *since, caller)
 		if err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"countersign/internal/host/config"
+	"countersign/internal/host/ledgeradmin"
 	"countersign/internal/monitor/gate"
 	"countersign/internal/request"
 	"countersign/internal/request/budget"
@@ -35,7 +36,7 @@ type difference struct {
 }
 
 func replay(c *config.Config, p *policy.Policy, since time.Duration) (*replaying, error) {
-	l, err := openLedger(c)
+	l, err := ledgeradmin.Open(c)
 	if err != nil {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ func TestChargeThatIsNotByCardIsRefunded(t *testing.T) {
 
 func TestShippedPoliciesTreatEveryKindOfChargeAlike(t *testing.T) {
 	t.Parallel()
-	for _, path := range []string{"policy.toml", "examples/support/policy.toml", "testdata/gate/policy.toml", "cmd/broker/init/policy.toml"} {
+	for _, path := range []string{"policy.toml", "examples/support/policy.toml", "testdata/gate/policy.toml", "internal/host/setup/templates/policy.toml"} {
 		source, err := os.ReadFile("../../" + path)
 		if err != nil {
 			t.Fatal(err)

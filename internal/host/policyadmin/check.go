@@ -1,4 +1,5 @@
-package main
+// Package policyadmin checks policy files against this host, and applies them.
+package policyadmin
 
 import (
 	"context"
@@ -15,8 +16,9 @@ import (
 	"countersign/pkg/policy"
 )
 
-// checkSources reads each table's source as the broker would. A fault in some records only is a warning.
-func checkSources(ctx context.Context, c *config.Config, p *policy.Policy, warnings []string) ([]string, error) {
+// CheckSources reads each table's source as the broker would. It returns warnings, with one
+// more for each source in which only some records are faulty. It may give up root.
+func CheckSources(ctx context.Context, c *config.Config, p *policy.Policy, warnings []string) ([]string, error) {
 	if len(p.Records) > 0 {
 		_ = account.BecomeOwner(c.StateDir) // Before the first start there is no owner to become.
 	}
@@ -24,11 +26,21 @@ func checkSources(ctx context.Context, c *config.Config, p *policy.Policy, warni
 	defer workers.Close()
 	tables := &record.Tables{Config: c, Workers: workers}
 	for _, name := range slices.Sorted(maps.Keys(p.Records)) {
-		if err := tables.Check(ctx, p.Records[name]); errors.Is(err, records.ErrRecord) {
+		err := tables.Check(ctx, p.Records[name])
+		if errors.Is(err, records.ErrRecord) {
 			warnings = append(warnings, err.Error())
 		} else if err != nil {
 			return nil, fmt.Errorf("%s: records %s: %w", p.Where("records", name, "source"), name, err)
 		}
 	}
 	return warnings, nil
+}
+
+// ParseAlone parses a policy file without checking that this host can enforce it.
+func ParseAlone(path string) (*policy.Policy, error) {
+	source, err := config.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return policy.Parse(path, source, policy.Elsewhere(account.Lookup))
 }
