@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -13,6 +14,7 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/effect"
@@ -23,6 +25,8 @@ import (
 type Broker struct {
 	// Conditions, if set, adds to Health what only the rest of the program knows. It must not block.
 	Conditions func() (problems, warnings []string)
+	// PeerOf says who is at the other end of a connection. New sets it to KernelPeer.
+	PeerOf func(*net.UnixConn) (request.Peer, error)
 
 	config  *config.Config
 	ledger  *ledger.Ledger
@@ -47,7 +51,7 @@ type active struct {
 
 // New returns a broker for a ledger that has a policy. It does nothing until it is asked to, or serves.
 func New(c *config.Config, l *ledger.Ledger, effects map[string]effect.Effect, method approval.Method) *Broker {
-	b := &Broker{config: c, ledger: l, effects: effects, method: method, allowances: newAllowances()}
+	b := &Broker{PeerOf: KernelPeer, config: c, ledger: l, effects: effects, method: method, allowances: newAllowances()}
 	b.work.ctx, b.work.abort = context.WithCancel(context.Background())
 	b.work.attempts, b.work.running = map[*attempt]bool{}, map[string]map[string]bool{}
 	b.active.Store(&active{Policy: &policy.Policy{}})

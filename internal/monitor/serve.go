@@ -66,6 +66,12 @@ func (s *server) usage(socket string, peer request.Peer) *usage {
 	return s.shares[key]
 }
 
+// KernelPeer returns the account that the kernel recorded for a connection.
+func KernelPeer(conn *net.UnixConn) (request.Peer, error) {
+	uid, err := account.Peer(conn)
+	return request.Peer{UID: uid}, err
+}
+
 func (s *server) accept(ctx context.Context, socket string, listener *net.UnixListener) {
 	for ctx.Err() == nil {
 		conn, err := listener.AcceptUnix()
@@ -73,12 +79,11 @@ func (s *server) accept(ctx context.Context, socket string, listener *net.UnixLi
 			pauseAfter(ctx, err)
 			continue
 		}
-		uid, err := account.Peer(conn)
+		peer, err := s.PeerOf(conn)
 		if err != nil {
 			_ = conn.Close()
 			continue
 		}
-		peer := request.Peer{UID: uid}
 		u := s.usage(socket, peer)
 		select {
 		case u.open <- struct{}{}:

@@ -13,6 +13,7 @@ import (
 
 	"countersign/internal/host/config"
 	"countersign/internal/host/daemon"
+	"countersign/internal/monitor"
 	"countersign/internal/request/operator"
 	"countersign/internal/worker"
 	"countersign/pkg/action"
@@ -90,7 +91,7 @@ func (h *host) start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		if err := daemon.Serve(ctx, h.config, func() time.Time { return time.Now().Add(time.Duration(h.offset.Load())) }); err != nil {
+		if err := daemon.Serve(ctx, h.config, &daemon.System{Now: func() time.Time { return time.Now().Add(time.Duration(h.offset.Load())) }, PeerOf: monitor.KernelPeer}); err != nil {
 			h.Error(err)
 		}
 	})

@@ -27,8 +27,17 @@ import (
 	"countersign/pkg/audit"
 )
 
-// Serve runs a broker until ctx ends. A nil clock means the system's. Its health includes the caller's checks.
-func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks ...health.Check) error {
+// System is what a broker asks of the operating system, and believes.
+type System struct {
+	Now    func() time.Time // if nil, the ledger reads the wall clock itself
+	PeerOf func(*net.UnixConn) (request.Peer, error)
+}
+
+// Serve runs a broker until ctx ends. A nil system means the real one. Its health includes the caller's checks.
+func Serve(ctx context.Context, c *config.Config, system *System, checks ...health.Check) error {
+	if system == nil {
+		system = &System{PeerOf: monitor.KernelPeer}
+	}
 	if err := Prepare(c); err != nil {
 		return err
 	}
@@ -51,7 +60,7 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks
 	checks = append(checks, databaseCheck(c))
 	counts, calls := &counters{}, &health.Providers{}
 	options := c.Ledger()
-	options.Create, options.Clock = true, clock
+	options.Create, options.Clock = true, system.Now
 	options.Recorded = func(r audit.Record) {
 		counts.add(r)
 		calls.Note(r)
@@ -68,6 +77,7 @@ func Serve(ctx context.Context, c *config.Config, clock func() time.Time, checks
 	}
 	defer parts.Close()
 	b := monitor.New(c, l, parts.Effects, parts.Method)
+	b.PeerOf = system.PeerOf
 	if err := l.Join(); err != nil {
 		return err
 	}
