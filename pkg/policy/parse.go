@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/text/address"
 	"countersign/internal/text/tomlfile"
 	"countersign/pkg/action"
 )
@@ -182,20 +183,12 @@ func (p parser) approver(name string, t *tomlfile.Table) {
 		a.Channel = "call"
 	}
 	var ok bool
-	a.Phone, ok = phone(t.String("phone"))
+	a.Phone, ok = address.ParseStrictPhone(t.String("phone"))
 	if !ok && t.String("phone") != "" {
 		t.Errorf("phone", `phone must start with + and its country code, such as "+15555550100"`)
 	}
 	p.Approvers[name] = a
 	p.section("approver", name, t, nil)
-}
-
-// phone returns the E.164 form of a number as people type it.
-func phone(text string) (string, bool) {
-	// "+44 (0)20" has a digit that must not be dialled, which is for its writer to remove.
-	number, plus := strings.CutPrefix(strings.NewReplacer(" ", "", "\u00a0", "", "-", "", ".", "", "(", "", ")", "").Replace(text), "+")
-	return "+" + number, plus && !strings.Contains(text, "(0)") &&
-		len(number) >= 7 && len(number) <= 15 && number[0] != '0' && strings.Trim(number, "0123456789") == ""
 }
 
 func (p parser) egress(t *tomlfile.Table) {
@@ -204,7 +197,7 @@ func (p parser) egress(t *tomlfile.Table) {
 	for _, to := range t.Strings("to") {
 		to = strings.ToLower(strings.TrimSpace(to))
 		if strings.HasPrefix(to, "+") && !strings.Contains(to, "@") {
-			to, _ = phone(to)
+			to = address.CompactPhone(to)
 		}
 		if strings.ContainsAny(to, ",; ") {
 			t.Errorf("to", `to holds several destinations in one string; write them as a list, such as ["a@x.example", "b@x.example"]`)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"countersign/internal/text/address"
 	"countersign/internal/worker/providers/twilio"
 )
 
@@ -89,7 +90,7 @@ func (e *exam) approverOf(phone string) string {
 		return ""
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.policy.Approvers)) {
-		if twilio.Alike(e.policy.Approvers[name].Phone, phone) {
+		if address.PhonesAlike(e.policy.Approvers[name].Phone, phone) {
 			return name
 		}
 	}

@@ -1,13 +1,13 @@
 package ledger
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 
 	"countersign/internal/request"
 	"countersign/internal/text/display"
+	"countersign/internal/text/strictjson"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
@@ -100,7 +100,7 @@ func (l *Ledger) StoreResult(subject string, value any, allowance int64) Result 
 	if err != nil {
 		return Result{small: notStored}
 	}
-	if _, cut := prune(data, maxDepth); cut {
+	if _, cut := strictjson.Prune(data, maxDepth); cut {
 		return Result{small: tooDeep}
 	}
 	if len(data) <= MaxInRow {
@@ -135,36 +135,6 @@ func (tx *ReadTx) LoadResult(r *request.Request) {
 	if r.Body.Result == nil {
 		r.Body.Result = gone
 	}
-}
-
-// prune puts null in place of each list or object of some JSON that lies deeper than most, and reports whether there was one.
-func prune(data []byte, most int) (pruned []byte, cut bool) {
-	var out bytes.Buffer
-	depth, copied, quoted := 0, 0, false
-	for i := 0; i < len(data); i++ {
-		switch c := data[i]; {
-		case quoted && c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '[' || c == '{':
-			depth++
-			if depth == most+1 {
-				out.Write(data[copied:i])
-				out.WriteString("null")
-			}
-		case c == ']' || c == '}':
-			depth--
-			if depth == most {
-				copied = i + 1
-			}
-		}
-	}
-	if out.Len() == 0 {
-		return data, false
-	}
-	return append(out.Bytes(), data[copied:]...), true
 }
 
 // inRow returns the body as its request's row holds it.

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"countersign/internal/request"
+	"countersign/internal/text/strictjson"
 )
 
 // convertToSchema2 indexes and counts the requests that are still open, moves their bulky
@@ -47,7 +48,7 @@ const unreadableDepth = 9_990
 func (tx *Tx) withholdUnreadableResult(seq int64) {
 	var data []byte
 	tx.one(`SELECT body FROM request WHERE seq = $1`, []any{seq}, &data)
-	shallow, cut := prune(data, unreadableDepth)
+	shallow, cut := strictjson.Prune(data, unreadableDepth)
 	var body request.Body
 	if !cut || json.Unmarshal(shallow, &body) != nil {
 		return

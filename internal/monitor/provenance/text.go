@@ -9,23 +9,22 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"countersign/internal/text/address"
 	"countersign/pkg/policy"
 )
 
 const (
-	address = `[\pL\pM\pN._%+'-]+@[\pL\pM\pN-]+(?:\.[\pL\pM\pN-]+)*`
-	phone   = `\+\d(?:[ ().-]{0,2}\d){6,14}`
-	host    = `(?:[\pL\pM\pN-]+\.)+(?:xn--[\w-]+|[\pL\pM]{2,})|\d{1,3}(?:\.\d{1,3}){3}`
-	tail    = `[^\s<>"]`
+	host = `(?:[\pL\pM\pN-]+\.)+(?:xn--[\w-]+|[\pL\pM]{2,})|\d{1,3}(?:\.\d{1,3}){3}`
+	tail = `[^\s<>"]`
 
 	// maxUnbroken is how far a word may go on after a link in it, before all of that counts as the link.
 	maxUnbroken = 256
 )
 
 var (
-	addresses = regexp.MustCompile(address)
-	phones    = regexp.MustCompile(phone)
-	links     = regexp.MustCompile(`(?i:[a-z][a-z0-9+.-]*://|\b(?:https?|mailto|tel|sms|data|javascript):)` + tail + `+|` + address + `|` + phone +
+	addresses = regexp.MustCompile(address.EmailInText)
+	phones    = regexp.MustCompile(address.PhoneInText)
+	links     = regexp.MustCompile(`(?i:[a-z][a-z0-9+.-]*://|\b(?:https?|mailto|tel|sms|data|javascript):)` + tail + `+|` + address.EmailInText + `|` + address.PhoneInText +
 		`|(?:` + host + `)(?::\d+)?(?:[/?#]` + tail + `*)?` +
 		`|\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}[A-Z0-9]{0,3}\b` + // an IBAN
 		`|\(?\b\d{3}(?:\) ?|[ .-])\d{3}[ .-]\d{4}\b|\b1?[2-9]\d{9}\b` + // a North American number
@@ -98,15 +97,6 @@ func lowerASCII(s string) string {
 			return r
 		}
 		return unicode.ToLower(r)
-	}, s)
-}
-
-func digitsOf(s string) string {
-	return strings.Map(func(r rune) rune {
-		if r < '0' || r > '9' {
-			return -1
-		}
-		return r
 	}, s)
 }
 
@@ -185,9 +175,9 @@ func names(before, noun string) bool {
 		case stem(word) == stem(noun) || strings.HasSuffix(stem(noun), "_"+stem(word)):
 			// Only a plural can head a list: in "order 1001, 2 items" the 2 is no order.
 			between := strings.Join(words[i+1:], "")
-			return digitsOf(between) == "" || strings.HasSuffix(word, "s") || strings.Contains(between, "and")
+			return address.Digits(between) == "" || strings.HasSuffix(word, "s") || strings.Contains(between, "and")
 		case word == "with" && i+1 < len(words) && words[i+1] == "id":
-		case word != digitsOf(word) && !slices.Contains(fillers, word):
+		case word != address.Digits(word) && !slices.Contains(fillers, word):
 			return false
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"countersign/internal/request"
+	"countersign/internal/text/address"
 	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -54,7 +55,7 @@ type Sources struct {
 func Key(value string) string {
 	value = strings.TrimSpace(value)
 	if strings.HasPrefix(value, "+") && phones.FindString(value) == value {
-		return "+" + digitsOf(value)
+		return "+" + address.Digits(value)
 	}
 	if addresses.FindString(value) == value {
 		return strings.ToLower(value)
@@ -193,7 +194,7 @@ func (s Sources) has(v request.Value) bool {
 	for i, text := range texts {
 		// A bare number could be the key of anything, so its source must say what of.
 		noun := ""
-		if i == 0 && text == digitsOf(text) {
+		if i == 0 && text == address.Digits(text) {
 			noun = v.Noun
 		}
 		key := Key(text)

@@ -3,6 +3,7 @@ package conformance
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"countersign/internal/text/display"
+	"countersign/internal/text/strictjson"
 )
 
 // Problem is a broken rule, and where in the document it is.
@@ -40,31 +42,40 @@ func parse(data []byte) (doc any, ps problems) {
 		return nil, ps
 	}
 	tokens := json.NewDecoder(bytes.NewReader(data)) // Its errors were ruled out above.
-	var walk func(path string, depth int)
-	walk = func(path string, depth int) {
-		open, _ := tokens.Token()
-		if _, nested := open.(json.Delim); !nested {
-			return
-		}
-		if depth == maxDepth {
-			ps.add(path, "is nested more than %d deep", maxDepth)
-		}
-		seen := map[any]bool{}
-		for i := 0; len(ps) == 0 && tokens.More(); i++ {
-			inner := fmt.Sprintf("%s[%d]", path, i)
-			if open == json.Delim('{') {
-				key, _ := tokens.Token()
-				if inner = fmt.Sprintf("%s.%.64s", path, key); seen[key] {
-					ps.add(inner, "is given twice; keep one")
-				}
-				seen[key] = true
-			}
-			walk(inner, depth+1)
+	checkKeys(&ps, tokens, "$", 0)
+	return doc, ps
+}
+
+// errFound ends checkKeys at the first problem.
+var errFound = errors.New("a problem was found")
+
+// checkKeys reads one value, and adds a problem for the first repeated key or excess of nesting in it.
+func checkKeys(ps *problems, tokens *json.Decoder, path string, depth int) {
+	open, _ := tokens.Token()
+	if _, nested := open.(json.Delim); !nested {
+		return
+	}
+	if depth == maxDepth {
+		ps.add(path, "is nested more than %d deep", maxDepth)
+		return
+	}
+	if open == json.Delim('[') {
+		for i := 0; len(*ps) == 0 && tokens.More(); i++ {
+			checkKeys(ps, tokens, fmt.Sprintf("%s[%d]", path, i), depth+1)
 		}
 		_, _ = tokens.Token()
+		return
 	}
-	walk("$", 0)
-	return doc, ps
+	err := strictjson.Members(tokens, strictjson.Exact, func(key string) error {
+		checkKeys(ps, tokens, fmt.Sprintf("%s.%.64s", path, key), depth+1)
+		if len(*ps) > 0 {
+			return errFound
+		}
+		return nil
+	})
+	if duplicate, ok := errors.AsType[*strictjson.DuplicateKeyError](err); ok {
+		ps.add(fmt.Sprintf("%s.%.64s", path, duplicate.Key), "is given twice; keep one")
+	}
 }
 
 // A shape checks the value at a path.

@@ -6,9 +6,10 @@ import (
 	"strings"
 
 	"countersign/internal/text/redact"
+	"countersign/internal/text/strictjson"
 )
 
-var tooDeep = fmt.Sprintf("the result is nested more than %d levels deep", redact.MaxDepth)
+var tooDeep = fmt.Sprintf("the result is nested more than %d levels deep", strictjson.MaxDepth)
 
 // decode returns the object or list that a tool's blocks of text spell, or nil if they spell none.
 func decode(texts []string) (data any, deep bool) {
@@ -19,7 +20,7 @@ func decode(texts []string) (data any, deep bool) {
 	if len(texts) > 1 { // Some servers send each item of a list as a block.
 		encoded = "[" + encoded + "]"
 	}
-	pruned, deep := redact.Prune([]byte(encoded))
+	pruned, deep := strictjson.Prune([]byte(encoded), strictjson.MaxDepth)
 	if deep {
 		return nil, json.Valid(pruned)
 	}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"countersign/internal/text/redact"
+	"countersign/internal/text/strictjson"
 )
 
 const (
@@ -39,7 +40,7 @@ type toolError struct {
 func (*toolError) Error() string { return "the plugin answered with an error" }
 
 // errTooDeep is an answer that was not decoded, because it is nested too deeply.
-var errTooDeep = fmt.Errorf("its answer is nested more than %d levels deep", redact.MaxDepth)
+var errTooDeep = fmt.Errorf("its answer is nested more than %d levels deep", strictjson.MaxDepth)
 
 func newSession(in io.Reader, out io.Writer) *session {
 	s := &session{in: bufio.NewScanner(in), out: json.NewEncoder(out)}
@@ -75,7 +76,7 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 			Method     string
 			Error      *toolError
 		}
-		message, tooDeep := redact.Prune(s.in.Bytes())
+		message, tooDeep := strictjson.Prune(s.in.Bytes(), strictjson.MaxDepth)
 		switch {
 		case json.Unmarshal(message, &m) != nil || m.ID == nil: // a banner, or a notification
 		case m.Method == "ping":

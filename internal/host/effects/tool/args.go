@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"countersign/internal/text/strictjson"
 )
 
 const (
@@ -35,7 +37,8 @@ type reader struct {
 }
 
 func (r *reader) value(depth, path int) (any, error) {
-	if r.count++; r.count > maxValues || depth > maxDepth || path > maxPath {
+	r.count++
+	if r.count > maxValues || depth > maxDepth || path > maxPath {
 		return nil, fmt.Errorf("it has more than %d values, %d levels, or %d bytes of keys above one value", maxValues, maxDepth, maxPath)
 	}
 	token, err := r.Token()
@@ -52,23 +55,15 @@ func (r *reader) value(depth, path int) (any, error) {
 		_, err = r.Token()
 		return list, err
 	case json.Delim('{'):
-		object, seen := map[string]any{}, map[string]bool{}
-		for r.More() {
-			token, err := r.Token()
-			key, _ := token.(string)
-			if err == nil && seen[fold(key)] {
-				// It is not quoted: cut short, it could show part of what a handle in it stands for.
-				err = errors.New("a key is there twice, or differs from another only by case")
-			}
-			seen[fold(key)] = true
-			if err == nil {
-				object[key], err = r.value(depth+1, path+len(key))
-			}
-			if err != nil {
-				return nil, err
-			}
+		object := map[string]any{}
+		err := strictjson.Members(r.Decoder, fold, func(key string) (err error) {
+			object[key], err = r.value(depth+1, path+len(key))
+			return err
+		})
+		if errors.As(err, new(*strictjson.DuplicateKeyError)) {
+			// The key is not quoted: if truncated, it could show part of the value behind a handle.
+			return nil, errors.New("a key is there twice, or differs from another only by case")
 		}
-		_, err = r.Token()
 		return object, err
 	}
 	return token, err

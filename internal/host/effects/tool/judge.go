@@ -3,7 +3,6 @@ package tool
 import (
 	"cmp"
 	"maps"
-	"net/mail"
 	"net/url"
 	"regexp"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/address"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -135,7 +135,6 @@ func noun(path string) string {
 var (
 	bareName  = regexp.MustCompile(`^[#+]?[\w.-]+$`)
 	plainName = regexp.MustCompile(`^#?[A-Za-z][\w.-]*$`)
-	address   = regexp.MustCompile(`^[\w.+'-]+@[A-Za-z0-9.-]+$`)
 	hostPort  = regexp.MustCompile(`^[A-Za-z0-9.-]+(:\d+)?$`)
 )
 
@@ -154,8 +153,7 @@ func destination(text string) (string, bool) {
 		usual := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
 		return u.Scheme + "://" + strings.ToLower(strings.TrimSuffix(u.Host, usual)), true
 	case strings.Contains(text, "@"):
-		_, err := mail.ParseAddress(text)
-		return strings.ToLower(text), err == nil && address.MatchString(text)
+		return strings.ToLower(text), address.IsBareEmail(text)
 	}
 	host, _, _ := strings.Cut(text, "/")
 	return strings.ToLower(host), bareName.MatchString(host) && !strings.ContainsAny(text, ",;")

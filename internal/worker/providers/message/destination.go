@@ -3,22 +3,13 @@ package message
 import (
 	"cmp"
 	"errors"
-	"net/mail"
-	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/address"
 	"countersign/internal/worker/effect"
-	"countersign/internal/worker/providers/twilio"
 )
-
-// mailbox is narrower than the standard. It leaves out what some servers read as
-// a further route (% and !), a file or a command, and hosts given by address.
-var mailbox = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.+'=&#~-]{0,63}@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z][A-Za-z0-9-]*$`)
-
-const maxAddress = 254
 
 // parseDestinations returns the distinct recipients, each in its one spelling and
 // in the order given. Even with an error it returns its best idea of their kind.
@@ -78,23 +69,16 @@ func split(list string) []string {
 // parseEmail takes one item of a split list. A group ends in a semicolon outside
 // quotes, so no item is a whole group.
 func parseEmail(item string) (string, error) {
-	parsed, err := mail.ParseAddress(item)
-	// The parser removes quotes from a local part, so look for them in the item.
-	if err != nil || strings.Contains(item, `"@`) || len(parsed.Address) > maxAddress || !mailbox.MatchString(parsed.Address) {
+	email, ok := address.ParseEmail(item)
+	if !ok {
 		return "", errors.New("is not a plain email address; write it as name@example.com, in ASCII, with no quotes, group or route")
 	}
-	return strings.ToLower(parsed.Address), nil
+	return email, nil
 }
 
 func parsePhone(item string) (string, error) {
-	// In +44 (0)20..., the zero is dialled only from within the country.
-	phone := strings.Map(func(r rune) rune {
-		if unicode.In(r, unicode.Zs, unicode.Pd) || strings.ContainsRune("().", r) {
-			return -1
-		}
-		return r
-	}, strings.Replace(item, "(0)", "", 1))
-	if !twilio.IsPhone(phone) {
+	phone, ok := address.ParsePhone(item)
+	if !ok {
 		return "", errors.New("is neither an email address nor a phone number with its + and country code, such as +15555550123")
 	}
 	return phone, nil
@@ -109,20 +93,20 @@ func reachesAny(destination string, phones []string) bool {
 //
 // One phone has many spellings: carriers forgive a trunk digit after the country
 // code, and mail-to-SMS gateways take the number with or without that code. Most
-// hold the digits that follow the longest possible code, and twilio.Alike knows the others.
+// hold the digits that follow the longest possible code, and address.PhonesAlike knows the others.
 func reaches(destination, phone string) bool {
-	if !twilio.IsPhone(phone) {
+	if !address.IsPhone(phone) {
 		return false
 	}
 	tail := phone[len("+999"):]
 	local, _, isEmail := strings.Cut(destination, "@")
 	// guard "message: no spelling reaches an approver"
-	if twilio.Alike(local, phone) {
+	if address.PhonesAlike(local, phone) {
 		return true
 	}
 	if isEmail {
 		// The policy's own spelling may have a trunk 0, which a gateway's lacks.
-		return strings.Contains(twilio.Digits(local), strings.TrimPrefix(tail, "0"))
+		return strings.Contains(address.Digits(local), strings.TrimPrefix(tail, "0"))
 	}
 	return strings.HasPrefix(destination, phone[:len("+9")]) && strings.HasSuffix(destination, tail)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/text/address"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/providers/twilio"
 	"countersign/pkg/client"
@@ -99,7 +100,7 @@ func (s *sender) observeText(ctx context.Context, job effect.Job, ref, to string
 
 // stateOf judges a text that was meant for to. Created is the difference that Twilio's create reply showed, if one was recorded.
 func stateOf(m twilio.Message, to, created string, approvers []string) string {
-	alike := twilio.Alike(m.To, to)
+	alike := address.PhonesAlike(m.To, to)
 	switch {
 	case m.To == to:
 	case created == "" && alike:

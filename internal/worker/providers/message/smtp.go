@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/address"
 	"countersign/internal/worker/effect"
 )
 
@@ -53,8 +54,8 @@ func newMailer(s SMTP) (*mailer, error) {
 	if (s.Username == "") != (s.Password == "") {
 		return nil, errors.New("smtp: give both username and password, or neither")
 	}
-	from, err := mail.ParseAddress(s.From)
-	if err != nil || !mailbox.MatchString(from.Address) {
+	from, ok := address.ParseMailbox(s.From)
+	if !ok {
 		return nil, errors.New("smtp: from must be one email address, such as support@example.com")
 	}
 	m := &mailer{SMTP: s, from: from, tls: &tls.Config{ServerName: host, MinVersion: tls.VersionTLS12}}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/text/address"
 	"countersign/internal/text/origin"
 )
 
@@ -57,7 +58,7 @@ func New(s Settings) (*Client, error) {
 		return nil, errors.New("twilio: auth_token must hold the token alone: letters and digits, with no quotes or spaces")
 	case s.VerifyService != "" && !isSID("VA", s.VerifyService):
 		return nil, errors.New("twilio: verify_service must be VA and 32 hex digits; copy it from the service's page")
-	case s.From != "" && !IsPhone(s.From):
+	case s.From != "" && !address.IsPhone(s.From):
 		return nil, errors.New("twilio: from must be a + and digits only, such as +15555550199")
 	}
 	c := &Client{

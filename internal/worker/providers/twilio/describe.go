@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"countersign/internal/text/address"
 	"countersign/internal/worker/verifier"
 )
 
@@ -47,7 +48,7 @@ func (c *Client) describe(ctx context.Context, phone, text string, wait bool) er
 	switch {
 	case err != nil:
 		err = sendFailure(err)
-	case !Alike(m.To, phone):
+	case !address.PhonesAlike(m.To, phone):
 		err = errOtherPhone
 	case wait:
 		err = c.awaitDelivery(ctx, m)

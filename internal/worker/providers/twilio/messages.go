@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"countersign/internal/text/address"
+
 	sdk "github.com/twilio/twilio-go/client"
 	api "github.com/twilio/twilio-go/rest/api/v2010"
 )
@@ -72,7 +74,7 @@ func (c *Client) CanSend() bool { return c.settings.From != "" }
 // Send hands Twilio one text, which it drops if still queued after validFor.
 // Twilio has no idempotency key for texts: a second call sends a second text.
 func (c *Client) Send(ctx context.Context, to, text string, validFor time.Duration) (Message, error) {
-	if !c.CanSend() || !IsPhone(to) || text == "" || Length(text) > MaxText {
+	if !c.CanSend() || !address.IsPhone(to) || text == "" || Length(text) > MaxText {
 		return Message{}, fmt.Errorf("%w: %w", ErrNotSent, errBadText)
 	}
 	params := new(api.CreateMessageParams).SetFrom(c.settings.From).SetTo(to).SetBody(text).

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"regexp"
 
+	"countersign/internal/text/address"
 	"countersign/internal/worker/verifier"
 
 	sdk "github.com/twilio/twilio-go/client"
@@ -63,7 +64,7 @@ func (c *Client) Start(ctx context.Context, ch verifier.Challenge) (verifier.Sta
 }
 
 func (c *Client) start(ctx context.Context, ch verifier.Challenge) (verifier.Started, error) {
-	if !IsPhone(ch.Phone) || (ch.Channel != "sms" && ch.Channel != "call") {
+	if !address.IsPhone(ch.Phone) || (ch.Channel != "sms" && ch.Channel != "call") {
 		return verifier.Started{}, fmt.Errorf("%w: it needs an E.164 number and the channel sms or call", verifier.ErrUndeliverable)
 	}
 	params := new(verify.CreateVerificationParams).SetTo(ch.Phone).SetChannel(ch.Channel)
@@ -80,7 +81,7 @@ func (c *Client) start(ctx context.Context, ch verifier.Challenge) (verifier.Sta
 		return verifier.Started{}, errStrangeReply
 	}
 	// guard "approval: a code went to the approver's phone"
-	if !Alike(*v.To, ch.Phone) {
+	if !address.PhonesAlike(*v.To, ch.Phone) {
 		return verifier.Started{}, errOtherPhone
 	}
 	return verifier.Started{SID: *v.Sid, Spelt: *v.To, Fresh: len(value(v.SendCodeAttempts)) == 1}, nil

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"countersign/internal/text/strictjson"
 )
 
 var (
@@ -54,21 +56,22 @@ func decodeObject(line []byte) (map[string]any, error) {
 		return nil, errNotObject
 	}
 	record := map[string]any{}
-	for d.More() {
+	err := strictjson.Members(d, fieldName, func(key string) error {
 		var value any
-		token, err := d.Token()
-		if err != nil || d.Decode(&value) != nil {
-			return nil, errNotObject
-		}
-		name, _ := token.(string)
-		name = fieldName(name)
-		if _, twice := record[name]; twice {
-			return nil, fmt.Errorf("field %d has the name of an earlier one, letter case aside; rename it", len(record)+1)
+		if err := d.Decode(&value); err != nil {
+			return errNotObject
 		}
 		if deeper(value, maxNesting-1) {
-			return nil, errTooDeep
+			return errTooDeep
 		}
-		record[name] = value
+		record[fieldName(key)] = value
+		return nil
+	})
+	if duplicate, ok := errors.AsType[*strictjson.DuplicateKeyError](err); ok {
+		return nil, fmt.Errorf("field %d has the name of an earlier one, letter case aside; rename it", duplicate.Position)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return record, nil
 }

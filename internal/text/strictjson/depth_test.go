@@ -1,4 +1,4 @@
-package redact
+package strictjson
 
 import (
 	"strings"
@@ -15,7 +15,7 @@ func TestPruneCutsOnlyWhatIsNestedTooDeeply(t *testing.T) {
 		`{"result":` + lists(50_000, `"\\"`) + `,"id":3}`: `{"result":` + lists(MaxDepth-1, "null") + `,"id":3}`,
 		strings.Repeat("[", 9999):                         strings.Repeat("[", MaxDepth) + "null",
 	} {
-		got, tooDeep := Prune([]byte(text))
+		got, tooDeep := Prune([]byte(text), MaxDepth)
 		if string(got) != want || tooDeep != (text != want) {
 			t.Errorf("%.20s, of %d bytes, gives %d bytes and %v", text, len(text), len(got), tooDeep)
 		}
