@@ -11,6 +11,7 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/host/config"
+	"countersign/internal/host/dryrun"
 	"countersign/internal/host/policyadmin"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/budget"
@@ -35,11 +36,11 @@ func fileOf(c *config.Config, args []string) string {
 }
 
 type checked struct {
-	OK       bool       `json:"ok"`
-	File     string     `json:"file"`
-	Grants   int        `json:"grants"`
-	Warnings []string   `json:"warnings"`
-	Against  *replaying `json:"against_log,omitempty"`
+	OK       bool               `json:"ok"`
+	File     string             `json:"file"`
+	Grants   int                `json:"grants"`
+	Warnings []string           `json:"warnings"`
+	Against  *dryrun.Comparison `json:"against_log,omitempty"`
 }
 
 func checkCommand() *cobra.Command {
@@ -83,10 +84,10 @@ are for what is valid but probably not meant, such as an unreachable grant.`,
 			lines = append(lines, "warning: "+warning)
 		}
 		if *against {
-			if out.Against, err = replay(c, p, *since); err != nil {
+			if out.Against, err = dryrun.AgainstLog(c, p, *since); err != nil {
 				return err
 			}
-			lines = append(lines, out.Against.lines()...)
+			lines = append(lines, comparisonLines(out.Against)...)
 		}
 		return cli.Print(cmd, out, strings.Join(lines, "\n"))
 	}
@@ -184,4 +185,15 @@ func showCommand() *cobra.Command {
 			})
 		}),
 	}
+}
+
+func comparisonLines(c *dryrun.Comparison) []string {
+	lines := []string{fmt.Sprintf("it would decide %d of %d past requests differently", len(c.Different), c.Requests)}
+	for _, d := range c.Different {
+		lines = append(lines, fmt.Sprintf("  %s  %s  %s: %s; was %s, now %s (%s)", d.ID, d.Created.Format("2006-01-02 15:04"), d.Subject, display.Line(d.Summary), d.Was, d.Now, d.Reason))
+	}
+	if c.Erased > 0 {
+		lines = append(lines, fmt.Sprintf("%d more were left out, since their arguments are erased or their facts were too large to keep", c.Erased))
+	}
+	return lines
 }
