@@ -50,11 +50,18 @@ func version() string {
 	return "commit " + commit
 }
 
-// Run executes a program's root command and returns its exit code. It adds
-// --json and --version. An error from cobra's own checks is a usage error.
-func Run(root *cobra.Command, args []string) int {
-	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, version()
+// AddCommonFlags gives a program's root command --json and --version.
+func AddCommonFlags(root *cobra.Command) {
+	root.Version = version()
 	root.PersistentFlags().Bool("json", false, "print the result as JSON")
+}
+
+// Run executes a program's root command, with the common flags, and returns
+// its exit code. An error from cobra's own checks is a usage error.
+func Run(root *cobra.Command, args []string) int {
+	AddCommonFlags(root)
+	root.SilenceErrors = true
+	root.SilenceUsage = true
 	root.SetArgs(args)
 	ran := false
 	watch(root, &ran)

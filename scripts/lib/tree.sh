@@ -1,40 +1,18 @@
 # shellcheck shell=bash
 # Lays out an installation. The caller sets root to the repository.
 
-# manual_part PROGRAM [COMMAND...] prints a command's part of a manual page, then those of its subcommands.
-manual_part() {
-	local help sub
-	help=$("$@" --help </dev/null)
-	awk -v sub_command="${*:2}" -f "${root:?}/packaging/manpage.awk" <<<"$help"
-	if [[ $# == 1 ]] && grep -q '^Available Commands:' <<<"$help"; then echo .SH COMMANDS; fi
-	while read -r sub _; do
-		if [[ $sub != help && $sub != completion ]]; then manual_part "$@" "$sub"; fi
-	done < <(sed -n '/^Available Commands:/,/^$/ { /^ /p; }' <<<"$help")
-}
-
-# manual PROGRAM prints its manual page.
-manual() {
-	local name=${1##*/} version summary
-	version=$("$1" --version)
-	summary=$("$1" --help | sed -n '1,/^$/p' | tr '\n' ' ' | sed 's/\. .*//')
-	echo ".TH $(tr '[:lower:]' '[:upper:]' <<<"$name") 1 \"\" \"${version#* version }\" Countersign"
-	printf '.nh\n.ad l\n.SH NAME\n%s \\- %s\n' "$name" "$summary"
-	manual_part "$1"
-	printf '.SH SEE ALSO\nThe pages in share/doc/countersign/docs, starting with going-live.md.\n'
-}
-
 # programs prints the name of each program that is installed, which the simulator never is.
 programs() {
 	local dir
-	for dir in "$root"/cmd/*; do
+	for dir in "${root:?}"/cmd/*; do
 		if [[ $dir != */simulator ]]; then echo "countersign-${dir##*/}"; fi
 	done
 }
 
 # lay_out TREE PREFIX BIN NATIVE fills TREE with what belongs below PREFIX. BIN holds the programs.
-# NATIVE holds a build of them that runs here, which gives the manual pages and completions.
+# NATIVE holds a build of them that runs here, which gives the version and the completions.
 lay_out() {
-	local tree=$1 prefix=$2 bin=$3 native=$4 name share=$1/share
+	local tree=$1 prefix=$2 bin=$3 native=$4 name version share=$1/share
 	mkdir -p "$tree"/{bin,lib/{countersign,systemd/system,sysusers.d}} \
 		"$share"/{man/man1,doc/countersign,bash-completion/completions,fish/vendor_completions.d}
 	# Debian's zsh looks in different folders below /usr and /usr/local.
@@ -43,7 +21,8 @@ lay_out() {
 	mkdir -p "$zsh"
 	for name in $(programs); do
 		install -m 755 "$bin/$name" "$tree/bin/"
-		manual "$native/$name" >"$share/man/man1/$name.1"
+		version=$("$native/$name" --version)
+		sed "s|@VERSION@|${version#* version }|" "$root/packaging/man/$name.1" >"$share/man/man1/$name.1"
 		"$native/$name" completion bash >"$share/bash-completion/completions/$name"
 		"$native/$name" completion zsh >"$zsh/_$name"
 		"$native/$name" completion fish >"$share/fish/vendor_completions.d/$name.fish"
