@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"net"
 
+	"countersign/internal/worker/seccomp"
+
 	"github.com/landlock-lsm/go-landlock/landlock"
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
-	"golang.org/x/sys/unix"
 )
 
 var rights = map[Access]landlock.AccessFSSet{
@@ -23,7 +24,7 @@ func Supported() Support {
 	abi, err := ll.LandlockGetABIVersion()
 	return Support{
 		Landlock: err == nil && abi > 0,
-		Seccomp:  unix.Prctl(unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, 0, 0, 0) == unix.EFAULT,
+		Seccomp:  seccomp.Available(),
 	}
 }
 

@@ -38,10 +38,7 @@ var allowed = []uint32{
 
 // filter allows only what is listed. To all else it answers that the kernel lacks the call.
 func filter(network bool) seccomp.Code {
-	allow, deny := seccomp.Allow, seccomp.Deny
-	is := func(value int, answer seccomp.Code) seccomp.Code {
-		return seccomp.When(seccomp.Equal, uint32(value), answer)
-	}
+	allow, deny, is := seccomp.Allow, seccomp.Deny, seccomp.Is
 	internet := deny
 	if network {
 		internet = allow
@@ -49,9 +46,9 @@ func filter(network bool) seccomp.Code {
 	return seccomp.Program(
 		seccomp.Each(allowed, allow),
 		seccomp.Each(allowedOnThisArch, allow),
-		seccomp.PlainModes(map[uint32]uint32{unix.SYS_FCHMOD: 1}, openFlagsAt),
+		seccomp.NoSetID(map[uint32]uint32{unix.SYS_FCHMOD: 1}, openFlagsAt),
 		seccomp.Rule(unix.SYS_CLONE, seccomp.Arg(0), seccomp.When(seccomp.AnyBit, unix.CLONE_THREAD, allow), deny),
-		seccomp.Rule(unix.SYS_TGKILL, seccomp.Arg(0), is(os.Getpid(), allow), deny),
+		seccomp.Rule(unix.SYS_TGKILL, seccomp.Arg(0), is(uint32(os.Getpid()), allow), deny),
 		// With an owner, a descriptor would send that process signals.
 		seccomp.Rule(unix.SYS_FCNTL, seccomp.Arg(1), is(unix.F_SETOWN, deny), is(unix.F_SETOWN_EX, deny), allow),
 		// No local socket: on the operator's, the broker's account is an administrator.

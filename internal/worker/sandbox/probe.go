@@ -15,9 +15,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 
 	"countersign/internal/worker/sandbox/stage"
+	"countersign/internal/worker/seccomp"
 )
 
 var probed struct {
@@ -26,7 +27,7 @@ var probed struct {
 	at         time.Time
 }
 
-// Probe runs a trial program and reports what held it back. The answer is kept
+// Probe runs a trial program and reports which restrictions stopped it. The answer is kept
 // for as long as the account stays the same; "none" is tried again after ten seconds.
 func Probe() Report {
 	probed.Lock()
@@ -61,25 +62,26 @@ func probe() Report {
 		return r
 	}
 	try := r
-	try.Seccomp = unix.Prctl(unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, 0, 0, 0) == unix.EFAULT
-	if abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno == 0 {
-		try.Landlock = int(abi)
+	try.Seccomp = seccomp.Available()
+	if abi, err := ll.LandlockGetABIVersion(); err == nil {
+		try.Landlock = abi
 	}
-	held, err := trial(try)
+	enforced, err := trial(try)
 	if err != nil {
 		r.Problems = append(r.Problems, fmt.Sprintf("the trial failed (%v); it needs Linux 5.14, bubblewrap with --bind-fd, and user namespaces: "+
 			"check the sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns, and the restrictions of the service or container", err))
 		return r
 	}
 	found := func(name, problem string) bool {
-		ok := slices.Contains(held, name)
+		ok := slices.Contains(enforced, name)
 		if !ok {
 			r.Problems = append(r.Problems, problem)
 		}
 		return ok
 	}
 	r.Namespaces = found("namespaces", "the trial shared a namespace with the host; install the distribution's bubblewrap")
-	if found("landlock", "Landlock is not enforced; use Linux 5.13 or later with landlock in the lsm= boot option, and allow @sandbox system calls in the service") {
+	landlock := found("landlock", "Landlock is not enforced; use Linux 5.13 or later with landlock in the lsm= boot option, and allow @sandbox system calls in the service")
+	if landlock {
 		r.Landlock = try.Landlock
 	}
 	r.Seccomp = found("seccomp", "seccomp is not enforced; use a kernel with CONFIG_SECCOMP_FILTER")

@@ -33,10 +33,7 @@ const newNamespace = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID |
 
 // filter is the seccomp program in the form that bubblewrap reads.
 func filter(unixSockets bool) string {
-	allow, deny := seccomp.Allow, seccomp.Deny
-	is := func(value uint32, body ...seccomp.Code) seccomp.Code {
-		return seccomp.When(seccomp.Equal, value, body...)
-	}
+	allow, deny, is := seccomp.Allow, seccomp.Deny, seccomp.Is
 	local, pairs := deny, seccomp.StreamPairs()
 	if unixSockets {
 		local, pairs = allow, nil
@@ -47,8 +44,8 @@ func filter(unixSockets bool) string {
 		seccomp.Rule(unix.SYS_CLONE, seccomp.Arg(0), seccomp.When(seccomp.AnyBit, newNamespace, deny), allow),
 		seccomp.Rule(unix.SYS_UNSHARE, seccomp.Arg(0), seccomp.When(seccomp.AnyBit, newNamespace|unix.CLONE_NEWTIME, deny), allow),
 		seccomp.Rule(unix.SYS_IOCTL, seccomp.Arg(1), is(unix.TIOCSTI, deny), is(unix.TIOCLINUX, deny), allow),
-		seccomp.PlainModes(modeAt, openFlagsAt),
-		seccomp.PlainModes(oldModeAt, oldOpenFlagsAt),
+		seccomp.NoSetID(modeAt, openFlagsAt),
+		seccomp.NoSetID(oldModeAt, oldOpenFlagsAt),
 		pairs,
 		// Only families that the network namespace confines: vsock, for one, is not.
 		seccomp.Rule(unix.SYS_SOCKET, seccomp.Arg(0), is(unix.AF_UNIX, local), is(unix.AF_INET, allow), is(unix.AF_INET6, allow),

@@ -4,6 +4,7 @@
 package seccomp
 
 import (
+	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -29,6 +30,11 @@ var (
 	Deny  = Fail(unix.EPERM)
 )
 
+// Available reports whether the kernel has seccomp filters. It offers a null filter, which such a kernel tries to read.
+func Available() bool {
+	return errors.Is(unix.Prctl(unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, 0, 0, 0), unix.EFAULT)
+}
+
 func answer(k uint32) Code { return Code{{Code: unix.BPF_RET | unix.BPF_K, K: k}} }
 
 // Fail answers with an error.
@@ -47,6 +53,9 @@ func When(test uint16, k uint32, body ...Code) Code {
 	return append(Code{{Code: unix.BPF_JMP | test | unix.BPF_K, K: k, Jf: uint8(len(then))}}, then...)
 }
 
+// Is runs body, which must end in an answer, if the loaded value equals value.
+func Is(value uint32, body ...Code) Code { return When(Equal, value, body...) }
+
 // Rule runs body, which must end in an answer, for one system call.
 func Rule(call uint32, body ...Code) Code { return When(Equal, call, body...) }
 
@@ -64,16 +73,16 @@ func StreamPairs() Code {
 	return Rule(unix.SYS_SOCKETPAIR, Arg(1), kind, When(Equal, unix.SOCK_STREAM, Allow), When(Equal, unix.SOCK_SEQPACKET, Allow), Deny)
 }
 
-// PlainModes allows the calls that set a file's mode or make a file, unless the mode has a SetID bit.
+// NoSetID allows the calls that set a file's mode or make a file, unless the mode has a SetID bit.
 // Each map gives, for a call, the position of its mode, or of the flags that its mode follows.
-func PlainModes(modeAt, flagsAt map[uint32]uint32) (rules Code) {
+func NoSetID(modeAt, flagsAt map[uint32]uint32) (rules Code) {
 	const creates = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
-	plain := func(n uint32) Code { return slices.Concat(Arg(n), When(AnyBit, SetID, Deny), Allow) }
+	unlessSetID := func(n uint32) Code { return slices.Concat(Arg(n), When(AnyBit, SetID, Deny), Allow) }
 	for call, n := range modeAt {
-		rules = append(rules, Rule(call, plain(n))...)
+		rules = append(rules, Rule(call, unlessSetID(n))...)
 	}
 	for call, n := range flagsAt {
-		rules = append(rules, Rule(call, Arg(n), When(AnyBit, creates, plain(n+1)), Allow)...)
+		rules = append(rules, Rule(call, Arg(n), When(AnyBit, creates, unlessSetID(n+1)), Allow)...)
 	}
 	return rules
 }

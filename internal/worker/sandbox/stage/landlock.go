@@ -5,50 +5,60 @@ package stage
 import (
 	"os"
 	"strconv"
-	"syscall"
-	"unsafe"
+
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
 )
 
+// Sets of Landlock rights.
 const (
-	landlockCreate, landlockAdd, landlockRestrict = 444, 445, 446
-
-	execute, writeFile, readFile, readDir = 1 << 0, 1 << 1, 1 << 2, 1 << 3
-	makeDevice                            = 1<<6 | 1<<11
-	refer, truncate, deviceIoctl          = 1 << 13, 1 << 14, 1 << 15
-	fileRights                            = execute | writeFile | readFile | truncate | deviceIoctl
+	firstABIRights = ll.AccessFSRefer - 1 // every bit below the first that a later ABI added
+	makeDevice     = ll.AccessFSMakeChar | ll.AccessFSMakeBlock
+	readOnly       = ll.AccessFSReadDir | ll.AccessFSReadFile | ll.AccessFSExecute
+	useTerminal    = ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSIoctlDev
+	// The kernel refuses any other right in a rule for something that is not a folder.
+	fileRights = ll.AccessFSExecute | ll.AccessFSWriteFile | ll.AccessFSReadFile | ll.AccessFSTruncate | ll.AccessFSIoctlDev
 )
 
-// ruleset mirrors the mounts, so that a file reached round them, through a
-// descriptor or /proc, is still refused.
-func ruleset(p *Plan) (uintptr, error) {
-	attr := struct{ files, network, scopes uint64 }{files: refer - 1}
-	for abi, right := range map[int]uint64{2: refer, 3: truncate, 5: deviceIoctl} {
-		if p.Landlock >= abi {
-			attr.files |= right
-		}
+// restricted returns all that a kernel with this Landlock ABI is to deny, unless a rule allows it.
+func restricted(abi int) ll.RulesetAttr {
+	attr := ll.RulesetAttr{HandledAccessFS: firstABIRights}
+	if abi >= 2 {
+		attr.HandledAccessFS |= ll.AccessFSRefer
 	}
-	if p.Landlock >= 6 {
-		attr.scopes = 3 // abstract sockets and signals
+	if abi >= 3 {
+		attr.HandledAccessFS |= ll.AccessFSTruncate
 	}
-	set, _, errno := syscall.RawSyscall(landlockCreate, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
-	if errno != 0 {
-		return 0, os.NewSyscallError("landlock", errno)
+	if abi >= 5 {
+		attr.HandledAccessFS |= ll.AccessFSIoctlDev
 	}
-	var terminals []string // so that /dev/stdout can be opened
-	for _, fd := range streams {
-		var info syscall.Stat_t
-		if syscall.Fstat(fd, &info) == nil && info.Mode&syscall.S_IFMT == syscall.S_IFCHR {
-			terminals = append(terminals, "/proc/self/fd/"+strconv.Itoa(fd))
-		}
+	if abi >= 6 {
+		attr.Scoped = ll.ScopeAbstractUnixSocket | ll.ScopeSignal
 	}
-	for rights, paths := range map[uint64][]string{
-		readDir:                            {"/"},
-		readDir | readFile | execute:       p.Read,
-		attr.files &^ makeDevice:           p.Write,
-		readFile | writeFile | deviceIoctl: terminals,
+	return attr
+}
+
+// ruleset returns the descriptor of a Landlock ruleset that mirrors the mounts. With it, a file outside
+// them is refused even when the program reaches it through a descriptor or /proc.
+//
+// go-landlock's RestrictPaths would restrict this process, and only its child is to be restricted.
+func ruleset(p *Plan) (int, error) {
+	attr := restricted(p.Landlock)
+	set, err := ll.LandlockCreateRuleset(&attr, 0)
+	if err != nil {
+		return 0, os.NewSyscallError("landlock", err)
+	}
+	for _, rule := range []struct {
+		paths  []string
+		rights uint64
+	}{
+		{[]string{"/"}, ll.AccessFSReadDir},
+		{p.Read, readOnly},
+		{p.Write, attr.HandledAccessFS &^ makeDevice},
+		{terminals(), useTerminal},
 	} {
-		for _, path := range paths {
-			if err := allow(set, path, rights&attr.files); err != nil {
+		for _, path := range rule.paths {
+			if err := allow(set, path, rule.rights&attr.HandledAccessFS); err != nil {
 				return 0, os.NewSyscallError("landlock rule for "+strconv.Quote(path), err)
 			}
 		}
@@ -56,26 +66,30 @@ func ruleset(p *Plan) (uintptr, error) {
 	return set, nil
 }
 
-func allow(set uintptr, path string, rights uint64) error {
-	const pathOnly, beneath = 0x200000, 1
-	fd, err := syscall.Open(path, pathOnly|syscall.O_CLOEXEC, 0)
+// terminals returns the program's streams that are character devices. They need a rule so that /dev/stdout can be opened.
+func terminals() (paths []string) {
+	for _, fd := range streams {
+		var info unix.Stat_t
+		err := unix.Fstat(fd, &info)
+		if err == nil && info.Mode&unix.S_IFMT == unix.S_IFCHR {
+			paths = append(paths, "/proc/self/fd/"+strconv.Itoa(fd))
+		}
+	}
+	return paths
+}
+
+func allow(set int, path string, rights uint64) error {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = syscall.Close(fd) }()
-	var info syscall.Stat_t
-	if err := syscall.Fstat(fd, &info); err != nil {
+	defer func() { _ = unix.Close(fd) }()
+	var info unix.Stat_t
+	if err := unix.Fstat(fd, &info); err != nil {
 		return err
 	}
-	if info.Mode&syscall.S_IFMT != syscall.S_IFDIR {
+	if info.Mode&unix.S_IFMT != unix.S_IFDIR {
 		rights &= fileRights
 	}
-	rule := struct {
-		rights uint64
-		fd     int32
-	}{rights, int32(fd)}
-	if _, _, errno := syscall.RawSyscall6(landlockAdd, set, beneath, uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
+	return ll.LandlockAddPathBeneathRule(set, &ll.PathBeneathAttr{AllowedAccess: rights, ParentFd: fd}, 0)
 }

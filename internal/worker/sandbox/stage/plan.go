@@ -1,8 +1,8 @@
 // Package stage is process 1 of a sandbox. It starts the program under Landlock
 // and the limits, reports how it ended, and takes the whole tree down by exiting.
 //
-// It runs from an initialiser and imports only the lowest standard packages, so
-// that it takes over before the costly initialisers of the binary that holds it.
+// It runs from an init function, so that it takes over before the costly initialisers of the binary that
+// contains it. Go initialises a package after its imports, so each new import here slows every start.
 // It has no privilege: whoever invokes it can only narrow their own access.
 package stage
 
@@ -62,7 +62,8 @@ func (p *Plan) Format() (string, error) {
 		fields = append(fields, strconv.FormatInt(*n, 10))
 	}
 	for _, list := range p.lists() {
-		fields = append(append(fields, strconv.Itoa(len(*list))), *list...)
+		fields = append(fields, strconv.Itoa(len(*list)))
+		fields = append(fields, *list...)
 	}
 	text := strings.Join(fields, "\x00")
 	if strings.Count(text, "\x00") != len(fields)-1 {

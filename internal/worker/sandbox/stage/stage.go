@@ -3,13 +3,18 @@
 package stage
 
 import (
+	"errors"
 	"io"
+	"math"
 	"os"
 	"strconv"
-	"syscall"
+	"time"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
+// init takes over the process if it was started as a stage, and then never returns.
 func init() {
 	switch {
 	case len(os.Args) < 2:
@@ -17,23 +22,19 @@ func init() {
 		if err := supervise(); err != nil {
 			report(Failed + " " + err.Error())
 		}
-		syscall.Exit(0)
+		unix.Exit(0)
 	case os.Args[1] == Trial && os.Getppid() == 1:
 		trial(os.Args[2:])
-		syscall.Exit(0)
+		unix.Exit(0)
 	}
 }
 
-func report(line string) {
-	text := []byte(line + "\n")
-	_, _, _ = syscall.RawSyscall(syscall.SYS_WRITE, controlFD, uintptr(unsafe.Pointer(&text[0])), uintptr(len(text)))
-}
+func report(line string) { _, _ = unix.Write(controlFD, []byte(line+"\n")) }
 
-// supervise returns an error only if the program did not run.
+// supervise starts the program and waits for its end. It returns an error only if the program did not run.
 func supervise() error {
-	const closeRange, onExec = 436, 4
-	if _, _, errno := syscall.RawSyscall(closeRange, 3, 1<<32-1, onExec); errno != 0 {
-		return os.NewSyscallError("close_range", errno)
+	if err := unix.CloseRange(SelfFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return os.NewSyscallError("close_range", err)
 	}
 	text, err := io.ReadAll(os.NewFile(planFD, "plan"))
 	if err != nil {
@@ -44,10 +45,10 @@ func supervise() error {
 		return err
 	}
 	// This keeps the program out of our memory and descriptors, so it cannot forge a report.
-	if _, _, errno := syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_DUMPABLE, 0, 0); errno != 0 {
-		return os.NewSyscallError("prctl", errno)
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
 	}
-	if poll(-1, 0) { // The caller gave up during the setup.
+	if readable(controlFD, noFD, 0) { // The caller gave up during the setup.
 		return os.ErrClosed
 	}
 	report(Starting)
@@ -55,46 +56,57 @@ func supervise() error {
 		return err
 	}
 	for _, fd := range streams {
-		_ = syscall.Close(fd)
+		_ = unix.Close(fd)
 	}
 	report(Running)
+	watch(c)
+	return nil
+}
+
+// watch reaps orphans and forwards the caller's signals, until the program exits or the caller closes the control socket.
+func watch(c *child) {
 	for {
-		pid, status, errno := reap()
+		pid, status, _ := reap()
 		if pid == c.pid {
 			report(Exited + " " + strconv.Itoa(int(status)))
-			if _, _, errno := reap(); errno == syscall.ECHILD { // Every process here descends from this one.
+			// Every process here descends from this one, so with no child there is no other process.
+			_, _, err := reap()
+			if errors.Is(err, unix.ECHILD) {
 				report(Empty)
 			}
-			return nil
+			return
 		}
-		wait := int64(1) // The most that an orphan stays unreaped, if its signal is missed.
-		if errno == 0 && pid != 0 {
-			wait = 0
+		timeout := time.Second // the longest that an orphan stays unreaped, if its SIGCHLD is missed
+		if pid > 0 {
+			timeout = 0 // More may be waiting.
 		}
-		if poll(c.pidfd, wait) {
-			var sig [1]byte
-			if n, _ := syscall.Read(controlFD, sig[:]); n != 1 {
-				return nil
-			}
-			_ = syscall.Kill(-int(c.pid), syscall.Signal(sig[0]))
+		if !readable(controlFD, c.pidfd, timeout) {
+			continue
 		}
+		var signal [1]byte
+		n, _ := unix.Read(controlFD, signal[:])
+		if n != 1 {
+			return
+		}
+		_ = unix.Kill(-c.pid, unix.Signal(signal[0]))
 	}
 }
 
 // reap collects a child that has ended, without waiting for one.
-func reap() (pid uintptr, status syscall.WaitStatus, errno syscall.Errno) {
-	pid, _, errno = syscall.RawSyscall6(syscall.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&status)), syscall.WNOHANG|syscall.WALL, 0, 0, 0)
-	return pid, status, errno
+func reap() (pid int, status unix.WaitStatus, err error) {
+	pid, err = unix.Wait4(-1, &status, unix.WNOHANG|unix.WALL, nil)
+	return pid, status, err
 }
 
-// poll waits for the program's end, a signal or the caller, and says whether the caller spoke or left.
-func poll(pidfd int32, seconds int64) bool {
-	const readable = 1
-	fds := [2]struct {
-		fd        int32
-		want, got int16
-	}{{fd: controlFD, want: readable}, {fd: pidfd, want: readable}}
-	timeout := syscall.Timespec{Sec: seconds}
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&fds)), 2, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
-	return fds[0].got != 0
+const noFD = -1
+
+// readable waits until fd or other can be read, a signal arrives or the time is up. It reports whether fd can be read.
+//
+// It bypasses unix.Ppoll, which tells Go's scheduler that this thread is blocked. The scheduler may
+// then start another thread, and that would count against the program's process limit.
+func readable(fd, other int32, timeout time.Duration) bool {
+	fds := [2]unix.PollFd{{Fd: fd, Events: unix.POLLIN}, {Fd: other, Events: unix.POLLIN}}
+	limit := unix.NsecToTimespec(timeout.Nanoseconds())
+	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds)), uintptr(len(fds)), uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
+	return fds[0].Revents != 0
 }

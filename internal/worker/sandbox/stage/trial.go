@@ -5,7 +5,8 @@ package stage
 import (
 	"errors"
 	"os"
-	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // What the trial expects to find.
@@ -17,7 +18,7 @@ const (
 	TrialProcesses = 16
 )
 
-// Namespaces names those that this process is in.
+// Namespaces identifies the namespaces that this process is in.
 func Namespaces() (names []string) {
 	for _, kind := range []string{"user", "mnt", "pid", "net", "ipc", "uts"} {
 		name, _ := os.Readlink("/proc/self/ns/" + kind)
@@ -26,9 +27,10 @@ func Namespaces() (names []string) {
 	return names
 }
 
-// trial steps just over each guard, and prints the names of those that held.
+// trial tries to exceed each restriction, and prints the names of those that were enforced.
+// Its argument is the result of Namespaces outside the sandbox.
 func trial(outside []string) {
-	held := func(name string, ok bool) {
+	enforced := func(name string, ok bool) {
 		if ok {
 			_, _ = os.Stdout.WriteString(name + "\n")
 		}
@@ -38,26 +40,41 @@ func trial(outside []string) {
 	for i, name := range inside {
 		apart = apart && name != "" && name != outside[i]
 	}
-	held("namespaces", apart)
+	enforced("namespaces", apart)
 	_, err := os.ReadFile(Canary)
-	if held("landlock", errors.Is(err, syscall.EACCES)); errors.Is(err, syscall.ENOENT) {
+	enforced("landlock", errors.Is(err, unix.EACCES))
+	if errors.Is(err, unix.ENOENT) {
 		return // This is no sandbox of ours, so touch nothing.
 	}
 	const file = "/tmp/trial"
-	held("filesize", errors.Is(os.WriteFile(file, make([]byte, TrialFileSize+1), 0o600), syscall.EFBIG))
-	held("seccomp", syscall.Chmod(file, 0o600) == nil && syscall.Chmod(file, 0o4600) == syscall.EPERM)
-	var cpu syscall.Rlimit
-	held("cpu", syscall.Getrlimit(syscall.RLIMIT_CPU, &cpu) == nil && cpu.Max <= TrialCPU)
-	_, err = syscall.Mmap(-1, 0, TrialMemory, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE)
-	held("memory", errors.Is(err, syscall.ENOMEM))
+	err = os.WriteFile(file, make([]byte, TrialFileSize+1), 0o600)
+	enforced("filesize", errors.Is(err, unix.EFBIG))
+	ordinaryErr := unix.Chmod(file, 0o600)
+	setuidErr := unix.Chmod(file, 0o4600)
+	enforced("seccomp", ordinaryErr == nil && errors.Is(setuidErr, unix.EPERM))
+	var cpu unix.Rlimit
+	err = unix.Getrlimit(unix.RLIMIT_CPU, &cpu)
+	enforced("cpu", err == nil && cpu.Max <= TrialCPU)
+	_, err = unix.Mmap(-1, 0, TrialMemory, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
+	enforced("memory", errors.Is(err, unix.ENOMEM))
+	n := forkUntilRefused()
+	enforced("processes", n > 0 && n < TrialProcesses)
+}
 
-	// Each child exits at once, and counts until it is reaped.
-	c, n := &child{errors: [2]int{-1, -1}}, 0
-	for n <= TrialProcesses && c.fork() == 0 {
+// forkUntilRefused returns how many children this process can have at once, up to just over the limit.
+func forkUntilRefused() (n int) {
+	// Each child exits at once, and counts against the limit until it is reaped.
+	c := &child{errors: [2]int{noFD, noFD}}
+	for n <= TrialProcesses {
+		if errno := c.fork(); errno != 0 {
+			break
+		}
 		n++
 	}
-	for range n { // At the limit, the runtime would die of the next thread that it starts.
-		_, _, _ = syscall.RawSyscall6(syscall.SYS_WAIT4, ^uintptr(0), 0, 0, 0, 0, 0)
+	// unix.Wait4 would let the runtime start a thread, and at the limit that is fatal.
+	const anyChild = ^uintptr(0)
+	for range n {
+		_, _, _ = unix.RawSyscall6(unix.SYS_WAIT4, anyChild, 0, 0, 0, 0, 0)
 	}
-	held("processes", n > 0 && n < TrialProcesses)
+	return n
 }
