@@ -1,5 +1,3 @@
-// Package monitor is the one door. Every request, of every action, is resolved,
-// decided and claimed here before anything is done.
 package monitor
 
 import (

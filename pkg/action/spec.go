@@ -51,10 +51,11 @@ const (
 	SMS    Provider = "sms"
 )
 
-// The two actions that the policy itself brings into a decision.
+// The actions that the policy itself looks up.
 const (
 	UseSecret    = "secret.use"    // for each secret that a call uses
 	ModifyPolicy = "policy.modify" // for [admin]
+	CallTool     = "tool.call"     // for a tool's grants
 )
 
 // Arg is one argument of an action.

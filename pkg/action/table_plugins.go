@@ -30,7 +30,7 @@ var plugins = []Spec{
 		Args:    []Arg{pluginName, reason}, Options: pluginOptions, Attended: true, Named: true, Sandboxed: true,
 	},
 	{
-		Name: "tool.call", Summary: "Call a plugin's tool",
+		Name: CallTool, Summary: "Call a plugin's tool",
 		Example: `--resource files/read_text_file --args '{"path": "/workspace/notes.txt"}'`,
 		Args: []Arg{
 			{Name: "resource", Help: "the tool, as PLUGIN/TOOL", Kind: Resource, Required: true},

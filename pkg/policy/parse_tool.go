@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"countersign/internal/text/tomlfile"
+	"countersign/pkg/action"
 )
 
 // Tool is what a grant of tool.call says of a tool's arguments and result. An
@@ -209,7 +210,7 @@ func (c constraint) refuses(value string) bool {
 
 // ToolGrants returns the caller's grants for a tool, and the first of them that takes these arguments, or nil.
 func (p *Policy) ToolGrants(c Caller, tool string, args map[string][]string) (all []*Grant, first *Grant) {
-	for g := range p.grantsFor(c, "tool.call", tool) {
+	for g := range p.grantsFor(c, action.CallTool, tool) {
 		all = append(all, g)
 		if first == nil && g.Tool.admits(args) {
 			first = g

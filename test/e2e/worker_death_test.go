@@ -171,7 +171,7 @@ func TestWorkersThatDieWhileIdleAreReplaced(t *testing.T) {
 	}
 	for _, command := range []string{
 		"stripe.refund --charge ch_2" + gateDollar, "message.send --to buyer@customers.example --subject Again --body Again",
-		"net.connect --url $SITE/open", "record.read --resource order/1", "fs.read --path write", "tool.call --resource p/echo --args {}",
+		"net.connect --url $SITE/open", "record.read --resource order/1", "fs.write --path write --content again", "tool.call --resource p/echo --args {}",
 	} {
 		b.ask(command).Want(0)
 	}

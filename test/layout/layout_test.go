@@ -11,9 +11,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
+
+	"countersign/pkg/action"
 )
 
 type goPackage struct {
@@ -100,33 +103,77 @@ func TestTheMonitorStartsNoProgramAndSpeaksNoHTTP(t *testing.T) {
 	}
 }
 
-// Go turns a literal into a reasons.Reason by itself, so the compiler would let one by that is not in the table.
-func TestReasonsComeFromTheTable(t *testing.T) {
-	position := map[string]int{"effect.Refuse": 0, "wire.Errorf": 0, "wire.Refusef": 0, "p.refuse": 0, "p.overrule": 0, "tx.Deny": 1}
-	calls, files := 0, token.NewFileSet()
-	for _, p := range packagesBelow(t, "countersign/internal", "countersign/cmd", "countersign/pkg") {
+// eachNode visits the syntax of the packages below the trees, without their tests.
+func eachNode(t *testing.T, trees []string, visit func(node ast.Node, at token.Position)) {
+	t.Helper()
+	files := token.NewFileSet()
+	for _, p := range packagesBelow(t, trees...) {
 		for _, name := range p.GoFiles {
 			file, err := parser.ParseFile(files, filepath.Join(p.Dir, name), nil, parser.SkipObjectResolution)
 			if err != nil {
 				t.Fatal(err)
 			}
 			for node := range ast.Preorder(file) {
-				call, ok := node.(*ast.CallExpr)
-				if !ok {
-					continue
-				}
-				i, takesReason := position[types.ExprString(call.Fun)]
-				if !takesReason {
-					continue
-				}
-				calls++
-				if literal, ok := call.Args[i].(*ast.BasicLit); ok {
-					t.Errorf("%s: add %s to package reasons", files.Position(literal.Pos()), literal.Value)
-				}
+				visit(node, files.Position(node.Pos()))
 			}
 		}
 	}
+}
+
+// Go turns a literal into a reasons.Reason by itself, so the compiler would let one by that is not in the table.
+func TestReasonsComeFromTheTable(t *testing.T) {
+	position := map[string]int{"effect.Refuse": 0, "wire.Errorf": 0, "wire.Refusef": 0, "p.refuse": 0, "p.overrule": 0, "tx.Deny": 1}
+	calls := 0
+	eachNode(t, []string{"countersign/internal", "countersign/cmd", "countersign/pkg"}, func(node ast.Node, at token.Position) {
+		call, ok := node.(*ast.CallExpr)
+		if !ok {
+			return
+		}
+		i, takesReason := position[types.ExprString(call.Fun)]
+		if !takesReason {
+			return
+		}
+		calls++
+		if literal, ok := call.Args[i].(*ast.BasicLit); ok {
+			t.Errorf("%s: add %s to package reasons", at, literal.Value)
+		}
+	})
 	if calls == 0 {
 		t.Error("no call that takes a reason was found")
 	}
+}
+
+func TestWhatDecidesNamesNoAction(t *testing.T) {
+	eachNode(t, []string{in + "monitor", in + "request", in + "host/config", in + "host/health", "countersign/pkg/policy"}, func(node ast.Node, at token.Position) {
+		literal, ok := node.(*ast.BasicLit)
+		if !ok {
+			return
+		}
+		text, _ := strconv.Unquote(literal.Value)
+		for _, spec := range action.All() {
+			family, _, _ := strings.Cut(spec.Name, ".")
+			if text == spec.Name || text == family+"." {
+				t.Errorf("%s: %s is particular to an action; say it in that action's row of package action", at, literal.Value)
+				return
+			}
+		}
+	})
+}
+
+// An if may declare variables for its condition, or set err. Any other change belongs on a line of its own.
+func TestNoIfHidesAChange(t *testing.T) {
+	eachNode(t, []string{"countersign"}, func(node ast.Node, at token.Position) {
+		statement, ok := node.(*ast.IfStmt)
+		if !ok || statement.Init == nil {
+			return
+		}
+		assignment, ok := statement.Init.(*ast.AssignStmt)
+		if ok && assignment.Tok == token.DEFINE {
+			return
+		}
+		setsErr := ok && len(assignment.Lhs) == 1 && types.ExprString(assignment.Lhs[0]) == "err"
+		if !setsErr || types.ExprString(statement.Cond) != "err != nil" {
+			t.Errorf("%s: move the statement out of the if", at)
+		}
+	})
 }
