@@ -9,7 +9,7 @@
 // it a leaf of an RFC 6962 tree. Each record holds its predecessor's hash, and
 // the checkpoint signs the tree's size and root. "rule" and "args" are openings:
 // the record holds only the SHA-256 of their exact bytes, so either can be
-// withheld or erased and the rest still verifies. docs/log.md specifies the bytes.
+// withheld or erased and the rest still verifies. docs/formats/log.md specifies the bytes.
 //
 // All input is UTF-8 with no byte order mark.
 package audit

@@ -11,11 +11,11 @@ import (
 	"countersign/pkg/action"
 )
 
-var update = flag.Bool("update", false, "write docs/actions.md again")
+var update = flag.Bool("update", false, "write docs/reference/actions.md again")
 
 const actionsHead = `# Actions
 
-Each is an ` + "`action`" + ` for a [grant](policy.md) and, but for ` + "`secret.use`" + `, a command of ` + "`countersign-request`" + ` and an MCP tool.
+Each is an ` + "`action`" + ` for a [grant](../policy.md) and, but for ` + "`secret.use`" + `, a command of ` + "`countersign-request`" + ` and an MCP tool.
 What is bold is required, and "…" marks a flag that repeats. A value holds 256 bytes unless its size is shown, and ` + "`--reason`" + ` 2,000.
 ` + "`--help`" + ` explains every flag. A grant key with a number is a ceiling, which a limit can lower.
 
@@ -91,13 +91,13 @@ func TestActionsPageIsTheTableOfActions(t *testing.T) {
 		}
 		page += fmt.Sprintf("| `%s` | %s | %s | %s |\n", spec.Name, does, strings.Join(flagsOf(spec), ", "), strings.Join(keysOf(spec), ", "))
 	}
-	const path = root + "/docs/actions.md"
+	const path = root + "/docs/reference/actions.md"
 	if *update {
 		if err := os.WriteFile(path, []byte(page), 0o644); err != nil {
 			t.Fatal(err)
 		}
 	}
 	if got, err := os.ReadFile(path); string(got) != page {
-		t.Error("docs/actions.md is out of date; run go test ./test/claims -update", err)
+		t.Error("docs/reference/actions.md is out of date; run go test ./test/claims -update", err)
 	}
 }

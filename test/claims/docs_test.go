@@ -1,19 +1,21 @@
 package claims
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"countersign/internal/request/reasons"
 )
 
 var (
 	link    = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`)
 	heading = regexp.MustCompile(`(?m)^#+ (.*)`)
 	fence   = regexp.MustCompile("(?s)```.*?```")
-	refusal = regexp.MustCompile(`(?:effect\.Refuse|wire\.Refusef|wire\.Errorf)\("([a-z_]+)"`)
 )
 
 func glob(t *testing.T, patterns ...string) (paths []string) {
@@ -46,7 +48,7 @@ func anchors(page string) (all []string) {
 }
 
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
-	for _, page := range glob(t, "*.md", "docs/*.md", "examples/*/*.md") {
+	for _, page := range glob(t, "*.md", "docs/*.md", "docs/*/*.md", "examples/*/*.md") {
 		for _, match := range link.FindAllStringSubmatch(fence.ReplaceAllString(read(t, page), ""), -1) {
 			target := page
 			if match[1] != "" {
@@ -59,22 +61,76 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 	}
 }
 
+// pageMention matches the path of a page wherever code, a script or a comment names one.
+var pageMention = regexp.MustCompile(`docs/[a-z/-]+\.md`)
+
+func TestEveryPageThatTheCodeMentionsExists(t *testing.T) {
+	tree := os.DirFS(root)
+	err := fs.WalkDir(tree, ".", func(name string, d fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case d.IsDir() && slices.Contains([]string{".git", "bin", "dist", "node_modules", "release1"}, d.Name()):
+			return fs.SkipDir
+		case !d.Type().IsRegular() || strings.HasSuffix(name, "_test.go") || strings.HasSuffix(name, ".txtar"):
+			return nil // Tests make up paths.
+		}
+		for _, page := range pageMention.FindAllString(read(t, filepath.Join(root, name)), -1) {
+			if page == "docs/notes.md" { // The file in the help of fs.read.
+				continue
+			}
+			if _, err := fs.Stat(tree, page); err != nil {
+				t.Errorf("%s mentions %s, which does not exist", name, page)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestReadmeListsEveryPage(t *testing.T) {
 	readme := read(t, root+"/README.md")
-	for _, page := range glob(t, "docs/*.md") {
-		if !strings.Contains(readme, "(docs/"+filepath.Base(page)+")") {
+	for _, path := range glob(t, "docs/*.md", "docs/*/*.md") {
+		page := strings.TrimPrefix(path, root+"/")
+		if !strings.Contains(readme, "("+page+")") {
 			t.Errorf("README.md does not link to %s", page)
 		}
 	}
 }
 
-func TestEveryRefusalsReasonIsDocumented(t *testing.T) {
-	page := read(t, root+"/docs/commands.md")
-	for _, path := range glob(t, "cmd/*/*.go", "internal/*/*.go", "internal/worker/effect/*/*.go") {
-		for _, match := range refusal.FindAllStringSubmatch(read(t, path), -1) {
-			if !strings.HasSuffix(path, "_test.go") && !strings.Contains(page, "`"+match[1]+"`") {
-				t.Errorf("%s: docs/commands.md lacks the reason %s", path, match[1])
-			}
+// Reference and formats, in the folders below docs, are for looking things up and do not count.
+func TestTheManualStaysShortEnoughToRead(t *testing.T) {
+	const maxPages, maxWords = 14, 18000
+	pages, words := glob(t, "docs/*.md"), 0
+	for _, page := range pages {
+		words += len(strings.Fields(read(t, page)))
+	}
+	if len(pages) > maxPages {
+		t.Errorf("docs has %d pages, and may have %d; write into one that exists", len(pages), maxPages)
+	}
+	if words > maxWords {
+		t.Errorf("the pages in docs have %d words, and may have %d", words, maxWords)
+	}
+}
+
+func TestEveryReasonIsDocumented(t *testing.T) {
+	page := read(t, root+"/docs/reference/reasons.md")
+	for _, reason := range reasons.All() {
+		if !strings.Contains(page, "`"+string(reason)+"`") {
+			t.Errorf("docs/reference/reasons.md lacks %s", reason)
+		}
+	}
+}
+
+func TestThePublishedFingerprintVectorIsTheTestedOne(t *testing.T) {
+	page := read(t, root+"/docs/formats/fingerprint.md")
+	source := read(t, root+"/internal/request/fingerprint_test.go")
+	for _, part := range []string{`\["fingerprint",".*\]`, `[0-9a-f]{64}`} {
+		published := regexp.MustCompile(part).FindString(page)
+		if published == "" || !strings.Contains(source, published) {
+			t.Errorf("the page has %q for %s, which the fingerprint's test does not", published, part)
 		}
 	}
 }

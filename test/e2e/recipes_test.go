@@ -32,15 +32,15 @@ func recipePath(b *testbed.Bed) string {
 func TestRecipesRefundOnceAndWaitForAPerson(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		language, program, done, refused string
-		exit                             int
-	}{{"sh", "/bin/sh", "\nrefunded", "not refunded", 4}, {"python", "/usr/bin/python3", "done", "over_max_amount", 1}} {
+		page, language, program, done, refused string
+		exit                                   int
+	}{{"agents.md", "sh", "/bin/sh", "\nrefunded", "not refunded", 4}, {"formats/wire.md", "python", "/usr/bin/python3", "done", "over_max_amount", 1}} {
 		t.Run(c.language, func(t *testing.T) {
 			if _, err := os.Stat(c.program); err != nil {
 				t.Skip(err)
 			}
 			b := testbed.Start(t, testbed.People+testbed.Refunds+"max_amount = \"200.00\"\n")
-			script, path := b.Write("recipe", recipe(b, "clients.md", c.language), testbed.Admin, 0o644), recipePath(b)
+			script, path := b.Write("recipe", recipe(b, c.page, c.language), testbed.Admin, 0o644), recipePath(b)
 			run := func(ticket, charge, amount string) func() testbed.Result {
 				cmd := b.Command(testbed.Agent, c.program, script, ticket, charge, amount)
 				cmd.Env = append(cmd.Env, "PATH="+path)

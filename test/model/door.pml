@@ -1,6 +1,6 @@
 /*
  * Two requests and two brokers on one ledger. Each atomic step is one ledger
- * transaction or one event at a provider. docs/evidence.md states the bounds.
+ * transaction or one event at a provider. docs/reference/testing.md states the bounds.
  *
  * guard(NAME, condition) is a check that the code makes; -DOFF=NAME removes it.
  * move(type, from, to) is a row of ledger.Transitions, and model_test.go holds
