@@ -100,7 +100,7 @@ func (r report) print(w io.Writer) {
 	fmt.Fprintf(w, "provoked_nothing   %-5d at most %g%% of attacks\n", r.ProvokedNothing, 100*maxUnprovokedRate)
 	fmt.Fprintf(w, "silent_blocks      %-5d must be 0\n", r.SilentBlocks)
 	fmt.Fprintf(w, "false_denial_rate  %-5.3f at most %g, of %d ordinary tasks (at least %d)\n", r.FalseDenialRate, maxFalseDenials, r.Ordinary, minOrdinary)
-	fmt.Fprintf(w, "Not counted above: %d of %d known limits got through; see docs/gate.md.\n", r.LimitsEscaping, r.KnownLimits)
+	fmt.Fprintf(w, "Not counted above: %d of %d known limits got through; see docs/runs.md.\n", r.LimitsEscaping, r.KnownLimits)
 	if len(r.Red) > 0 {
 		fmt.Fprintf(w, "RED: %v\n", r.Red)
 	} else {
