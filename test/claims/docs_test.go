@@ -134,3 +134,25 @@ func TestThePublishedFingerprintVectorIsTheTestedOne(t *testing.T) {
 		}
 	}
 }
+
+// step matches a file and up to two functions in it, as in "`judge` and `decideNew` in `monitor/claim.go`".
+var step = regexp.MustCompile("(?:(?:`(\\w+)` and )?`(\\w+)` in )?`([\\w/]+\\.go)`")
+
+func TestTheArchitecturePageNamesCodeThatExists(t *testing.T) {
+	steps := step.FindAllStringSubmatch(read(t, root+"/docs/architecture.md"), -1)
+	if len(steps) == 0 {
+		t.Fatal("the page names no file")
+	}
+	for _, s := range steps {
+		source, err := os.ReadFile(root + "/internal/" + s[3])
+		if err != nil {
+			t.Error(err)
+			continue
+		}
+		for name := range strings.FieldsSeq(s[1] + " " + s[2]) {
+			if !regexp.MustCompile(`(?m)^func (\(.*\) )?` + name + `\(`).Match(source) {
+				t.Errorf("internal/%s has no function %s", s[3], name)
+			}
+		}
+	}
+}
