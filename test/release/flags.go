@@ -21,7 +21,7 @@ var programs = []string{"approve", "broker", "kill", "mcp", "request", "verify"}
 // type, so it builds them with an overlay that makes each describe its commands in place of running one.
 func Flags(t testbed.T, root string) (lines []string) {
 	t.Helper()
-	b := &testbed.Bed{T: t}
+	b := &testbed.Bed{Installation: testbed.Installation{T: t}}
 	dir, err := os.MkdirTemp("", "cs-flags-")
 	b.Must(err)
 	defer os.RemoveAll(dir)

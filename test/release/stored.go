@@ -132,7 +132,7 @@ func (in *Installation) TakeHome() {
 
 func (in *Installation) fillHome(dir string) {
 	in.T.Helper()
-	home := &testbed.Bed{T: in.T, Dir: dir}
+	home := &testbed.Bed{Installation: testbed.Installation{T: in.T, Dir: dir}}
 	home.Mkdir("workspace", testbed.Broker, 0o755)
 	home.Write("workspace/status.txt", "all is well\n", testbed.Broker, 0o644)
 	home.Write("workspace/large.txt", Bulky, testbed.Broker, 0o644)

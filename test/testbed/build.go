@@ -23,10 +23,12 @@ func Root() (string, error) {
 // Build builds the programs into a temporary folder that every account can read,
 // unless COUNTERSIGN_BIN names one that holds them, and returns a function that cleans up.
 func Build() (remove func(), err error) {
-	if Bin = os.Getenv("COUNTERSIGN_BIN"); Bin != "" {
+	Bin = os.Getenv("COUNTERSIGN_BIN")
+	if Bin != "" {
 		return func() {}, nil
 	}
-	if Bin, err = publicTemp("cs-bin-"); err != nil {
+	Bin, err = publicTemp("cs-bin-")
+	if err != nil {
 		return nil, err
 	}
 	remove = func() { _ = os.RemoveAll(Bin) }

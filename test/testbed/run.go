@@ -49,7 +49,8 @@ func (b *Bed) Run(as Account, program string, args ...string) Result {
 func (b *Bed) Finish(cmd *exec.Cmd) Result {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	err := cmd.Run()
+	if cmd.ProcessState == nil { // It did not start.
 		stderr.WriteString(err.Error())
 	}
 	r := Result{Exit: cmd.ProcessState.ExitCode(), Stdout: stdout.String(), Stderr: stderr.String(), t: b.T, args: cmd.Args}
