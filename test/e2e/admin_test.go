@@ -55,7 +55,7 @@ func TestWiderPolicyNeedsAnAdminsCodeAndARestartIsNoWayRound(t *testing.T) {
 
 func TestOnlySureNarrowingsSkipTheAdmins(t *testing.T) {
 	t.Parallel()
-	behind := moneyGrant("stripe.refund", "USD", `approval = "never"`)
+	behind := testbed.MoneyGrant("stripe.refund", "USD", `approval = "never"`)
 	const limit = "[[limit]]\ncurrency = \"USD\"\nper_day = \"400.00\"\n"
 	source := testbed.People + adminBySecond + testbed.Refunds + behind + limit
 	b := testbed.Start(t, source)

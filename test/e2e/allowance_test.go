@@ -31,7 +31,7 @@ const largeText = 1 << 20
 
 // greedyBed returns a bed, not yet started, in which support has these keys and can read a large file, and other can refund.
 func greedyBed(t *testing.T, keys, grants string) (*testbed.Bed, *testbed.Conn) {
-	b := workspaceBed(t, fileGrant("fs.read", "")+refundsForOther+grants)
+	b := workspaceBed(t, fileGrant("fs.read", "")+testbed.OthersRefundsBySecond+grants)
 	b.Edit(b.Policy, "[subject.support]\n", "[subject.support]\n"+keys+"\n")
 	b.Write("ws/large", strings.Repeat("x", largeText), testbed.Broker, 0o644)
 	conn := b.Conn(testbed.Agent, wire.AgentSocket)
@@ -402,7 +402,7 @@ func TestHealthSaysWhenRetentionCannotErase(t *testing.T) {
 
 func TestHealthSaysWhenNoApproverCanBeSentACode(t *testing.T) {
 	t.Parallel()
-	b := testbed.Start(t, peopleWithKey("[approver.oncall]", "texts_per_hour = 1")+testbed.Refunds)
+	b := testbed.Start(t, testbed.PeopleWithKey("[approver.oncall]", "texts_per_hour = 1")+testbed.Refunds)
 	first := b.Refund("ch_1", "30").Want(5).ID
 	b.Run(testbed.Admin, "broker", "health").Want(0)
 	b.Approve(first).Want(0)

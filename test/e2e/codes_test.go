@@ -1,196 +1,78 @@
 package e2e
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
+	"countersign/pkg/audit"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
 )
 
-// bedWithLongCodes has codes of ten digits, which match nothing by chance.
-func bedWithLongCodes(t *testing.T, policy string, o simulator.VerifyOptions) *testbed.Bed {
-	t.Helper()
-	b := testbed.New(t, policy)
-	o.CodeLength = 10
-	b.Twilio.Configure(o)
-	b.Start()
-	return b
+func enterCode(b *testbed.Bed, approver, id, code string) testbed.Result {
+	as := testbed.Operator
+	if approver == "second" {
+		as = testbed.Operator2
+	}
+	return b.Run(as, "approve", code, "--approved-by", approver, "--id", id, "--json")
 }
-
-const noOnesCode = "0000000000"
 
 func offerCode(b *testbed.Bed, id, code string) testbed.Result {
 	return enterCode(b, "oncall", id, code)
 }
 
-func wantCodesSent(b *testbed.Bed, n int) {
+func awaitCodeRecord(b *testbed.Bed, id, reason string) {
 	b.T.Helper()
-	if sent, live := len(b.Twilio.Codes(testbed.Phone)), len(b.Twilio.Pending(testbed.Phone)); sent != n || live > 1 {
-		b.T.Fatalf("%d codes sent and %d live, want %d sent", sent, live, n)
-	}
+	b.Eventually("the log says "+reason, func() bool {
+		return slices.ContainsFunc(b.Records(audit.Code), func(r audit.Record) bool { return r.Request == id && r.Reason == reason })
+	})
 }
 
-func TestCodesGoOutOldestFirstEachAfterItsDescription(t *testing.T) {
-	t.Parallel()
-	b := bedWithLongCodes(t, testbed.People+testbed.Refunds, simulator.VerifyOptions{})
-	var ids []string
-	for i := range 3 {
-		ids = append(ids, b.Refund("ch_1", fmt.Sprint(30+i), "--reason", "trust me").Want(5).ID)
-	}
-	for i, id := range ids {
-		code := b.CodeFor(id, "oncall")
-		wantCodesSent(b, i+1)
-		text := b.Twilio.Texts(testbed.Phone)[2*i].Body
-		if !strings.Contains(text, id) || !strings.Contains(text, fmt.Sprint(30+i, ".00")) || !strings.Contains(text, "ch_1") || strings.Contains(text, "trust me") {
-			t.Fatalf("the text for %s: %s", id, text)
-		}
-		offerCode(b, id, code).Want(0)
-		offerCode(b, id, code).Want(4, "not_pending")
-	}
-	wantRefunded(b, "", 9300)
+const reuseKeys = "reusable_uses = 5\nreusable_for = \"2h\"\n"
+
+func askForReuse(b *testbed.Bed, id, uses, span string) testbed.Result {
+	b.CodeFor(id, "oncall")
+	return b.Run(testbed.Operator, "approve", "send", id, "--uses", uses, "--for", span, "--json")
 }
 
-func TestLapsedCodeGivesTheNextRequestItsTurn(t *testing.T) {
-	t.Parallel()
-	for name, lapse := range map[string]func(*testbed.Bed){
-		"by the broker's clock": func(b *testbed.Bed) { restartLater(b, 11*time.Minute) },
-		"at the provider":       func(b *testbed.Bed) { b.Twilio.Advance(11 * time.Minute) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			b := bedWithLongCodes(t, testbed.People+testbed.Refunds, simulator.VerifyOptions{})
-			first, second := b.Refund("ch_1", "30").Want(5).ID, b.Refund("ch_2", "40").Want(5).ID
-			old := b.CodeFor(first, "oncall")
-			lapse(b)
-			offerCode(b, first, old).Want(4)
-			b.Approve(second).Want(0)
-			wantRefunded(b, "", 4000)
-			wantCodesSent(b, 2)
-			b.Run(testbed.Operator, "approve", "send", first).Want(0)
-			b.Approve(first).Want(0)
-			wantRefunded(b, "", 7000)
-		})
-	}
+// approveForReuse has 50.00 of ch_1 refunded under a reusable approval.
+func approveForReuse(b *testbed.Bed, key, uses, span string) string {
+	b.T.Helper()
+	id := b.Refund("ch_1", "50", "--key", key).Want(5).ID
+	askForReuse(b, id, uses, span).Want(0)
+	return b.Approve(id).Want(0).ID
 }
 
-func TestSendJumpsTheQueueWithANewCode(t *testing.T) {
+func TestCrashGivesBackNoTryTextOrUse(t *testing.T) {
 	t.Parallel()
-	b := bedWithLongCodes(t, testbed.People+testbed.Refunds, simulator.VerifyOptions{})
-	first, second := b.Refund("ch_1", "30").Want(5).ID, b.Refund("ch_2", "40").Want(5).ID
-	old := b.CodeFor(first, "oncall")
-	b.Run(testbed.Operator, "approve", "send", second).Want(0)
-	wantCodesSent(b, 2)
-	offerCode(b, first, old).Want(4, "no_code")
-	offerCode(b, second, old).Want(4, "wrong_code")
-	b.Approve(second).Want(0)
-	wantRefunded(b, "", 4000)
-	b.Approve(first).Want(0)
-	wantRefunded(b, "", 7000)
-}
-
-func TestWrongCodeLeavesTheRequestPendingAndCountsTries(t *testing.T) {
-	t.Parallel()
-	for wrong, exit := range map[int]int{4: 0, 5: 4} {
-		b := bedWithLongCodes(t, testbed.People+testbed.Refunds, simulator.VerifyOptions{})
-		id := b.Refund("ch_1", "30").Want(5).ID
-		code := b.CodeFor(id, "oncall")
-		for i := range wrong {
-			offerCode(b, id, noOnesCode).Want(4, "wrong_code", fmt.Sprintf(`"tries_left":%d`, 4-i))
-			if i == 1 { // A crash gives no try back, and loses neither the request nor its code.
-				b.Stop(syscall.SIGKILL)
-				b.Start()
-			}
-		}
-		b.Request("status", id).Want(5)
-		offerCode(b, id, code).Want(exit)
-		wantRefunded(b, "", int64(5-wrong)*3000)
-		if got := b.Twilio.Checks(); got != 5 {
-			t.Fatalf("%d checks reached Twilio", got)
-		}
-	}
-}
-
-func TestApproverIsTiedToAccountAndGrant(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	id := b.Refund("ch_1", "30").Want(5).ID
+	b := testbed.Start(t, testbed.PeopleWithKey("[approver.oncall]", "texts_per_hour = 3")+testbed.Refunds+reuseKeys)
+	approveForReuse(b, "a", "3", "1h") // It takes two texts, and the first use.
+	b.Refund("ch_1", "40").Want(0)
+	id := b.Refund("ch_2", "30").Want(5).ID
 	code := b.CodeFor(id, "oncall")
-	for as, names := range map[testbed.Account][]string{
-		testbed.Operator2: {"oncall", "second"}, testbed.Operator: {"second", "nobody"}, testbed.Admin: {"oncall"}, testbed.Broker: {"oncall"},
-	} {
-		for _, name := range names {
-			b.Run(as, "approve", code, "--approved-by", name, "--id", id, "--json").Want(4, "not_an_approver")
-			b.Run(as, "approve", "deny", id, "--denied-by", name, "--json").Want(4, "not_an_approver")
-		}
-	}
-	b.Run(testbed.Operator2, "approve", "list", "--json").Want(0, `"pending":[]`)
-	b.Run(testbed.Operator, "approve", code, "--approved-by", "oncall").Want(2, "--id")
-	if got := b.Twilio.Checks(); got != 0 {
-		t.Fatalf("%d checks reached Twilio", got)
-	}
+	offerCode(b, id, "0000").Want(4, "wrong_code", `"tries_left":4`)
+
+	crashAndRestart(b)
+	offerCode(b, id, "0000").Want(4, "wrong_code", `"tries_left":3`)
+	b.Run(testbed.Operator, "approve", "send", id, "--json").Want(4, "too_many_texts")
 	offerCode(b, id, code).Want(0)
-	wantRefunded(b, "", 3000)
-}
-
-func TestCodeForOneRequestNeverApprovesAnother(t *testing.T) {
-	t.Parallel()
-	brief := strings.NewReplacer(`"refunds"`, `"brief"`, "ch_*", "ch_1").Replace(testbed.Refunds) + `pending_for = "5m"` + "\n"
-	for reason, end := range map[string]func(*testbed.Bed, string){
-		"canceled": func(b *testbed.Bed, id string) { b.Request("cancel", id) },
-		"expired":  func(b *testbed.Bed, _ string) { restartLater(b, 6*time.Minute) },
-		"denied_by_approver": func(b *testbed.Bed, id string) {
-			b.Run(testbed.Operator, "approve", "deny", id, "--denied-by", "oncall").Want(0)
-		},
-	} {
-		for _, revives := range []bool{false, true} {
-			t.Run(fmt.Sprintf("%s, provider revives the code %t", reason, revives), func(t *testing.T) {
-				t.Parallel()
-				b := bedWithLongCodes(t, testbed.People+brief+testbed.Refunds, simulator.VerifyOptions{ReuseSIDAfterCancel: revives})
-				first, second := b.Refund("ch_1", "30").Want(5).ID, b.Refund("ch_2", "40").Want(5).ID
-				old := b.CodeFor(first, "oncall")
-				offerCode(b, second, old).Want(4, "no_code")
-				end(b, first)
-				b.Request("wait", first).Want(4, reason)
-				b.Eventually("the second has its turn", func() bool {
-					return !strings.Contains(b.Run(testbed.Operator, "approve", "show", second, "--json").Stdout, `"queued"`)
-				})
-				offerCode(b, first, old).Want(4, reason)
-				offerCode(b, second, old).Want(4)
-				wantRefunded(b, "", 0)
-				if revives {
-					restartLater(b, 11*time.Minute)
-				}
-				b.Approve(second).Want(0)
-				wantRefunded(b, "", 4000)
-			})
-		}
-	}
-}
-
-func TestTenParallelApprovalsMakeOneRefund(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	id := b.Refund("ch_1", "30").Want(5).ID
-	code := b.CodeFor(id, "oncall")
-	exits := tallyAtOnce(10, func(int) testbed.Result { return offerCode(b, id, code) })
-	if posts := b.Stripe.Calls("POST", "/v1/refunds"); exits[0] != 1 || exits[4] != 9 || posts != 1 {
-		t.Fatalf("exits %v, and %d refunds sent", exits, posts)
-	}
-	wantRefunded(b, "", 3000)
+	b.Refund("ch_1", "41").Want(0)
+	b.Refund("ch_1", "42").Want(5)
+	wantRefunded(b, "", 5000+4000+3000+4100)
 }
 
 func TestNoCodeAppearsInAnyFileOrLog(t *testing.T) {
 	t.Parallel()
 	const mistyped = "7391826450"
-	b := bedWithLongCodes(t, testbed.People+testbed.Refunds, simulator.VerifyOptions{})
+	b := testbed.New(t, testbed.People+testbed.Refunds)
+	b.Twilio.Configure(simulator.VerifyOptions{CodeLength: 10}) // Ten digits match nothing by chance.
+	b.Start()
 	id := b.Refund("ch_1", "30").Want(5).ID
 	said := offerCode(b, id, b.CodeFor(id, "oncall")[:9]).Want(4).Stdout + offerCode(b, id, mistyped).Want(4).Stdout
 	b.Twilio.Arm(simulator.Fault{Kind: simulator.DropReply, Path: "/VerificationCheck"})

@@ -15,7 +15,7 @@ import (
 func reviewedBed(t *testing.T) *testbed.Bed {
 	policy := testbed.People
 	for _, name := range []string{"stripe.refund", "stripe.charge", "stripe.transfer"} {
-		policy += moneyGrant(name, "USD", "approval = \"never\"\nper_day = \"25.00\"")
+		policy += testbed.MoneyGrant(name, "USD", "approval = \"never\"\nper_day = \"25.00\"")
 	}
 	b := testbed.Start(t, policy)
 	b.Stripe.AddPaymentMethod("cus_1", "pm_1", simulator.CardSucceeds)

@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
@@ -116,7 +115,7 @@ func TestFleetHasOneQueueAndOneCodePerPhone(t *testing.T) {
 
 func TestFileRequestApprovedElsewhereWaitsForItsOwnHost(t *testing.T) {
 	t.Parallel()
-	hosts, _ := fleetOf(workspaceBed(t, fileGrant("fs.write", `approvers = "oncall"`)), 2)
+	hosts, _ := fleetOf(workspaceBed(t, fileGrant("fs.write", `approvers = "oncall"`)+testbed.OthersRefundsBySecond), 2)
 	a, b := hosts[0], hosts[1]
 	a.Start()
 	b.Start()
@@ -124,17 +123,28 @@ func TestFileRequestApprovedElsewhereWaitsForItsOwnHost(t *testing.T) {
 	b.Approve(first.ID).Want(0)
 	mustHoldOnDisk(a, "ws/pub/a", "two")
 
-	code := b.CodeFor(later.ID, "oncall")
+	refund := refundAs(a, testbed.Agent2, "ch_1", "30").Want(5)
+	code, refundCode := b.CodeFor(later.ID, "oncall"), b.CodeFor(refund.ID, "second")
 	a.Stop(syscall.SIGKILL)
 	go b.Run(testbed.Operator, "approve", code, "--approved-by", "oncall", "--id", later.ID)
 	b.Eventually("it is approved", func() bool { return b.Request("status", later.ID).Reason == "approved" })
-	time.Sleep(10 * time.Second) // The other host now takes this one for dead.
+	// A refund needs no files, so the other host makes it as soon as it takes this one for dead.
+	enterCode(b, "second", refund.ID, refundCode)
+	b.Run(testbed.Agent2, "request", "wait", refund.ID).Want(0)
+	b.Request("status", later.ID).Want(5, `"reason":"approved"`)
 	if _, err := os.Stat(filepath.Join(a.Dir, "ws/pub/b")); err == nil {
 		t.Fatal("another host wrote the file")
 	}
 	a.Start()
 	b.Request("wait", later.ID).Want(0)
 	mustHoldOnDisk(a, "ws/pub/b", "new")
+	claimedBy := map[string]string{}
+	for _, r := range a.Records(audit.Claim) {
+		claimedBy[r.Request] = r.Broker
+	}
+	if claimedBy[later.ID] != claimedBy[first.ID] || claimedBy[later.ID] == claimedBy[refund.ID] {
+		t.Fatalf("the brokers that claimed each request: %v", claimedBy)
+	}
 }
 
 func TestOneKillStopsEveryHost(t *testing.T) {

@@ -13,25 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"countersign/internal/request/wire"
-	"countersign/test/simulator"
 	"countersign/test/testbed"
 )
-
-func TestKillVoidsPendingsAndCancelsTheirCodes(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	id := b.Refund("ch_1", "30").Want(5).ID
-	code := b.CodeFor(id, "oncall")
-	b.Run(testbed.Operator, "kill", "--by", "oncall").Want(0)
-	b.Request("status", id).Want(3, `"status":"denied"`, `"reason":"killed"`)
-	offerCode(b, id, code).Want(3)
-	b.Eventually("the code is canceled", func() bool { return len(b.Twilio.Pending(testbed.Phone)) == 0 })
-	b.Run(testbed.Operator, "kill", "resume", "--by", "oncall").Want(4)
-	b.Run(testbed.Admin, "kill", "resume", "--by", "admin").Want(0)
-	offerCode(b, id, code).Want(3)
-	b.Refund("ch_1", "1").Want(0)
-	wantRefunded(b, "", 100)
-}
 
 func TestKillWorksWithTheBrokerStoppedAndLastsAcrossRestarts(t *testing.T) {
 	t.Parallel()
@@ -57,49 +40,6 @@ func TestKillWorksWithTheBrokerStoppedAndLastsAcrossRestarts(t *testing.T) {
 	b.Refund("ch_1", "1").Want(0)
 	wantRefunded(b, "", 100)
 	b.Export()
-}
-
-func TestKillStopsARequestThatIsOnItsWayToTheClaim(t *testing.T) {
-	t.Parallel()
-	for _, approved := range []bool{false, true} {
-		b := testbed.Start(t, testbed.People+testbed.Refunds)
-		run := func() testbed.Result { return b.Refund("ch_1", "1") }
-		if approved {
-			id := b.Refund("ch_1", "30").Want(5).ID
-			code := b.CodeFor(id, "oncall")
-			run = func() testbed.Result { return offerCode(b, id, code) }
-		}
-		fetch, result := b.Stripe.Arm(simulator.Fault{Kind: simulator.HoldBefore, Method: "GET"}), make(chan testbed.Result, 1)
-		go func() { result <- run() }()
-		select {
-		case <-fetch.Reached():
-		case r := <-result:
-			t.Fatalf("it ended without fetching the charge: %s", r.Stdout)
-		}
-		b.Run(testbed.Admin, "kill", "--by", "admin").Want(0)
-		fetch.Release()
-		(<-result).Want(3)
-		b.Stop(syscall.SIGTERM)
-		wantRefunded(b, "", 0)
-	}
-}
-
-func TestSubjectsSwitchStopsOnlyThatSubject(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds+refundsForOther)
-	mine, theirs := b.Refund("ch_1", "30").Want(5).ID, refundAs(b, testbed.Agent2, "ch_2", "30").Want(5).ID
-	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "nobody").Want(2, "NOTHING IS STOPPED")
-	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "support").Want(0)
-	b.Request("status", mine).Want(3)
-	b.Run(testbed.Agent2, "request", "status", theirs).Want(5)
-	b.Run(testbed.Admin, "kill", "--by", "admin").Want(0)
-	refundAs(b, testbed.Agent2, "ch_2", "1").Want(3)
-	b.Run(testbed.Admin, "kill", "resume", "--by", "admin").Want(0, "subject support")
-	refundAs(b, testbed.Agent2, "ch_2", "1").Want(0)
-	b.Refund("ch_1", "2").Want(3)
-	wantRefunded(b, "", 100)
-	b.Run(testbed.Admin, "kill", "resume", "--by", "admin", "--subject", "support").Want(0)
-	b.Refund("ch_1", "2").Want(0)
 }
 
 // The locks are held to the end, so a kill that waited for one would hang or fall back to the latch.

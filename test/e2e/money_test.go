@@ -9,11 +9,6 @@ import (
 	"countersign/test/testbed"
 )
 
-// moneyGrant is a grant of support's with any resource.
-func moneyGrant(action, currency, keys string) string {
-	return fmt.Sprintf("[[grant]]\nid = \"%s-%s\"\nsubject = \"support\"\npurpose = \"remediation\"\naction = %[1]q\ncurrency = %[2]q\n%s\n", action, currency, keys)
-}
-
 func TestMoneyReachesStripeInTheUnitsOfEachCurrencyClass(t *testing.T) {
 	t.Parallel()
 	classes := []struct {
@@ -26,7 +21,7 @@ func TestMoneyReachesStripeInTheUnitsOfEachCurrencyClass(t *testing.T) {
 	policy := testbed.People
 	for _, c := range classes {
 		for _, name := range []string{"stripe.charge", "stripe.transfer", "stripe.refund"} {
-			policy += moneyGrant(name, c.currency, `approval = "never"`)
+			policy += testbed.MoneyGrant(name, c.currency, `approval = "never"`)
 		}
 	}
 	b := testbed.Start(t, policy)
@@ -57,7 +52,7 @@ func TestMoneyReachesStripeInTheUnitsOfEachCurrencyClass(t *testing.T) {
 func TestFailedChargeOrTransferGivesItsBudgetBack(t *testing.T) {
 	t.Parallel()
 	const keys = "approval = \"never\"\nper_day = \"10.00\""
-	b := testbed.Start(t, testbed.People+moneyGrant("stripe.charge", "USD", keys)+moneyGrant("stripe.transfer", "USD", keys))
+	b := testbed.Start(t, testbed.People+testbed.MoneyGrant("stripe.charge", "USD", keys)+testbed.MoneyGrant("stripe.transfer", "USD", keys))
 	b.Stripe.AddPaymentMethod("cus_1", "pm_good", simulator.CardSucceeds)
 	b.Stripe.AddPaymentMethod("cus_1", "pm_bad", simulator.CardDeclines)
 	b.Stripe.AddPaymentMethod("cus_1", "pm_3ds", simulator.CardNeedsAuthentication)
@@ -83,45 +78,4 @@ func TestFailedChargeOrTransferGivesItsBudgetBack(t *testing.T) {
 	if received != 1000 || len(b.Stripe.Transfers()) != 1 {
 		t.Fatalf("received %d, transfers %v", received, b.Stripe.Transfers())
 	}
-}
-
-func TestChargeAndItsPaymentIntentAreTheSameMoney(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+strings.Replace(testbed.Refunds, "ch_*", "ch_1", 1))
-	first := b.Refund("ch_1", "10").Want(0)
-	b.Refund("pi_1", "10.00").Want(0, first.ID, `"repeat":true`)
-	held := b.Refund("pi_1", "30").Want(5)
-	b.Refund("ch_1", "30").Want(5, held.ID)
-	b.Refund("pi_2", "10").Want(4, "no_grant")
-	wantRefunded(b, "", 1000)
-	b.Approve(held.ID).Want(0)
-	b.Refund("ch_1", "30").Want(0, held.ID)
-	wantRefunded(b, "", 4000)
-}
-
-func TestApprovalIsStaleOnceOthersChangeTheFacts(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	held := b.Refund("ch_1", "100").Want(5)
-	_, err := b.Stripe.OutsideRefund("ch_1", 1)
-	b.Must(err)
-	b.Approve(held.ID).Want(4, `"reason":"stale"`)
-
-	held = b.Refund("ch_2", "100").Want(5)
-	b.Must(b.Stripe.Dispute("ch_2"))
-	b.Approve(held.ID).Want(4, `"reason":"stale"`)
-
-	held = b.Refund("ch_3", "100").Want(5)
-	code := b.CodeFor(held.ID, "oncall")
-	b.Edit(b.Policy, `"25.00"`, `"24.00"`)
-	applyAsAdmin(b).Want(0)
-	enterCode(b, "oncall", held.ID, code).Want(4, `"reason":"stale"`)
-	if n := b.Stripe.Calls("POST", "/v1/refunds"); n != 0 {
-		t.Fatalf("%d refunds were sent", n)
-	}
-
-	held = b.Refund("ch_1", "100").Want(5)
-	b.Refund("ch_1", "5").Want(0)
-	b.Approve(held.ID).Want(0) // Our own refund changes no fact.
-	wantRefunded(b, "", 10501)
 }

@@ -9,7 +9,7 @@ import (
 
 func TestApproversAccountEngagesTheSwitchAndCannotClearIt(t *testing.T) {
 	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds+othersRefunds)
+	b := testbed.Start(t, testbed.People+testbed.Refunds+testbed.OthersRefunds)
 	b.Run(testbed.Stranger, "kill", "--by", "oncall").Want(4, "NOTHING IS STOPPED")
 	b.Run(testbed.Agent2, "kill", "--by", "oncall").Want(4, "NOTHING IS STOPPED")
 	b.Run(testbed.Operator, "kill", "--by", "second").Want(4, "NOTHING IS STOPPED")

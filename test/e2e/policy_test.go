@@ -51,7 +51,7 @@ func TestCheckAgainstLogListsOnlyWhatWouldDiffer(t *testing.T) {
 
 func TestCheckWarnsOfUnreachableGrants(t *testing.T) {
 	t.Parallel()
-	wide := moneyGrant("stripe.refund", "USD", `approval = "never"`)
+	wide := testbed.MoneyGrant("stripe.refund", "USD", `approval = "never"`)
 	b := testbed.New(t, testbed.People+wide+testbed.Refunds)
 	b.Run(testbed.Admin, "broker", "policy", "check").Want(0, "grant refunds is unreachable")
 	b.Edit(b.Policy, wide+testbed.Refunds, testbed.Refunds+wide)

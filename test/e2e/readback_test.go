@@ -22,7 +22,7 @@ func TestMismatchOnReadBackEngagesThatSubjectsSwitch(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := testbed.Start(t, testbed.People+testbed.Refunds+othersRefunds)
+			b := testbed.Start(t, testbed.People+testbed.Refunds+testbed.OthersRefunds)
 			held := b.Stripe.Arm(simulator.Fault{Kind: simulator.HoldAfter, Method: "POST", Path: "/v1/refunds"})
 			answer := make(chan testbed.Result, 1)
 			go func() { answer <- b.Refund("ch_1", "10") }()

@@ -25,7 +25,7 @@ func refundOutside(b *testbed.Bed, charge string, times int) {
 
 func TestReconcileCountsSalesAndLogsEachFindingOnce(t *testing.T) {
 	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds+moneyGrant("stripe.charge", "USD", `approval = "never"`))
+	b := testbed.Start(t, testbed.People+testbed.Refunds+testbed.MoneyGrant("stripe.charge", "USD", `approval = "never"`))
 	const sales, refunds = 10_000, 120
 	for i := len(b.Stripe.Charges()); i < sales; i++ {
 		b.Stripe.AddCharge(fmt.Sprint("ch_sale", i), 1000, "usd")

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"slices"
 	"syscall"
 	"testing"
 
@@ -34,20 +33,8 @@ func refundInFlight(b *testbed.Bed, kind simulator.Kind) (*simulator.Armed, <-ch
 	b.T.Helper()
 	held, result := spoilRefund(b, kind), make(chan testbed.Result, 1)
 	go func() { result <- b.Refund("ch_1", "10.00", "--key", "k") }()
-	awaitFault(b, held)
+	b.AwaitFault(held)
 	return held, result
-}
-
-func awaitFault(b *testbed.Bed, fault *simulator.Armed) {
-	b.T.Helper()
-	b.Eventually("the call reaches the provider", func() bool {
-		select {
-		case <-fault.Reached():
-			return true
-		default:
-			return false
-		}
-	})
 }
 
 func awaitOutcome(b *testbed.Bed, id string, want client.Status) {
@@ -70,34 +57,6 @@ func storedRequest(b *testbed.Bed, id string) (r *request.Request) {
 	defer l.Close()
 	b.Must(l.Read(func(tx *ledger.ReadTx) error { r = tx.Brief(id); return nil }))
 	return r
-}
-
-// awaitSearch returns once the broker has searched for a lost refund, and has acted on what it found.
-func awaitSearch(b *testbed.Bed, id string) {
-	b.T.Helper()
-	before := storedRequest(b, id).Looks
-	b.Eventually("the broker has searched", func() bool {
-		r := storedRequest(b, id)
-		return r.Looks > before || r.Status == request.Done
-	})
-}
-
-func TestUnknownOutcomeIsSettledWithOneEffect(t *testing.T) {
-	t.Parallel()
-	for kind, posts := range map[simulator.Kind]int{simulator.DropReply: 1, simulator.FailAfter: 1, simulator.DropRequest: 2} {
-		t.Run(string(kind), func(t *testing.T) {
-			t.Parallel()
-			b := testbed.Start(t, testbed.People+testbed.Refunds)
-			spoilRefund(b, kind)
-			lost := b.Refund("ch_1", "10.00").Want(7, `"status":"unknown"`)
-			awaitOutcome(b, lost.ID, client.Done)
-			b.Refund("ch_1", "10.00").Want(0, lost.ID, `"effect":"confirmed"`)
-			wantRefundTraffic(b, posts, 1000)
-			if resends := len(b.Records(audit.Resend)); resends != posts-1 {
-				t.Fatalf("the log has %d resends", resends)
-			}
-		})
-	}
 }
 
 func TestCrashAroundDispatchIsSettledOnStart(t *testing.T) {
@@ -127,36 +86,6 @@ func TestCrashAroundDispatchIsSettledOnStart(t *testing.T) {
 	}
 }
 
-func TestUnknownKeepsItsBudgetUntilAnOperatorSettlesIt(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds+`per_day = "30.00"`)
-	spoilRefund(b, simulator.FailBefore) // Stripe stores this 500, and replays it to each resend.
-	lost := b.Refund("ch_1", "20.00").Want(7)
-	b.Eventually("a resend has failed too", func() bool { return len(b.Records(audit.Outcome)) > 1 })
-	b.Refund("ch_2", "10.01").Want(4, "over_budget")
-	b.Refund("ch_2", "10.00").Want(0)
-
-	b.Run(testbed.Admin, "kill", "--by", "admin").Want(0) // No resend competes with the operator.
-	awaitOutcome(b, lost.ID, client.Unknown)
-	b.Run(testbed.Operator, "approve", "list").Want(0, lost.ID)
-	for _, as := range []testbed.Account{testbed.Agent, testbed.Operator2} {
-		b.Run(as, "approve", "settle", lost.ID, "--by", "oncall", "--outcome", "failed").Want(4)
-	}
-	b.Request("status", lost.ID).Want(7)
-	b.Run(testbed.Operator, "approve", "settle", lost.ID, "--by", "oncall", "--outcome", "failed")
-	b.Request("status", lost.ID).Want(6, "settled")
-	if !slices.ContainsFunc(b.Records(audit.Outcome), func(r audit.Record) bool {
-		return r.Request == lost.ID && r.Status == "failed" && r.By == "oncall" && *r.UID == uint32(testbed.Operator)
-	}) {
-		t.Fatal("the log does not say who settled it")
-	}
-	b.Run(testbed.Admin, "kill", "resume", "--by", "admin").Want(0)
-	b.Refund("ch_3", "20.00").Want(0)
-	if got := b.Stripe.Refunded(""); got != 3000 {
-		t.Fatalf("refunded %d", got)
-	}
-}
-
 // loseRefund leaves a refund unknown that never reached Stripe, with the broker stopped before it could resend.
 func loseRefund(b *testbed.Bed) string {
 	b.T.Helper()
@@ -167,34 +96,6 @@ func loseRefund(b *testbed.Bed) string {
 	b.Stripe.ClearFaults()
 	wantRefundTraffic(b, 1, 0)
 	return id
-}
-
-func TestNothingIsResentUnderTheSwitch(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	id := loseRefund(b)
-	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "support").Want(0)
-	b.Start()
-	awaitSearch(b, id)
-	wantRefundTraffic(b, 1, 0)
-	if resends := b.Records(audit.Resend); resends != nil {
-		t.Fatalf("it was claimed again under the switch: %+v", resends)
-	}
-	b.Run(testbed.Admin, "kill", "resume", "--by", "admin", "--subject", "support").Want(0)
-	awaitOutcome(b, id, client.Done)
-	wantRefundTraffic(b, 2, 1000)
-}
-
-func TestNothingIsResentUnderAnotherPolicy(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	id := loseRefund(b)
-	b.Edit(b.Policy, `"25.00"`, `"24.00"`)
-	b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(0)
-	b.Start()
-	awaitSearch(b, id)
-	wantRefundTraffic(b, 1, 0)
-	b.Run(testbed.Operator, "approve", "list").Want(0, id)
 }
 
 func TestMessageIsNeverSentTwice(t *testing.T) {
@@ -236,4 +137,14 @@ func TestSIGTERMLetsARunningEffectFinish(t *testing.T) {
 		t.Fatalf("the outcomes are %+v", outcomes)
 	}
 	wantRefundTraffic(b, 1, 1000)
+}
+
+// awaitSearch returns once the broker has searched for a lost refund, and has acted on what it found.
+func awaitSearch(b *testbed.Bed, id string) {
+	b.T.Helper()
+	before := storedRequest(b, id).Looks
+	b.Eventually("the broker has searched", func() bool {
+		r := storedRequest(b, id)
+		return r.Looks > before || r.Status == request.Done
+	})
 }

@@ -4,14 +4,11 @@ import (
 	"database/sql"
 	"errors"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"countersign/internal/host/disk"
-	"countersign/pkg/client"
-	"countersign/test/simulator"
 	"countersign/test/testbed"
 )
 
@@ -40,9 +37,6 @@ func wantRefunded(b *testbed.Bed, charge string, minor int64) {
 func refundAs(b *testbed.Bed, as testbed.Account, charge, amount string, more ...string) testbed.Result {
 	return b.Run(as, "request", append([]string{"--json", "stripe.refund", "--charge", charge, "--amount", amount, "--currency", "USD"}, more...)...)
 }
-
-// refundsForOther is testbed.Refunds for the second subject and approver.
-var refundsForOther = strings.NewReplacer(`"refunds"`, `"others"`, `"support"`, `"other"`, `"oncall"`, `"second"`).Replace(testbed.Refunds)
 
 // tallyAtOnce runs n commands together, and counts them by exit code.
 func tallyAtOnce(n int, run func(i int) testbed.Result) map[int]int {
@@ -75,35 +69,6 @@ func restartLater(b *testbed.Bed, d time.Duration) {
 	b.Start()
 }
 
-func TestChargeIsFetchedBeforeTheAmountIsJudged(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	b.Stripe.AddCharge("ch_yen", 50000, "jpy")
-	b.Stripe.AddCharge("ch_small", 3000, "usd")
-	b.Refund("ch_yen", "10").Want(4, "currency_mismatch")
-	b.Request("stripe.refund", "--charge", "ch_yen", "--amount", "10", "--currency", "JPY").Want(4, "no_grant")
-	b.Refund("ch_small", "30.01").Want(4, "exceeds_refundable")
-	b.Refund("ch_absent", "30").Want(4)
-	b.Stripe.Arm(simulator.Fault{Kind: simulator.FailBefore, Method: "GET", Times: -1})
-	b.Refund("ch_small", "10").Want(6, "provider_unavailable")
-	b.Stripe.ClearFaults()
-	if posts, texts := b.Stripe.Calls("POST", ""), b.Twilio.Texts(""); posts != 0 || len(texts) != 0 {
-		t.Fatalf("%d posts to Stripe, and texts %v", posts, texts)
-	}
-	b.Refund("ch_small", "10").Want(0)
-	wantRefunded(b, "", 1000)
-}
-
-func TestRefundIsConfirmedOnlyOnceReadBack(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	b.Stripe.Arm(simulator.Fault{Kind: simulator.FailBefore, Method: "GET", Path: "/v1/refunds/*", Times: -1})
-	id := b.Refund("ch_1", "10").Want(0, `"effect":"unconfirmed"`).ID
-	b.Stripe.ClearFaults()
-	b.Eventually("it is read back", func() bool { return b.Request("status", id).Effect == client.Confirmed })
-	wantRefunded(b, "", 1000)
-}
-
 func TestOnlyAPlainPositiveDecimalIsAnAmount(t *testing.T) {
 	t.Parallel()
 	b := testbed.Start(t, testbed.People+testbed.Refunds)
@@ -113,34 +78,4 @@ func TestOnlyAPlainPositiveDecimalIsAnAmount(t *testing.T) {
 	b.Refund("ch_1", "1", "--amount", "2").Want(2)
 	b.Refund("ch_1", "19.99").Want(0)
 	wantRefunded(b, "", 1999)
-}
-
-func TestRepeatReturnsTheEarlierRequestForTenMinutes(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	if got := tallyAtOnce(10, func(int) testbed.Result { return b.Refund("ch_1", "5") }); got[0] != 10 {
-		t.Fatalf("exits: %v", got)
-	}
-	b.Refund("ch_1", "5.00", "--reason", "other words").Want(0, `"repeat":true`)
-	held := b.Refund("ch_2", "100").Want(5).ID
-	restartLater(b, 8*time.Minute)
-	b.Refund("ch_1", "5").Want(0, `"repeat":true`)
-	wantRefunded(b, "", 500)
-	restartLater(b, 3*time.Minute)
-	b.Refund("ch_2", "100").Want(5, held)
-	b.Refund("ch_1", "5").Want(0)
-	wantRefunded(b, "", 1000)
-}
-
-func TestKeyNamesOneRequestOfOneSubject(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds+refundsForOther)
-	id := b.Refund("ch_1", "5", "--key", "a").Want(0).ID
-	restartLater(b, time.Hour)
-	b.Refund("ch_1", "5", "--key", "a").Want(0, id)
-	b.Refund("ch_1", "6", "--key", "a").Want(4, "key_reused")
-	wantRefunded(b, "", 500)
-	b.Refund("ch_1", "5", "--key", "b").Want(0)
-	refundAs(b, testbed.Agent2, "ch_1", "5", "--key", "a").Want(0)
-	wantRefunded(b, "", 1500)
 }

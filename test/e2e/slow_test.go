@@ -36,17 +36,3 @@ func TestSlowProviderCallDelaysNeitherOthersNorKill(t *testing.T) {
 	awaitOutcome(b, canceled.ID, client.Done)
 	wantRefundTraffic(b, 3, 4100)
 }
-
-func TestSlowFactsDelayNobodyAndCannotOutrunKill(t *testing.T) {
-	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds)
-	held := b.Stripe.Arm(simulator.Fault{Kind: simulator.HoldBefore, Method: "GET", Path: "/v1/charges/ch_1"})
-	slow := make(chan testbed.Result, 1)
-	go func() { slow <- b.Refund("ch_1", "10.00") }()
-	awaitFault(b, held)
-	b.Refund("ch_2", "1.00").Want(0)
-	b.Run(testbed.Operator, "kill", "--by", "oncall").Want(0)
-	held.Release()
-	(<-slow).Want(3)
-	wantRefundTraffic(b, 1, 100)
-}

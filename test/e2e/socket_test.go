@@ -72,7 +72,7 @@ func TestThousandIdleConnectionsAreDroppedAndHoldUpNobodyElse(t *testing.T) {
 	for _, socket := range []string{wire.AgentSocket, wire.OperatorSocket} {
 		t.Run(filepath.Base(socket), func(t *testing.T) {
 			t.Parallel()
-			b := testbed.Start(t, testbed.People+testbed.Refunds+refundsForOther)
+			b := testbed.Start(t, testbed.People+testbed.Refunds+testbed.OthersRefundsBySecond)
 			id := b.Refund("ch_1", "30").Want(5).ID
 			idle := dialBedAs(b, testbed.Agent, socket, 1000)
 			b.Approve(id).Want(0)
@@ -90,7 +90,7 @@ func TestThousandIdleConnectionsAreDroppedAndHoldUpNobodyElse(t *testing.T) {
 
 func TestRateLimitIsPerSubjectAndCannotFillTheLog(t *testing.T) {
 	t.Parallel()
-	b := testbed.New(t, testbed.People+testbed.Refunds+refundsForOther)
+	b := testbed.New(t, testbed.People+testbed.Refunds+testbed.OthersRefundsBySecond)
 	b.Edit(b.Policy, "[subject.support]", "[subject.support]\nrequests_per_minute = 1")
 	b.Start()
 	b.Refund("ch_1", "1").Want(0)

@@ -97,7 +97,7 @@ func TestRespeltApproverApprovesOnAnotherHost(t *testing.T) {
 func TestTwoSpellingsOfOnePhoneMakeNoQuorum(t *testing.T) {
 	t.Parallel()
 	for _, second := range []string{approverAsSpelt, "+5205555550100"} {
-		b := respellingBed(t, strings.Replace(testbed.People, testbed.Phone2, second, 1)+twoApproverRefunds+"quorum = 2\n")
+		b := respellingBed(t, strings.Replace(testbed.People, testbed.Phone2, second, 1)+testbed.TwoApproverRefunds+"quorum = 2\n")
 		b.Twilio.Respell(second, approverAsSpelt)
 		b.Start()
 		b.Refund("ch_1", "100", "--wait", "1m").Want(4, `"reason":"undeliverable"`)

@@ -36,7 +36,7 @@ func TestRefundThatThePlatformPaysNeedsAPersonWhoIsToldSo(t *testing.T) {
 
 func TestGrantCanLetThePlatformPayUnattended(t *testing.T) {
 	t.Parallel()
-	b := testbed.Start(t, testbed.People+moneyGrant("stripe.refund", "USD", `approval = "never"`))
+	b := testbed.Start(t, testbed.People+testbed.MoneyGrant("stripe.refund", "USD", `approval = "never"`))
 	addDestinationCharge(b, "ch_market")
 	b.Refund("ch_market", "5").Want(4, policy.NoApprover)
 	wantRefunded(b, "", 0)
@@ -96,7 +96,7 @@ func TestOnlyWhatWasCapturedAndNotRefundedIsOffered(t *testing.T) {
 
 func TestCustomerWithOnlyADefaultSourceIsCharged(t *testing.T) {
 	t.Parallel()
-	b := testbed.Start(t, testbed.People+moneyGrant("stripe.charge", "USD", `approval = "never"`))
+	b := testbed.Start(t, testbed.People+testbed.MoneyGrant("stripe.charge", "USD", `approval = "never"`))
 	b.Stripe.AddPaymentMethod("cus_old", "card_1", simulator.CardSucceeds)
 	b.Stripe.AddPaymentMethod("cus_other", "card_2", simulator.CardSucceeds)
 	charge := []string{"stripe.charge", "--customer", "cus_old", "--amount", "10", "--currency", "USD"}

@@ -65,7 +65,7 @@ func awaitShared(b *testbed.Bed, query, want string) {
 // With the broker stopped, all that is in the ledger after kill is kill's own work.
 func TestKillDoesLittleAndWhatItVoidedStaysVoidAfterResume(t *testing.T) {
 	t.Parallel()
-	b := testbed.Start(t, peopleWithKey("[subject.support]", "max_pending = 200")+testbed.Refunds+refundsForOther)
+	b := testbed.Start(t, testbed.PeopleWithKey("[subject.support]", "max_pending = 200")+testbed.Refunds+testbed.OthersRefundsBySecond)
 	ids := holdMany(b, "", "ch_1")
 	theirs := refundAs(b, testbed.Agent2, "ch_2", "30").Want(5).ID
 	awaitShared(b, `SELECT count(*) FROM pending`, strconv.Itoa(manyPendings+1))
@@ -160,7 +160,7 @@ func TestKillReachesEveryHostWhileTheWriteLockIsHeld(t *testing.T) {
 	defer fetch.Release()
 	result := make(chan testbed.Result, 1)
 	go func() { result <- b.Refund("ch_1", "1") }()
-	awaitFault(b, fetch)
+	b.AwaitFault(fetch)
 
 	url, err := os.ReadFile(filepath.Join(a.Dir, "etc/postgres-url"))
 	a.Must(err)
@@ -222,7 +222,7 @@ func TestApproverHasASocketForKillThatNoAgentCanReach(t *testing.T) {
 
 func TestParallelKillsStopOnlyTheirSubjects(t *testing.T) {
 	t.Parallel()
-	b := testbed.Start(t, testbed.People+testbed.Refunds+refundsForOther)
+	b := testbed.Start(t, testbed.People+testbed.Refunds+testbed.OthersRefundsBySecond)
 	reason := strings.Repeat("<", 500) // JSON makes it 3,000 bytes, so two do not fit in the latch.
 	exits := tallyAtOnce(6, func(int) testbed.Result {
 		return b.Run(testbed.Operator, "kill", "--by", "oncall", "--subject", "support", "--reason", reason)

@@ -67,7 +67,7 @@ func TestKillingTheSMSWorkerMidTextSendsNoSecond(t *testing.T) {
 	send := func(body string) testbed.Result { return b.Request("message.send", "--to", crashBuyer, "--body", body) }
 	held := b.Twilio.Arm(simulator.Fault{Kind: simulator.HoldAfter, Method: "POST", Path: "/Messages.json"})
 	result := inBackground(func() testbed.Result { return send("one") })
-	awaitFault(b, held)
+	b.AwaitFault(held)
 	killWorker(b, worker.SMS)
 	lost := (<-result).Want(7)
 	held.Release()
@@ -88,7 +88,7 @@ func TestKillingTheCodesWorkerMidCheckApprovesNothing(t *testing.T) {
 	result := inBackground(func() testbed.Result {
 		return b.Run(testbed.Operator, "approve", code, "--approved-by", "oncall", "--id", id, "--json")
 	})
-	awaitFault(b, held)
+	b.AwaitFault(held)
 	killWorker(b, worker.Codes)
 	if r := <-result; r.Exit == 0 {
 		t.Fatalf("approve gave %s", r.Stdout)

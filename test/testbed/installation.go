@@ -136,3 +136,16 @@ func (in *Installation) Eventually(what string, holds func() bool) {
 		time.Sleep(pause)
 	}
 }
+
+// AwaitFault waits until a call has met a fault that was armed in a simulator.
+func (in *Installation) AwaitFault(fault *simulator.Armed) {
+	in.T.Helper()
+	in.Eventually("the call reaches the provider", func() bool {
+		select {
+		case <-fault.Reached():
+			return true
+		default:
+			return false
+		}
+	})
+}
