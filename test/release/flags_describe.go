@@ -11,7 +11,7 @@ import (
 )
 
 // describeCommands takes the place of root.ExecuteC. It prints every command and flag,
-// but for the hidden commands by which a program calls itself.
+// except the hidden commands by which a program calls itself.
 func describeCommands(root *cobra.Command) (*cobra.Command, error) {
 	root.InitDefaultVersionFlag()
 	root.InitDefaultCompletionCmd()

@@ -7,7 +7,7 @@ import (
 )
 
 // describeOutput lists the path and JSON type of every field in a stream of JSON values.
-// A status or a reason at the top is a code that programs branch on, so its value is listed too.
+// A status or a reason at the top level is a code that programs branch on, so its value is listed too.
 func describeOutput(output string) (lines []string, err error) {
 	for decoder := json.NewDecoder(strings.NewReader(output)); decoder.More(); {
 		var value any

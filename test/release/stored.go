@@ -1,4 +1,4 @@
-// Package release holds Countersign to what release 1 promised: what it stored opens whole, and
+// Package release checks compatibility with release 1: the ledgers that it stored still open, and
 // programs written against it keep working. tools/release1 runs this code against release 1's
 // programs to write testdata/release1, and the tests run it against today's.
 package release

@@ -44,7 +44,7 @@ func Story(t testbed.T) []string {
 	return s.lines
 }
 
-// step runs a command with --json. Its words are the step's name up to any bracket, and then args.
+// step runs a command with --json. Its command line is the step's name, up to any bracket, followed by args.
 func (s *story) step(as testbed.Account, name string, args ...string) testbed.Result {
 	s.T.Helper()
 	return s.finish(name, s.command(as, name, args...))
@@ -99,7 +99,7 @@ func (s *story) refund(name, charge, amount string, more ...string) testbed.Resu
 	return s.agent("stripe.refund ("+name+")", append([]string{"--charge", charge, "--amount", amount, "--currency", "USD"}, more...)...)
 }
 
-// approved takes a step that needs a person, and also records its outcome.
+// approved runs a step that needs approval, approves it, and also records its outcome.
 func (s *story) approved(action string, args ...string) string {
 	s.T.Helper()
 	id := s.agent(action, args...).Want(5).ID

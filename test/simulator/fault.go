@@ -44,7 +44,7 @@ type Fault struct {
 	Message string `json:"message"`
 }
 
-// Armed is a fault that lies in wait.
+// Armed is a fault that has been added to a simulator, and waits for a call that matches.
 type Armed struct {
 	fault             Fault
 	reached, released chan struct{}
@@ -65,7 +65,8 @@ func (a *Armed) Reached() <-chan struct{} { return a.reached }
 // Release lets held calls go on, and disarms the fault.
 func (a *Armed) Release() { a.release() }
 
-func (a *Armed) takes(r *http.Request) bool {
+// consume reports whether the fault applies to a call, and counts the call against Skip or Times.
+func (a *Armed) consume(r *http.Request) bool {
 	select {
 	case <-a.released:
 		return false
@@ -83,7 +84,7 @@ func (a *Armed) takes(r *http.Request) bool {
 	return true
 }
 
-// Arm adds a fault. A call meets only the earliest armed fault that takes it.
+// Arm adds a fault. A call meets only the earliest armed fault that applies to it.
 func (s *Server) Arm(f Fault) *Armed {
 	defer s.lock()()
 	a := newArmed(f)
@@ -133,7 +134,8 @@ func (s *Server) arrive(r *http.Request) *Armed {
 	defer s.lock()()
 	s.calls[[2]string{r.Method, r.URL.Path}]++
 	for _, a := range s.faults {
-		if a.takes(r) {
+		applies := a.consume(r)
+		if applies {
 			return a
 		}
 	}
@@ -143,8 +145,8 @@ func (s *Server) arrive(r *http.Request) *Armed {
 	return nil
 }
 
-// through answers r as the fault allows.
-func (s *Server) through(a *Armed, r *http.Request) reply {
+// answerWithFault answers a call, spoiled by the fault unless that is nil.
+func (s *Server) answerWithFault(a *Armed, r *http.Request) reply {
 	act := func() reply { return s.act(r) }
 	if a == nil {
 		return s.provider.admit(r, act)
@@ -164,7 +166,7 @@ func (s *Server) through(a *Armed, r *http.Request) reply {
 		executed = true
 		return s.spoil(a, act)
 	})
-	if !executed { // a replay has used up the fault, so it must feel it too
+	if !executed { // The reply was replayed or refused. The call has consumed the fault, so spoil that reply.
 		return s.spoil(a, func() reply { return rep })
 	}
 	return rep

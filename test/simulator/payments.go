@@ -45,11 +45,13 @@ func (s *Stripe) createRefund(r *http.Request, _ string) reply {
 		return missing(404, param, id)
 	}
 	left, reason := c.left(), r.Form.Get("reason")
-	amount, err := left, error(nil)
+	amount := left
 	if r.Form.Has("amount") {
-		if amount, err = strconv.ParseInt(r.Form.Get("amount"), 10, 64); err != nil || amount < 1 {
+		asked, err := strconv.ParseInt(r.Form.Get("amount"), 10, 64)
+		if err != nil || asked < 1 {
 			return invalid("parameter_invalid_integer", "amount")
 		}
+		amount = asked
 	}
 	// The currency parameter is ignored: nothing promises that Stripe compares it with the charge's.
 	switch {

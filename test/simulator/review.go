@@ -39,8 +39,8 @@ type heldCall struct {
 	at      time.Time
 }
 
-// ruled puts the approval rule before a call that makes a payment.
-func (s *Stripe) ruled(create func(*http.Request, string) reply) func(*http.Request, string) reply {
+// withRule wraps a handler that makes a payment, so that the account's approval rule is applied first.
+func (s *Stripe) withRule(create func(*http.Request, string) reply) func(*http.Request, string) reply {
 	return func(r *http.Request, id string) reply {
 		s.expireHeld()
 		charge := r.Form.Get("charge")

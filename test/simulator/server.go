@@ -158,7 +158,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		s.provider.failure(http.StatusBadRequest, "", err.Error()).write(w)
 		return
 	}
-	s.through(s.arrive(r), r).write(w)
+	fault := s.arrive(r)
+	s.answerWithFault(fault, r).write(w)
 }
 
 func (s *Server) act(r *http.Request) reply {

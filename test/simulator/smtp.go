@@ -167,7 +167,8 @@ func (s *SMTP) serve(ctx context.Context, conn net.Conn) {
 		c = secured()
 	}
 	for response := "220 localhost ESMTP"; response != ""; {
-		if c.text.PrintfLine("%s", response) != nil || strings.HasPrefix(response, "221") {
+		err := c.text.PrintfLine("%s", response)
+		if err != nil || strings.HasPrefix(response, "221") {
 			return
 		}
 		if response == goAhead {

@@ -41,9 +41,9 @@ type keyUse struct {
 func NewStripe(addr string) (*Stripe, error) {
 	s := &Stripe{objects: map[string]stored{}, order: map[string][]stored{}, keys: map[string]*keyUse{}}
 	routes := []route{
-		{"POST", "/v1/refunds", s.accepting(s.ruled(s.createRefund), "charge payment_intent amount currency reason")},
-		{"POST", "/v1/transfers", s.accepting(s.ruled(s.createTransfer), "amount currency destination description transfer_group")},
-		{"POST", "/v1/payment_intents", s.accepting(s.ruled(s.createIntent), "amount currency customer payment_method confirm off_session "+
+		{"POST", "/v1/refunds", s.accepting(s.withRule(s.createRefund), "charge payment_intent amount currency reason")},
+		{"POST", "/v1/transfers", s.accepting(s.withRule(s.createTransfer), "amount currency destination description transfer_group")},
+		{"POST", "/v1/payment_intents", s.accepting(s.withRule(s.createIntent), "amount currency customer payment_method confirm off_session "+
 			"description payment_method_types automatic_payment_methods error_on_requires_action return_url")},
 		{"GET", "/v1/balance", func(*http.Request, string) reply {
 			return answer(200, map[string]any{"object": "balance", "livemode": false, "available": []any{}, "pending": []any{}})
@@ -232,7 +232,8 @@ func (s *Stripe) list(kind string) func(*http.Request, string) reply {
 			if !selected(r, o) {
 				continue
 			}
-			if more = len(page) == limit; more {
+			if len(page) == limit {
+				more = true
 				break
 			}
 			page = append(page, s.render(r, o))

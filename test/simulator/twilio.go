@@ -114,7 +114,8 @@ func (t *Twilio) SetDelivery(d Delivery) {
 	t.delivery = d
 }
 
-// Respell makes Messages and Verify take the number given for the phone spelt, and report it so, as with a dropped trunk digit.
+// Respell makes Messages and Verify treat the number given as the number spelt, and report the latter.
+// Twilio does this when it drops a trunk digit.
 func (t *Twilio) Respell(given, spelt string) {
 	defer t.lock()()
 	t.spellings[given] = spelt

@@ -15,7 +15,7 @@ import (
 	"countersign/pkg/client"
 )
 
-// OnThreadOf calls do on a thread that has an account's credentials, and ends with it.
+// OnThreadOf calls do on a thread that has an account's credentials. The thread is never unlocked, so it exits when do returns.
 func OnThreadOf(as Account, do func() error) error {
 	done := make(chan error)
 	go func() {

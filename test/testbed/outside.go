@@ -6,8 +6,8 @@ import (
 	"runtime"
 )
 
-// Outside runs do as a test is run, for a tool that is not one: Fatalf ends it and
-// gives the error, and its cleanups run either way, last first.
+// Outside lets a tool use this package without a testing.T. Fatalf ends do, and its message
+// is returned as the error. The cleanups run either way, in reverse order.
 func Outside(do func(T)) error {
 	t, done := &standalone{}, make(chan struct{})
 	go func() {
@@ -21,10 +21,10 @@ func Outside(do func(T)) error {
 
 type standalone struct {
 	cleanups []func()
-	err      error // the first
+	err      error // from the first Fatalf
 }
 
-// clean defers each, so that one that fails does not stop the rest.
+// clean runs the cleanups. They are deferred, so that a Fatalf in one does not skip the rest.
 func (t *standalone) clean() {
 	for _, f := range t.cleanups {
 		defer f()

@@ -16,7 +16,8 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib" // The driver.
 )
 
-// postgresAccount runs the server when the tests are root, which it refuses to be. It is nobody, since initdb needs a passwd entry.
+// postgresAccount runs the server when the tests run as root, since PostgreSQL refuses root.
+// It is the account "nobody", because initdb needs one with a passwd entry.
 const postgresAccount = 65534
 
 // Postgres is a private PostgreSQL server on loopback.
@@ -36,7 +37,8 @@ func StartPostgres() (p *Postgres, err error) {
 		return nil, nil //nolint:nilerr // The caller says what it skips.
 	}
 	p = &Postgres{bin: filepath.Dir(initdb)}
-	if p.dir, err = os.MkdirTemp("/tmp", "cs-pg-"); err != nil {
+	p.dir, err = os.MkdirTemp("/tmp", "cs-pg-")
+	if err != nil {
 		return nil, err
 	}
 	if os.Geteuid() == 0 {
@@ -86,7 +88,8 @@ func (p *Postgres) Start() (err error) {
 		return err
 	}
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if err = p.exec(`SELECT 1`); err == nil {
+		err = p.exec(`SELECT 1`)
+		if err == nil {
 			break
 		}
 	}
@@ -111,7 +114,8 @@ func (p *Postgres) Freeze() (thaw func()) {
 		stat, _ := os.ReadFile(path) // The process may be gone.
 		var pid, parent int
 		var name, state string
-		if _, err := fmt.Sscan(string(stat), &pid, &name, &state, &parent); err == nil && parent == pids[0] {
+		_, err := fmt.Sscan(string(stat), &pid, &name, &state, &parent)
+		if err == nil && parent == pids[0] {
 			pids = append(pids, pid)
 			_ = syscall.Kill(pid, syscall.SIGSTOP)
 		}
@@ -126,7 +130,8 @@ func (p *Postgres) Freeze() (thaw func()) {
 // Close stops the server and removes its files.
 func (p *Postgres) Close() {
 	p.Crash()
-	_, _ = os.RemoveAll(p.dir), os.RemoveAll(p.dir+"-replica")
+	_ = os.RemoveAll(p.dir)
+	_ = os.RemoveAll(p.dir + "-replica")
 }
 
 // Database makes an empty database, and returns its URL.
