@@ -45,19 +45,19 @@ func NewReceipt(request string, entries []Entry, args []byte, size int64, hashes
 	c, r := Checkpoint{signer.Name(), tlog.Tree{N: size, Hash: root}}, &Receipt{Version: Version, Args: string(args)}
 	var seqs []string
 	for _, e := range entries {
-		h, _ := readHeader(e.Record)
-		proof, err := tlog.ProveRecord(size, h.seq-1, hashes)
+		record, _ := decodeRecord(e.Record) // If it is damaged, its proof fails below.
+		proof, err := tlog.ProveRecord(size, record.Seq-1, hashes)
 		if err != nil {
 			return nil, err
 		}
-		if tlog.CheckRecord(proof, size, root, h.seq-1, tlog.RecordHash(e.Record)) != nil {
-			return nil, fmt.Errorf("record %d is damaged", h.seq)
+		if tlog.CheckRecord(proof, size, root, record.Seq-1, tlog.RecordHash(e.Record)) != nil {
+			return nil, fmt.Errorf("record %d is damaged", record.Seq)
 		}
 		included := Included{string(e.Record), []string{}}
 		for _, hash := range proof {
 			included.Proof = append(included.Proof, hash.String())
 		}
-		r.Records, seqs = append(r.Records, included), append(seqs, strconv.FormatInt(h.seq, 10))
+		r.Records, seqs = append(r.Records, included), append(seqs, strconv.FormatInt(record.Seq, 10))
 	}
 	checkpoint, badCheckpoint := c.Sign(signer)
 	statement, badStatement := note.Sign(&note.Note{Text: statementText(c, request, seqs)}, signer)
@@ -171,7 +171,7 @@ func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
 	}
 	if r.Args != "" {
 		var opening struct{ Value json.RawMessage }
-		if !spells([]byte(p.Records[0].Args), sha256.Sum256([]byte(r.Args))) || json.Unmarshal([]byte(r.Args), &opening) != nil {
+		if !spells(p.Records[0].Args, sha256.Sum256([]byte(r.Args))) || json.Unmarshal([]byte(r.Args), &opening) != nil {
 			return p, &Fault{Seq: p.Records[0].Seq, Reason: "opening_edited", Message: "its args opening does not match its commitment: it was edited"}
 		}
 		p.Args = opening.Value

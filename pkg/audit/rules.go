@@ -1,18 +1,16 @@
 package audit
 
 import (
-	"bytes"
 	"hash/maphash"
 	"maps"
 	"slices"
-	"strconv"
-	"time"
+	"strings"
 )
 
-// digest stands for a request's id or a scope, to save memory. Its seed is random, so no log can be made to collide.
+// digest stands for a request's id or an approval's terms, to save memory. Its seed is random, so no log can be made to collide.
 type digest uint64
 
-// rules replays a log, and keeps only what is open: requests that have not
+// rules checks each record of a log in turn, and keeps only what is open: requests that have not
 // ended, reusable approvals with uses left, and engaged switches.
 type rules struct {
 	seed     maphash.Seed
@@ -42,54 +40,45 @@ type hold struct {
 }
 
 type approval struct {
-	scope               digest // all that each use must share
-	amount, uses, until int64
+	terms               digest // all that each use must share
+	amount, uses, until int64  // until is in microseconds; a missing expiry is the zero time, which has always passed
 }
 
 func newRules() *rules {
 	return &rules{seed: maphash.MakeSeed(), held: map[digest]*hold{}, claimed: map[digest]stage{}, reusable: map[digest]approval{}, engaged: map[string]bool{}}
 }
 
-func (s *rules) digest(b []byte) digest { return digest(maphash.Bytes(s.seed, b)) }
+func (s *rules) digest(id string) digest { return digest(maphash.String(s.seed, id)) }
 
 // apply takes the next record, and returns the rule that it breaks, if any.
-func (s *rules) apply(h *header) *Fault {
-	switch Type(h.kind) {
-	case Hold, Approve, Claim, Resend, Outcome, ReadBack, Deny, Revoke, Kill, Resume:
-	default:
-		return nil
-	}
-	var f fields
-	if !f.read(h.rest) {
-		return badRecord(h.seq, "malformed", "its fields are not those of format version %d", Version)
-	}
-	reason, message := s.step(s.digest(f.request), h, &f)
+func (s *rules) apply(r *Record) *Fault {
+	reason, message := s.step(s.digest(r.Request), r)
 	if reason == "" {
 		return nil
 	}
-	return badRecord(h.seq, reason, "the broker signed it, but it breaks a rule: request %s %s", f.request, message)
+	return badRecord(r.Seq, reason, "the broker signed it, but it breaks a rule: request %s %s", r.Request, message)
 }
 
-func (s *rules) step(id digest, h *header, f *fields) (reason, message string) {
-	switch Type(h.kind) {
+func (s *rules) step(id digest, r *Record) (reason, message string) {
+	switch r.Type {
 	case Kill:
-		s.engaged[string(f.subject)] = true
+		s.engaged[r.Subject] = true
 	case Resume:
-		delete(s.engaged, string(f.subject))
+		delete(s.engaged, r.Subject)
 	case Revoke:
-		if !bytes.HasPrefix(f.reason, []byte("schedule_")) { // A schedule shares its id with the request that made it.
+		if !strings.HasPrefix(r.Reason, "schedule_") { // A schedule shares its id with the request that made it.
 			delete(s.reusable, id)
 		}
 	case Hold:
 		if s.held[id] != nil || s.claimedOrEnded(id) {
 			return "bad_step", "is held for approval, though it is not new"
 		}
-		s.held[id] = &hold{approval: approval{scope: s.digest(f.scope()), amount: integer(f.amount)}, quorum: max(integer(f.quorum), 1), expires: instant(f.expires)}
+		s.held[id] = &hold{approval: approval{terms: s.terms(r), amount: r.Amount}, quorum: max(int64(r.Quorum), 1), expires: r.Expires.UnixMicro()}
 	case Approve:
 		if s.held[id] == nil {
 			return "bad_step", "is approved, though it is not waiting"
 		}
-		s.held[id].vote(f)
+		s.held[id].vote(r)
 	case Deny:
 		if s.claimedOrEnded(id) {
 			return "bad_step", "is denied, though it was claimed or ended before"
@@ -97,22 +86,25 @@ func (s *rules) step(id digest, h *header, f *fields) (reason, message string) {
 		delete(s.held, id)
 		s.ended.add(id, false)
 	case Claim:
-		return s.claim(id, h, f)
+		return s.claim(id, r)
 	case Resend:
 		if s.claimed[id] != unknown {
 			return "claimed_twice", "is sent again, though its outcome is not unknown"
 		}
-		return s.dispatch(id, f)
+		return s.dispatch(id, r)
 	case Outcome:
 		if s.claimed[id] == 0 {
 			return "unclaimed", "has an outcome with no claim open"
 		}
-		if s.claimed[id] = unknown; string(f.status) != "unknown" {
+		if s.claimed[id] = unknown; r.Status != "unknown" {
 			delete(s.claimed, id)
-			s.ended.add(id, string(f.status) == "done")
+			s.ended.add(id, r.Status == "done")
 		}
 	case ReadBack:
-		if done, known := s.ended.get(id); s.held[id] != nil || s.claimed[id] != 0 || !done && (known || !s.ended.forgot) {
+		done, known := s.ended.get(id)
+		open := s.held[id] != nil || s.claimed[id] != 0
+		forgotten := !known && s.ended.forgot
+		if open || !done && !forgotten {
 			return "unclaimed", "has an effect, though it was not claimed and done"
 		}
 	}
@@ -124,8 +116,9 @@ func (s *rules) claimedOrEnded(id digest) bool {
 	return ended || s.claimed[id] != 0
 }
 
-func (s *rules) dispatch(id digest, f *fields) (reason, message string) {
-	if s.engaged["*"] || s.engaged[string(f.subject)] {
+// dispatch notes that an effect is sent, unless a switch forbids it.
+func (s *rules) dispatch(id digest, r *Record) (reason, message string) {
+	if s.engaged["*"] || s.engaged[r.Subject] {
 		return "while_killed", "is dispatched while its switch is engaged"
 	}
 	s.claimed[id] = running
@@ -133,57 +126,58 @@ func (s *rules) dispatch(id digest, f *fields) (reason, message string) {
 }
 
 // vote counts an approval once for each person and verification. One for another fingerprint starts the count again.
-func (a *hold) vote(f *fields) {
-	if a.fingerprint != string(f.fingerprint) {
-		a.fingerprint, a.by, a.verifications = string(f.fingerprint), nil, nil
+func (a *hold) vote(r *Record) {
+	if a.fingerprint != r.Fingerprint {
+		a.fingerprint, a.by, a.verifications = r.Fingerprint, nil, nil
 	}
-	by, verification := string(f.by), string(f.verification)
+	by, verification := r.By, r.Verification
 	if by != "" && verification != "" && !slices.Contains(a.by, by) && !slices.Contains(a.verifications, verification) {
 		a.by, a.verifications = append(a.by, by), append(a.verifications, verification)
-		a.uses, a.until = max(integer(f.uses), 1), instant(f.expires)
+		a.uses, a.until = max(int64(r.Uses), 1), r.Expires.UnixMicro()
 	}
 }
 
-func (s *rules) claim(id digest, h *header, f *fields) (reason, message string) {
+func (s *rules) claim(id digest, r *Record) (reason, message string) {
 	switch {
 	case s.claimedOrEnded(id):
 		return "claimed_twice", "is claimed, though it was claimed or ended before"
 	case s.held[id] != nil:
-		reason, message = s.spendOwn(id, instant(h.time), f)
-	case f.approval != nil || string(f.reason) == "approved":
-		reason, message = s.spendReusable(s.digest(f.approval), instant(h.time), f)
+		reason, message = s.spendOwn(id, r.Time.UnixMicro(), r)
+	case r.Approval != "" || r.Reason == "approved":
+		reason, message = s.spendReusable(s.digest(r.Approval), r.Time.UnixMicro(), r)
 	}
 	if reason != "" {
 		return reason, message
 	}
 	s.claims++
-	return s.dispatch(id, f)
+	return s.dispatch(id, r)
 }
 
-func (s *rules) spendOwn(id digest, now int64, f *fields) (reason, message string) {
+func (s *rules) spendOwn(id digest, now int64, r *Record) (reason, message string) {
 	a := s.held[id]
 	switch {
-	case !bytes.Equal(f.approval, f.request) || int64(len(a.by)) < a.quorum:
+	case r.Approval != r.Request || int64(len(a.by)) < a.quorum:
 		return "no_quorum", "is claimed without the approvals that it was held for"
-	case a.fingerprint != string(f.fingerprint) || a.scope != s.digest(f.scope()) || a.amount != integer(f.amount):
+	case a.fingerprint != r.Fingerprint || a.terms != s.terms(r) || a.amount != r.Amount:
 		return "not_as_approved", "is claimed as something other than what was approved"
 	case now >= a.expires:
 		return "approval_expired", "is claimed after it expired"
 	}
 	delete(s.held, id)
-	if s.spend(id, a.approval); len(s.reusable) > s.sweepAt {
+	s.spend(id, a.approval)
+	if len(s.reusable) > s.sweepAt {
 		maps.DeleteFunc(s.reusable, func(_ digest, a approval) bool { return now >= a.until })
 		s.sweepAt = 2*len(s.reusable) + 1024
 	}
 	return "", ""
 }
 
-func (s *rules) spendReusable(id digest, now int64, f *fields) (reason, message string) {
+func (s *rules) spendReusable(id digest, now int64, r *Record) (reason, message string) {
 	a := s.reusable[id]
 	switch {
 	case a.uses == 0:
 		return "approval_spent", "spends an approval that is used up, revoked, over or was never given"
-	case a.scope != s.digest(f.scope()) || integer(f.amount) > a.amount:
+	case a.terms != s.terms(r) || r.Amount > a.amount:
 		return "not_as_approved", "spends an approval that was given for something else"
 	case now >= a.until:
 		return "approval_expired", "spends an approval after it expired"
@@ -194,30 +188,24 @@ func (s *rules) spendReusable(id digest, now int64, f *fields) (reason, message 
 
 func (s *rules) spend(id digest, a approval) {
 	s.spent++
-	if a.uses--; a.uses > 0 {
+	a.uses--
+	if a.uses > 0 {
 		s.reusable[id] = a
 	} else {
 		delete(s.reusable, id)
 	}
 }
 
-// integer reads a number, or 0 if it is absent.
-func integer(text []byte) int64 {
-	if text == nil {
-		return 0
+// terms digests the fields that every use of an approval must share.
+func (s *rules) terms(r *Record) digest {
+	type shared struct {
+		policy                                  int64
+		subject, purpose, run, action, currency string
 	}
-	n, _ := strconv.ParseInt(string(text), 10, 64)
-	return n
+	return digest(maphash.Comparable(s.seed, shared{r.Policy, r.Subject, r.Purpose, r.Run, r.Action, r.Currency}))
 }
 
-// instant reads a time, to the microsecond. An expiry that is absent gives the zero time, and so has always passed.
-func instant(text []byte) int64 {
-	var t time.Time
-	_ = t.UnmarshalText(text)
-	return t.UnixMicro()
-}
-
-// remembered is how many ended requests replaying remembers at least, and half of how many at most.
+// remembered is how many ended requests the rules always remember. They keep up to twice as many.
 const remembered = 250_000
 
 // recent knows, in bounded memory, which requests ended lately and whether they were done.

@@ -125,8 +125,8 @@ func TestReplayKeepsNothingOpenOfFinishedRequestsOrExpiredApprovals(t *testing.T
 				r.Approval = r.Request
 			}
 			e, _ := Seal(r, nil, nil)
-			h, _ := readHeader(e.Record)
-			if fault := s.apply(&h); fault != nil {
+			decoded, _ := decodeRecord(e.Record)
+			if fault := s.apply(&decoded); fault != nil {
 				t.Fatal(fault)
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -119,7 +118,7 @@ type verifier struct {
 	simulated int64
 	absent    absences
 	history   history
-	rules     *rules // nil if they are not replayed
+	rules     *rules // nil if they are not checked
 	breach    *Fault // the first
 }
 
@@ -132,56 +131,48 @@ func (v *verifier) add(b []byte) *Fault {
 	case !ok:
 		return badRecord(seq, "malformed", "the line is neither a record nor a checkpoint as the broker exports them: it was edited or reformatted, or this is no export")
 	}
-	h, ok := readHeader(l.record)
+	r, ok := decodeRecord(l.record)
 	hash := tlog.RecordHash(l.record)
 	switch {
-	case h.version > Version:
+	case r.Version > Version:
 		return badRecord(seq, "newer_version",
-			"it claims format version %d, and this program reads version %d; check it with a newer countersign-verify", h.version, Version)
-	case !spells(l.hash, hash):
+			"it claims format version %d, and this program reads version %d; check it with a newer countersign-verify", r.Version, Version)
+	case !spells(string(l.hash), hash):
 		return badRecord(seq, "edited", "it does not match its hash: it was edited")
-	case !ok || h.version != Version:
+	case !ok || r.Version != Version:
 		return badRecord(seq, "malformed", "its fields are not those of format version %d", Version)
-	case h.seq > seq:
-		return badRecord(seq, "out_of_order", "record %d is in its place: it was removed or moved", h.seq)
-	case h.seq < seq:
-		return badRecord(seq, "out_of_order", "record %d is in its place: an earlier record was repeated", h.seq)
-	case seq == 1 && len(h.prev) > 0:
+	case r.Seq > seq:
+		return badRecord(seq, "out_of_order", "record %d is in its place: it was removed or moved", r.Seq)
+	case r.Seq < seq:
+		return badRecord(seq, "out_of_order", "record %d is in its place: an earlier record was repeated", r.Seq)
+	case seq == 1 && r.Prev != "":
 		return badRecord(seq, "chain_broken", "it names a predecessor, which a first record does not have")
 	// guard "verifier: a record names its predecessor"
-	case seq > 1 && !spells(h.prev, v.last):
+	case seq > 1 && !spells(r.Prev, v.last):
 		return badRecord(seq-1, "chain_broken", "it is not the predecessor that record %d names: one of the two was rewritten, with a new hash", seq)
-	case l.rule == nil && h.rule != nil:
+	case l.rule == nil && r.Rule != "":
 		return badRecord(seq, "opening_missing", "its rule opening was removed")
-	case l.rule != nil && !spells(h.rule, sha256.Sum256(l.rule)):
+	case l.rule != nil && !spells(r.Rule, sha256.Sum256(l.rule)):
 		return badRecord(seq, "opening_edited", "its rule opening does not match its commitment: it was edited")
-	case l.args != nil && !spells(h.args, sha256.Sum256(l.args)):
+	case l.args != nil && !spells(r.Args, sha256.Sum256(l.args)):
 		return badRecord(seq, "opening_edited", "its args opening does not match its commitment: it was edited")
-	case l.args == nil && h.args != nil:
+	case l.args == nil && r.Args != "":
 		v.absent.add(seq)
 	}
-	if h.simulated {
+	if r.Simulated {
 		v.simulated++
 	}
 	v.last = hash
 	v.tree.add(hash)
 	v.history.reach(&v.tree)
 	if v.rules != nil && v.breach == nil {
-		v.breach = v.rules.apply(&h)
+		v.breach = v.rules.apply(&r)
 	}
 
-	wanted := v.visit != nil && (len(v.types) == 0 || slices.ContainsFunc(v.types, func(t Type) bool { return string(t) == string(h.kind) }))
-	if !wanted && string(h.kind) != string(Erase) {
-		return nil
-	}
-	var r Record
-	if json.Unmarshal(l.record, &r) != nil {
-		return badRecord(seq, "malformed", "its fields are not those of format version %d", Version)
-	}
 	if r.Type == Erase {
 		v.absent.erasedThrough = max(v.absent.erasedThrough, min(r.Through, seq-1))
 	}
-	if wanted {
+	if v.visit != nil && (len(v.types) == 0 || slices.Contains(v.types, r.Type)) {
 		v.visit(r)
 	}
 	return nil
