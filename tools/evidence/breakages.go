@@ -2,37 +2,43 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"countersign/internal/request/wire"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
+	"countersign/tools/mutate/guard"
+	"countersign/tools/mutate/mutant"
 )
 
 // A breakage removes one property: from the policy, the installation or the source.
 type breakage struct {
-	name     string
-	want     string // every row that should no longer pass
-	policy   bool   // replace in the policy
-	source   string // replace in this file
-	program  string // and rebuild this; by default the broker
+	name string
+	want string // every row that should no longer pass
+
+	policy   bool // replace from with to in the policy
 	from, to string
-	loosen   func(*testbed.Bed) // once the broker is up, since it would refuse to start
+
+	loosen func(*testbed.Bed) // runs once the broker is up, since it would refuse to start
+
+	remove  guard.Guard // the Name of one in guards.toml, or else an edit of its own
+	program string      // the one to rebuild without it; by default the broker
 }
 
-const fingerprinted = "r.Body.Call, resolved}"
+// fingerprintOf is the edit that makes a fingerprint cover these, in place of the call and what it resolved to.
+func fingerprintOf(parts string) guard.Guard {
+	return guard.Guard{File: "internal/request/fingerprint.go", Text: "r.Body.Call, resolved}", With: parts + "}"}
+}
 
 var breakages = []breakage{
 	{name: "late-approval", want: "A FAIL", policy: true, from: `"5m"`, to: `"1h"`},
-	{name: "unproven-receipt", want: "A FAIL", program: "verify", source: "pkg/audit/receipt.go", from: "!included.provenAt(seq, p.Tree)", to: "false"},
+	{name: "unproven-receipt", want: "A FAIL", program: "verify", remove: guard.Guard{Name: "verifier: a receipt's records are in the log"}},
 	{name: "extra-approver", want: "B FAIL", policy: true, from: `["oncall"]`, to: `["oncall", "second"]`},
-	{name: "borrowed-name", want: "B FAIL", source: "internal/monitor/operator.go", from: "a == nil || a.UID != c.uid", to: "a == nil"},
-	{name: "unbound-call", want: "C FAIL", source: "internal/monitor/ledger/fingerprint.go", from: fingerprinted, to: "resolved.Facts}"},
+	{name: "borrowed-name", want: "B FAIL", remove: guard.Guard{Name: "approval: an approver is one account"}},
+	{name: "unbound-call", want: "C FAIL", remove: fingerprintOf("resolved.Facts")},
 	{name: "wide-grant", want: "D FAIL", policy: true, from: "ch_shop*", to: "ch_*"},
 	{name: "stray-key", want: "E FAIL", loosen: func(b *testbed.Bed) {
 		b.Write("etc/stripe-key.old", simulator.StripeKey, testbed.Admin, 0o644)
@@ -40,39 +46,44 @@ var breakages = []breakage{
 	{name: "writable-public-key", want: "E NOT_ESTABLISHED", loosen: func(b *testbed.Bed) {
 		b.Must(os.Chmod(filepath.Join(b.Public, wire.PublicKey), 0o666))
 	}},
-	{name: "unbound-facts", want: "F FAIL", source: "internal/monitor/ledger/fingerprint.go", from: fingerprinted, to: "r.Body.Call}"},
-	{name: "blind-read-back", want: "G FAIL", source: "internal/worker/providers/stripe/mover.go", from: `case differs != "":`, to: "case false:"},
+	{name: "unbound-facts", want: "F FAIL", remove: fingerprintOf("r.Body.Call")},
+	{name: "blind-read-back", want: "G FAIL", remove: guard.Guard{File: "internal/worker/providers/stripe/mover.go", Text: `case differs != "":`, With: "case false:"}},
 }
 
-// mutate builds a program with one edit laid over the source, which stays as it is, and has the testbed use it.
-func (l *lab) mutate(b breakage) error {
-	path, dir := filepath.Join(l.root, b.source), filepath.Join(l.dir, b.name)
-	source, err := os.ReadFile(path)
+func (b breakage) editsSource() bool { return b.remove.Name != "" || b.remove.File != "" }
+
+// source returns the module's source with the breakage in it. See mutant.Without for dir.
+func (b breakage) source(root, dir string) (mutant.Source, error) {
+	if b.remove.Name == "" {
+		return mutant.Without(root, b.remove, dir)
+	}
+	guards, err := guard.All(root)
 	if err != nil {
-		return err
+		return mutant.Source{}, err
 	}
-	if strings.Count(string(source), b.from) != 1 {
-		return fmt.Errorf("%s no longer holds %q just once; bring the breakage %s up to date", b.source, b.from, b.name)
-	}
-	edited, overlay := dir+".go", dir+".json"
-	replace, err := json.Marshal(map[string]map[string]string{"Replace": {path: edited}})
-	err = errors.Join(err, os.Mkdir(dir, 0o755), os.WriteFile(overlay, replace, 0o600),
-		os.WriteFile(edited, []byte(strings.Replace(string(source), b.from, b.to, 1)), 0o600))
-	if err != nil {
-		return err
-	}
-	program := cmp.Or(b.program, "broker")
-	for _, name := range []string{"broker", "request", "approve", "kill", "verify"} {
-		if name != program {
-			built, missing := filepath.Abs(filepath.Join(testbed.Bin, name))
-			err = errors.Join(err, missing, os.Symlink(built, filepath.Join(dir, name)))
+	for _, g := range guards {
+		if g.Name == b.remove.Name {
+			return mutant.Without(root, g, dir)
 		}
 	}
-	testbed.Bin = dir
-	return errors.Join(err, l.build("-overlay", overlay, "-o", dir, "./cmd/"+program))
+	return mutant.Source{}, fmt.Errorf("guards.toml has no guard %q", b.remove.Name)
 }
 
-// breakEach starts with nothing broken, since a row that never passes would seem to notice anything.
+// buildBroken returns a folder of programs that have a breakage in their source.
+func (l *lab) buildBroken(b breakage) (string, error) {
+	dir := filepath.Join(l.dir, b.name)
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return "", err
+	}
+	source, err := b.source(l.root, dir)
+	if err != nil {
+		return "", err
+	}
+	return dir, source.Rebuild(dir, testbed.Bin, []string{cmp.Or(b.program, "broker")})
+}
+
+// breakEach assesses each breakage in turn. It first assesses with nothing broken,
+// because a row that always fails would seem to detect its breakage.
 func (l *lab) breakEach() error {
 	var errs []error
 	for _, b := range append([]breakage{{}}, breakages...) {

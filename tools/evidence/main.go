@@ -16,6 +16,7 @@ import (
 
 	"countersign/internal/verify/conformance"
 	"countersign/test/testbed"
+	"countersign/tools/mutate/mutant"
 )
 
 func main() {
@@ -63,7 +64,7 @@ func run(raw, all bool, only string) error {
 		return err
 	}
 	defer os.RemoveAll(l.dir)
-	if err := errors.Join(os.Chmod(l.dir, 0o755), l.build("-o", l.dir, "./tools/evidence/probe")); err != nil {
+	if err := errors.Join(os.Chmod(l.dir, 0o755), mutant.Unchanged(l.root).Build(l.dir, "./tools/evidence/probe")); err != nil {
 		return err
 	}
 	l.pin()
@@ -84,13 +85,6 @@ func run(raw, all bool, only string) error {
 	fmt.Print(text)
 	if open := notPassing(a); open != "" {
 		return errors.New(open)
-	}
-	return nil
-}
-
-func (l *lab) build(args ...string) error {
-	if out, err := exec.Command("go", append([]string{"-C", l.root, "build", "-buildvcs=false"}, args...)...).CombinedOutput(); err != nil {
-		return fmt.Errorf("go build: %w\n%s", err, out)
 	}
 	return nil
 }
@@ -134,11 +128,13 @@ func (l *lab) results(broken breakage) (conformance.Results, error) {
 		r.Revision += "-broken"
 		r.Notes = append(r.Notes, "Broken on purpose: "+broken.name+".")
 	}
-	if broken.source != "" {
-		defer func(bin string) { testbed.Bin = bin }(testbed.Bin)
-		if err := l.mutate(broken); err != nil {
+	if broken.editsSource() {
+		programs, err := l.buildBroken(broken)
+		if err != nil {
 			return r, err
 		}
+		defer func(sound string) { testbed.Bin = sound }(testbed.Bin)
+		testbed.Bin = programs
 	}
 	for _, p := range procedures {
 		r.Procedures[p.id] = l.play(p, broken)

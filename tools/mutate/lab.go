@@ -1,18 +1,17 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
+	"sync"
 
 	"countersign/internal/text/display"
 	"countersign/tools/mutate/guard"
+	"countersign/tools/mutate/mutant"
 )
 
 type verdict string
@@ -23,10 +22,10 @@ const (
 	broken   verdict = "ERROR" // nothing was shown either way
 )
 
-// lab builds and tests a module, with and without a guard, in a folder of its own.
+// lab builds and tests a module, with and without a guard, in a folder of its own. It is safe for concurrent use.
 type lab struct {
 	root, dir string
-	made      map[string]error // the unmutated builds and test runs so far
+	controls  sync.Map // a func() error for each unmutated build and test run, which does it once
 }
 
 func newLab(root string) (*lab, error) {
@@ -35,99 +34,77 @@ func newLab(root string) (*lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &lab{root, dir, map[string]error{}}, os.Chmod(dir, 0o755)
+	return &lab{root: root, dir: dir}, os.Chmod(dir, 0o755)
 }
 
 func (l *lab) close() { _ = os.RemoveAll(l.dir) }
 
+// once calls do the first time that a key is seen. Every caller waits for it, and gets its result.
 func (l *lab) once(key string, do func() error) error {
-	if _, done := l.made[key]; !done {
-		l.made[key] = do()
-	}
-	return l.made[key]
+	first, _ := l.controls.LoadOrStore(key, sync.OnceValue(do))
+	return first.(func() error)()
 }
 
-// try returns the verdict on a guard, and the reason. Only a test that passes
-// with the guard, and then itself reports a failure without it, kills.
+// try returns the verdict on a guard, and the reason. A mutant is killed only
+// if the test passes with the guard, and itself reports a failure without it.
 func (l *lab) try(g guard.Guard) (verdict, string) {
-	tests, programs := filepath.Join(l.dir, strings.ReplaceAll(g.Package, "/", "-")+".test"), filepath.Join(l.dir, "bin")
+	tests := filepath.Join(l.dir, strings.ReplaceAll(g.Package, "/", "-")+".test")
+	programs := filepath.Join(l.dir, "bin")
 	if err := l.control(g, tests, programs); err != nil {
 		return broken, "with the guard in place: " + err.Error()
 	}
-	mutant := filepath.Join(l.dir, "mutant")
-	defer os.RemoveAll(mutant)
-	overlay, err := l.overlay(g, mutant)
+
+	dir, err := os.MkdirTemp(l.dir, "mutant-")
+	if err != nil {
+		return broken, err.Error()
+	}
+	defer os.RemoveAll(dir)
+	if err := os.Chmod(dir, 0o755); err != nil {
+		return broken, err.Error()
+	}
+	source, err := mutant.Without(l.root, g, dir)
 	if err != nil {
 		return broken, err.Error()
 	}
 	if g.Programs == nil {
-		tests = filepath.Join(mutant, "test")
-		err = l.compile("test", "-c", "-vet=off", overlay, "-o", tests, "./"+g.Package)
+		tests = filepath.Join(dir, "test")
+		err = source.BuildTest(g.Package, tests)
 	} else {
-		err = l.rebuild(g, overlay, programs, mutant)
-		programs = mutant
+		err = source.Rebuild(dir, programs, g.Programs)
+		programs = dir
 	}
 	if err != nil {
 		return broken, "the mutant does not build: " + err.Error()
 	}
-	switch status, out := l.test(g, tests, programs); status {
+
+	status, out := l.test(g, tests, programs)
+	switch status {
 	case "FAIL":
-		return killed, display.Line(display.Cut(strings.ReplaceAll(complaint(out), mutant+"/", ""), 240))
+		return killed, display.Line(display.Cut(strings.ReplaceAll(complaint(out), dir+"/", ""), 240))
 	case "PASS":
 		return survived, "it passes without the guard"
-	default:
-		return broken, "it neither passed nor failed:\n" + out
 	}
+	return broken, "it neither passed nor failed:\n" + out
 }
 
+// control builds the unchanged source, and requires the guard's test to pass on it.
 func (l *lab) control(g guard.Guard, tests, programs string) error {
-	err := l.once(tests, func() error { return l.compile("test", "-c", "-vet=off", "-o", tests, "./"+g.Package) })
-	if err == nil && g.Programs != nil {
-		err = l.once(programs, func() error { return l.compile("build", "-o", programs+"/", "./cmd/...") })
-	}
-	if err != nil {
+	source := mutant.Unchanged(l.root)
+	if err := l.once(tests, func() error { return source.BuildTest(g.Package, tests) }); err != nil {
 		return err
 	}
+	if g.Programs != nil {
+		if err := l.once(programs, func() error { return source.Build(programs, "./cmd/...") }); err != nil {
+			return err
+		}
+	}
 	return l.once(tests+" "+g.Test, func() error {
-		if status, out := l.test(g, tests, programs); status != "PASS" {
+		status, out := l.test(g, tests, programs)
+		if status != "PASS" {
 			return errors.New("the test does not run and pass:\n" + out)
 		}
 		return nil
 	})
-}
-
-// overlay writes the guard's file, without the guard, into a new folder, and returns the flag that has go use it.
-func (l *lab) overlay(g guard.Guard, dir string) (flag string, err error) {
-	source, err := g.Removed(l.root)
-	if err != nil {
-		return "", err
-	}
-	file, index := filepath.Join(dir, "source"), filepath.Join(dir, "overlay.json")
-	replace, _ := json.Marshal(map[string]any{"Replace": map[string]string{filepath.Join(l.root, g.File): file}}) // Strings always encode.
-	return "-overlay=" + index, errors.Join(os.Mkdir(dir, 0o755), os.WriteFile(file, []byte(source), 0o600), os.WriteFile(index, replace, 0o600))
-}
-
-// rebuild fills a folder with the programs, and builds only those that the guard names.
-func (l *lab) rebuild(g guard.Guard, overlay, from, to string) error {
-	built, err := os.ReadDir(from)
-	for _, program := range built {
-		if name := program.Name(); slices.Contains(g.Programs, name) {
-			err = errors.Join(err, l.compile("build", overlay, "-o", filepath.Join(to, name), "./cmd/"+name))
-		} else {
-			err = errors.Join(err, os.Link(filepath.Join(from, name), filepath.Join(to, name)))
-		}
-	}
-	return err
-}
-
-func (l *lab) compile(verb string, args ...string) error {
-	// Linking is most of a mutant's time, and is quicker without symbols.
-	cmd := exec.Command("go", append([]string{verb, "-buildvcs=false", "-ldflags=-s -w"}, args...)...)
-	cmd.Dir = l.root
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w\n%s", err, out)
-	}
-	return nil
 }
 
 // test runs the guard's test, and returns PASS, FAIL, or "" if it skipped, hung, crashed or does not exist.

@@ -24,7 +24,7 @@ const reach = 8
 
 // Guard is one check in the code.
 type Guard struct {
-	Name     string   // as in its comment
+	Name     string   // as in its comment; without it, there is no comment, and Text must occur once in File
 	Text     string   // the code to remove; without it, the condition of the if or case after the comment
 	With     string   // replaces Text; without it, Text is a condition that is made false
 	Test     string   // must fail without the guard
@@ -57,7 +57,7 @@ func (g Guard) Removed(root string) (string, error) {
 	source := string(data)
 	start, end, err := g.span(source)
 	if err != nil {
-		return "", fmt.Errorf("%s: guard %q: %w; bring tools/mutate/guard/guards.toml up to date", g.File, g.Name, err)
+		return "", fmt.Errorf("%s: guard %q: %w; bring its entry in guards.toml or breakages.go up to date", g.File, g.Name, err)
 	}
 	with := g.With
 	if with == "" {
@@ -68,6 +68,13 @@ func (g Guard) Removed(root string) (string, error) {
 
 // span returns where the guard's code starts and ends.
 func (g Guard) span(source string) (start, end int, err error) {
+	if g.Name == "" {
+		if strings.Count(source, g.Text) != 1 {
+			return 0, 0, fmt.Errorf("%q does not occur exactly once", g.Text)
+		}
+		start = strings.Index(source, g.Text)
+		return start, start + len(g.Text), nil
+	}
 	comment := fmt.Sprintf("// guard %q\n", g.Name)
 	from := strings.Index(source, comment) + len(comment)
 	if g.Text == "" {
