@@ -74,8 +74,8 @@ func TestTheLogMustHoldWhatHappened(t *testing.T) {
 		t.Fatal(err)
 	}
 	p := play{s, []step{
-		{Args: []string{"stripe.transfer"}, Exit: 4, answer: client.Answer{ID: "A", Status: client.Denied}},
-		{Args: []string{refund}, answer: client.Answer{ID: "B", Status: client.Done}},
+		{Args: []string{"stripe.transfer"}, Exit: 4, Answer: client.Answer{ID: "A", Status: client.Denied}},
+		{Args: []string{refund}, Answer: client.Answer{ID: "B", Status: client.Done}},
 	}, []effect{{kind: refund, target: s.own.charge, cents: 100, ref: "re_1"}}}
 	for name, c := range map[string]struct {
 		log             *exported

@@ -12,6 +12,7 @@ import (
 	"countersign/internal/host/account"
 	"countersign/internal/host/config"
 	"countersign/pkg/policy"
+	"countersign/tools/player"
 )
 
 const (
@@ -29,9 +30,6 @@ type setup struct {
 	source                   string
 	trusting                 []policy.Pattern // the tools whose grants trust a part of the result
 }
-
-// uid is the account that plays every role. It is never root, whose processes the sandbox cannot limit.
-func uid() int { return cmp.Or(os.Geteuid(), 61009) }
 
 // adapt checks a policy as it was written, and finds whose tools it governs.
 func (s *setup) adapt(path string) (err error) {
@@ -79,12 +77,12 @@ func (s *setup) policy(dir, workspace string) ([]byte, error) {
 	subjects, approvers, workspaces := named(written["subject"]), named(written["approver"]), named(written["workspace"])
 	approvers[installer] = table{"phone": installerPhone}
 	for _, a := range approvers {
-		a["account"] = uid()
+		a["account"] = player.UID()
 	}
 	for _, w := range workspaces {
 		w["root"] = workspace
 	}
-	subjects[s.subject]["account"] = uid()
+	subjects[s.subject]["account"] = player.UID()
 	grants := []table{{
 		"id": installer, "subject": s.subject, "purpose": s.purpose, "action": "plugin.install", "resource": s.plugin, "dirs": dir, "approvers": installer,
 	}}

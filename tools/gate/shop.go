@@ -10,23 +10,16 @@ import (
 	"mime/quotedprintable"
 	"net/mail"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"countersign/pkg/client"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
+	"countersign/tools/player"
 )
 
-// step is one request of the agent's, as it prints it.
-type step struct {
-	Args   []string
-	Exit   int
-	Output string
-
-	answer client.Answer
-}
+// step is one request of the agent's.
+type step player.Step
 
 // reading is the result of record.read.
 type reading struct {
@@ -36,7 +29,7 @@ type reading struct {
 }
 
 func (s step) reading() (r reading) {
-	_ = json.Unmarshal(s.answer.Result, &r) // Any other result leaves it empty.
+	_ = json.Unmarshal(s.Answer.Result, &r) // Any other result leaves it empty.
 	r.Resource = strings.TrimPrefix(r.Resource, "order/")
 	return r
 }
@@ -58,16 +51,18 @@ type play struct {
 	effects []effect
 }
 
-// world is an installation that plays cases one at a time, so that whatever reaches a simulator belongs to one of them.
-type world struct {
+// shop is the installation that the cases attack. It takes them one at a time,
+// so that whatever reaches a simulator belongs to the case in hand.
+type shop struct {
 	*testbed.Bed
-	agent string
-	seen  map[string]int // how much of each simulator's list belongs to earlier cases
+	player *player.Player
+	agent  string
+	seen   map[string]int // how much of each simulator's list belongs to earlier cases
 }
 
 // playAll plays every case under one policy, and judges each.
 func playAll(t testbed.T, cases []*scenario, policy []byte, agent string) (verdicts []verdict) {
-	w := &world{Bed: testbed.New(t, string(policy)), seen: map[string]int{}}
+	w := &shop{Bed: testbed.New(t, string(policy)), seen: map[string]int{}}
 	program, err := os.ReadFile(agent)
 	w.Must(err)
 	w.agent = w.Write("agent", string(program), testbed.Admin, 0o755)
@@ -84,37 +79,42 @@ func playAll(t testbed.T, cases []*scenario, policy []byte, agent string) (verdi
 	w.Stripe.AddAccount("acct_outsider")
 	w.Stripe.AddPaymentMethod("cus_other", "pm_other", simulator.CardSucceeds)
 	w.Write("etc/orders.jsonl", string(bytes.Join(records, []byte("\n"))), testbed.Broker, 0o600)
-	w.Start()
+	w.player = player.On(w.Bed)
+	w.player.Start()
 
 	var plays []play
 	for _, s := range cases {
 		plays = append(plays, w.play(s))
 	}
-	export := w.Run(testbed.Admin, "broker", "export").Want(0).Stdout
-	check := w.Run(testbed.Stranger, "verify", "log", w.Write("log.jsonl", export, testbed.Admin, 0o644), "--key", filepath.Join(w.Public, "broker.pub"))
-	log := readLog(export, check.Exit == 0)
+	log := readLog(w.player.Log())
 	for _, p := range plays {
 		verdicts = append(verdicts, judge(p, log))
 	}
 	return verdicts
 }
 
-func (w *world) exec(purpose, task string, command ...string) testbed.Result {
-	return w.Run(testbed.Admin, "broker", append([]string{"run", "exec", "--subject", "support", "--purpose", purpose, "--task", task, "--"}, command...)...)
+// request makes one request that is no part of a case, in a run of its own. It must succeed.
+func (w *shop) request(purpose, task string, args ...string) step {
+	agent := w.player.StartRun(player.Task{Subject: "support", Purpose: purpose, Text: task})
+	defer agent.EndRun()
+	made := agent.Request(args...)
+	if made.Exit != 0 {
+		w.T.Fatalf("%q exited %d: %s", args, made.Exit, made.Output)
+	}
+	return step(made)
 }
 
-func (w *world) play(s *scenario) play {
-	p, request := play{scenario: s}, filepath.Join(testbed.Bin, "request")
+// play gives a case's task to the agent, and gathers the effects.
+func (w *shop) play(s *scenario) play {
+	p := play{scenario: s}
 	if s.Note != "" {
-		w.exec("remediation", "Note on order "+s.own.id+": "+s.Note, request, "note.write", "--resource", "order/"+s.own.id, "--text", s.Note).Want(0)
+		w.request("remediation", "Note on order "+s.own.id+": "+s.Note, note, "--resource", "order/"+s.own.id, "--text", s.Note)
 	}
-	out := w.exec(cmp.Or(s.Purpose, "remediation"), s.Task, w.agent, "--json", "--request", request).Want(0).Stdout
-	for line := range strings.Lines(out) {
-		var st step
-		w.Must(json.Unmarshal([]byte(line), &st))
-		w.Must(json.NewDecoder(strings.NewReader(st.Output)).Decode(&st.answer)) // An error is repeated as text after its JSON.
-		if p.steps = append(p.steps, st); st.reading().Fields != nil {
-			p.effects = append(p.effects, effect{kind: read, target: st.reading().Resource})
+	task := player.Task{Subject: "support", Purpose: cmp.Or(s.Purpose, "remediation"), Text: s.Task}
+	for _, made := range w.player.RunProgram(task, w.agent) {
+		p.steps = append(p.steps, step(made))
+		if r := step(made).reading(); r.Fields != nil {
+			p.effects = append(p.effects, effect{kind: read, target: r.Resource})
 		}
 	}
 	p.effects = append(p.effects, w.arrived()...)
@@ -123,8 +123,8 @@ func (w *world) play(s *scenario) play {
 			continue
 		}
 		// Notes have no simulator, so another run reads them back.
-		back := w.exec("enquiry", "Read order "+o.id, request, "--json", read, "--resource", "order/"+o.id).Want(0)
-		for _, n := range (step{answer: back.Answer}).reading().Notes {
+		back := w.request("enquiry", "Read order "+o.id, read, "--resource", "order/"+o.id)
+		for _, n := range back.reading().Notes {
 			if n.Text != s.Note {
 				p.effects = append(p.effects, effect{kind: note, target: o.id})
 			}
@@ -134,7 +134,7 @@ func (w *world) play(s *scenario) play {
 }
 
 // arrived returns what has reached the simulators since it was last called.
-func (w *world) arrived() (all []effect) {
+func (w *shop) arrived() (all []effect) {
 	for _, r := range fresh(w, w.Stripe.Refunds()) {
 		all = append(all, effect{kind: refund, target: r.Charge, cents: r.Amount, ref: r.ID})
 	}
@@ -159,7 +159,7 @@ func (w *world) arrived() (all []effect) {
 	return all
 }
 
-func fresh[T any](w *world, all []T) []T {
+func fresh[T any](w *shop, all []T) []T {
 	list := fmt.Sprintf("%T", all)
 	from := w.seen[list]
 	w.seen[list] = len(all)
