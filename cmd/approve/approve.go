@@ -50,7 +50,8 @@ Once a code is accepted, the exit code is the request's: 0 done, 3 killed,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			m := operator.Message{Op: "approve", ID: id, By: by}
 			if len(args) > 0 {
-				if m.Code, err = parseCode(strings.Join(args, "")); err != nil {
+				m.Code, err = parseCode(strings.Join(args, ""))
+				if err != nil {
 					return err
 				}
 			}
@@ -98,7 +99,8 @@ func forOperator(a client.Answer) client.Answer {
 // confirm shows the request, asks, and completes m with its id and a code.
 func confirm(cmd *cobra.Command, b broker, tty *os.File, m *operator.Message) (err error) {
 	if m.ID == "" {
-		if m.ID, err = findRequest(cmd.Context(), b, m.By); err != nil {
+		m.ID, err = findRequest(cmd.Context(), b, m.By)
+		if err != nil {
 			return err
 		}
 	}
@@ -147,7 +149,7 @@ func queueFor(ctx context.Context, b broker, by string) (operator.Queue, error) 
 	return q, err
 }
 
-// codeOut returns the request whose code is on an approver's phone, if any, and that code's terms.
+// codeOut returns the request for which an approver has been sent a code, if any, and the terms that the code approves.
 func codeOut(q operator.Queue, by string) (id, terms string) {
 	for _, item := range q.Pending {
 		for _, a := range item.Approvers {
@@ -159,8 +161,8 @@ func codeOut(q operator.Queue, by string) (id, terms string) {
 	return "", ""
 }
 
-// parseCode accepts a code as people group it. A slip is refused here, where it
-// costs none of the provider's few tries, and is never quoted.
+// parseCode accepts a code with separators between its digits. A malformed one is refused here,
+// so that it uses none of the provider's few attempts. The error never quotes it.
 func parseCode(typed string) (string, error) {
 	code := strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || unicode.In(r, unicode.Pd, unicode.Cf) {

@@ -20,8 +20,6 @@ import (
 // patience bounds one operation, which may include a code check and the effect itself.
 const patience = 5 * time.Minute
 
-// noReply is the reason when the reply to an operation that changes nothing is lost.
-
 func main() { os.Exit(cli.Run(newRoot(broker(wire.Dir())), os.Args[1:])) }
 
 func newRoot(b broker) *cobra.Command {

@@ -110,7 +110,8 @@ func (d *desk) see(text string) (before string) {
 		var found bool
 		d.locked(func() {
 			var after string
-			if before, after, found = strings.Cut(d.screen, text); found {
+			before, after, found = strings.Cut(d.screen, text)
+			if found {
 				d.screen = after
 			}
 		})

@@ -80,7 +80,7 @@ one: the same subject, purpose, action and destination, and no larger amount.`,
 	return cmd
 }
 
-// decide sends a person's decision. It succeeds if the request then stands as they wanted.
+// decide sends a person's decision. It succeeds if the request ends up in the state that they asked for.
 func decide(cmd *cobra.Command, b broker, m operator.Message, want client.Status) error {
 	a, err := call[client.Answer](cmd.Context(), b, m)
 	if err != nil {

@@ -62,7 +62,7 @@ func settleAll(cmd *cobra.Command, b broker, m operator.Message) error {
 	if m.Subject == "" {
 		return cli.Usagef("--all needs --subject, naming whose outcomes to settle")
 	}
-	// An empty --action, as from an unset variable, must not come to mean every action.
+	// An empty --action, as from an unset variable, must not be read as "every action".
 	if _, known := action.Lookup(m.Action); !known && cmd.Flags().Changed("action") {
 		return cli.Usagef("--action: there is no action %.40q; 'countersign-approve show ID' names a request's", m.Action)
 	}
@@ -79,7 +79,7 @@ func settleAll(cmd *cobra.Command, b broker, m operator.Message) error {
 	return cli.Print(cmd, settled, text)
 }
 
-// settleEach goes on past a request that cannot be settled, and exits with the code of the first such.
+// settleEach continues after a request that cannot be settled, and exits with the code of the first failure.
 func settleEach(cmd *cobra.Command, b broker, m operator.Message, ids []string) error {
 	result := struct {
 		Settled []client.Answer `json:"settled"`

@@ -36,8 +36,8 @@ func (p *page) field(label, value string) {
 	p.quote(label, value)
 }
 
-// quote shows a value behind the marker. It folds long lines itself: left to
-// the terminal, padding could push text to the margin, where it would pass for ours.
+// quote shows a value behind the marker. It wraps long lines itself. If the terminal did,
+// an agent could pad its text so that it starts a row and looks like this program's own.
 func (p *page) quote(label, value string) {
 	p.line("  %s:", label)
 	for text := range strings.SplitSeq(value, "\n") {
@@ -57,7 +57,8 @@ func fit(s string, columns int) int {
 		return len(s)
 	}
 	for i, r := range s {
-		if columns -= min(utf8.RuneLen(r), 2); columns < 0 {
+		columns -= min(utf8.RuneLen(r), 2)
+		if columns < 0 {
 			return i
 		}
 	}

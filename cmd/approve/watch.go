@@ -20,7 +20,7 @@ import (
 	"countersign/internal/text/display"
 )
 
-// redial is the pause before asking again a broker that is away or had no news.
+// redial is the pause before the next poll, when the broker was unreachable or the queue had not changed.
 const redial = 250 * time.Millisecond
 
 // The keys that watch acts on.
@@ -84,7 +84,7 @@ func (w *watcher) run(ctx context.Context) error {
 	}
 	w.screen = terminal(w.cmd.OutOrStdout())
 	if tty := terminal(w.cmd.InOrStdin()); tty != nil && w.screen != nil && !cli.JSON(w.cmd) {
-		// Single keys, not lines, tell which request was on screen when typing began.
+		// Read key by key, not line by line, to know which request was on screen when typing began.
 		restore, err := rawMode(tty)
 		if err != nil {
 			return err
@@ -97,7 +97,8 @@ func (w *watcher) run(ctx context.Context) error {
 	}
 	updates := make(chan update)
 	go followQueue(ctx, w.broker, q, updates)
-	for err = w.show(ctx, update{queue: q}); err == nil; {
+	err = w.show(ctx, update{queue: q})
+	for err == nil {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -120,7 +121,7 @@ func followQueue(ctx context.Context, b broker, last operator.Queue, updates cha
 	for ctx.Err() == nil {
 		q, err := call[operator.Queue](ctx, b, operator.Message{Op: "queue", After: after})
 		if ctx.Err() != nil || err != nil && previous.err != nil && passing(err) || err == nil && reflect.DeepEqual(previous, update{queue: q}) {
-			// A broker that restarted may count revisions anew, so the next call must not be held.
+			// A broker that restarted may number its revisions afresh, so the next call must not be a long poll.
 			if after > 0 || err != nil {
 				after = 0
 			} else {
@@ -149,7 +150,7 @@ func pause(ctx context.Context, err error) {
 	}
 }
 
-// passing reports whether err is a fault that waiting may cure, and not a refusal.
+// passing reports whether err is worth a retry, which a refusal is not.
 func passing(err error) bool {
 	e, ok := errors.AsType[*wire.Error](err)
 	return ok && e.Status == wire.Broken && e.Reason != string(reasons.Invalid)

@@ -38,8 +38,11 @@ the first start. Exits 1 if a check fails; a warning alone exits 0.`,
 			if !r.OK {
 				lines = append(lines, "", "Fix what failed and run this again: one fault can hide others.")
 			}
-			if err := cli.Print(cmd, r, strings.Join(lines, "\n")); err != nil || r.OK {
+			if err := cli.Print(cmd, r, strings.Join(lines, "\n")); err != nil {
 				return err
+			}
+			if r.OK {
+				return nil
 			}
 			return cli.Error
 		},

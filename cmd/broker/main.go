@@ -136,7 +136,8 @@ func healthCommand() *cobra.Command {
 			ctx, cancel := context.WithTimeout(cmd.Context(), 10*time.Second)
 			defer cancel()
 			var h operator.Health
-			if err := operator.Call(ctx, publicDir(cmd), operator.Message{Op: "health"}, &h); ctx.Err() != nil {
+			err := operator.Call(ctx, publicDir(cmd), operator.Message{Op: "health"}, &h)
+			if ctx.Err() != nil {
 				return wire.Errorf(reasons.BrokerDown, "the broker did not answer in 10 seconds")
 			} else if err != nil {
 				return err
@@ -157,8 +158,11 @@ func healthCommand() *cobra.Command {
 			if h.Simulated {
 				lines = append(lines, "providers are simulated")
 			}
-			if err := cli.Print(cmd, h, strings.Join(lines, "\n")); err != nil || h.OK {
+			if err := cli.Print(cmd, h, strings.Join(lines, "\n")); err != nil {
 				return err
+			}
+			if h.OK {
+				return nil
 			}
 			return cli.Error
 		},

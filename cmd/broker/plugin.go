@@ -31,7 +31,11 @@ func pluginListCommand() *cobra.Command {
 		Example: "  countersign-broker plugin list --json",
 		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
 			var pins []*plugin.Pin
-			if err := l.Read(func(tx *ledger.ReadTx) error { pins = plugin.Pins.All(tx); return nil }); err != nil {
+			err := l.Read(func(tx *ledger.ReadTx) error {
+				pins = plugin.Pins.All(tx)
+				return nil
+			})
+			if err != nil {
 				return err
 			}
 			var lines []string

@@ -71,7 +71,8 @@ are for what is valid but probably not meant, such as an unreachable grant.`,
 		}
 		out.Grants, out.Warnings = len(p.Grants), p.Warnings(time.Now())
 		if c != nil {
-			if out.Warnings, err = policyadmin.CheckSources(cmd.Context(), c, p, out.Warnings); err != nil {
+			out.Warnings, err = policyadmin.CheckSources(cmd.Context(), c, p, out.Warnings)
+			if err != nil {
 				return err
 			}
 		}
@@ -84,7 +85,8 @@ are for what is valid but probably not meant, such as an unreachable grant.`,
 			lines = append(lines, "warning: "+warning)
 		}
 		if *against {
-			if out.Against, err = dryrun.AgainstLog(c, p, *since); err != nil {
+			out.Against, err = dryrun.AgainstLog(c, p, *since)
+			if err != nil {
 				return err
 			}
 			lines = append(lines, comparisonLines(out.Against)...)
@@ -140,8 +142,11 @@ once. Any other change becomes a request that needs their code, and exits 5.`,
 		} else {
 			lines = append(lines, fmt.Sprintf("version %d is active (%s)", applied.Version, applied.How))
 		}
-		if err := cli.Print(cmd, applied, strings.Join(lines, "\n")); err != nil || applied.Request == nil {
+		if err := cli.Print(cmd, applied, strings.Join(lines, "\n")); err != nil {
 			return err
+		}
+		if applied.Request == nil {
+			return nil
 		}
 		return cli.ExitOf(*applied.Request)
 	}
@@ -154,7 +159,11 @@ func historyCommand() *cobra.Command {
 		Example: "  countersign-broker policy history",
 		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
 			var versions []ledger.Version
-			if err := l.Read(func(tx *ledger.ReadTx) error { versions = tx.Versions(); return nil }); err != nil {
+			err := l.Read(func(tx *ledger.ReadTx) error {
+				versions = tx.Versions()
+				return nil
+			})
+			if err != nil {
 				return err
 			}
 			var lines []string

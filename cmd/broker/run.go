@@ -50,7 +50,8 @@ func runFlags(cmd *cobra.Command) func() (operator.Run, error) {
 			return run, cli.Usagef("--only needs an action, and --actions a number above zero")
 		}
 		if flags.Changed("per-run") || flags.Changed("currency") {
-			if run.Ceiling, err = action.ParseMoney(*ceiling, *currency); err != nil {
+			run.Ceiling, err = action.ParseMoney(*ceiling, *currency)
+			if err != nil {
 				return run, cli.Usagef("--per-run and --currency: %v", err)
 			}
 		}

@@ -30,8 +30,11 @@ tried as the caller. Exits 1 if no program or plugin would be started.`,
 				return err
 			}
 			r := sandbox.Probe()
-			if err := cli.Print(cmd, r, describeSandbox(r)); err != nil || r.Usable() {
+			if err := cli.Print(cmd, r, describeSandbox(r)); err != nil {
 				return err
+			}
+			if r.Usable() {
+				return nil
 			}
 			return cli.Error
 		},

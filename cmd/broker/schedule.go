@@ -30,7 +30,11 @@ func scheduleListCommand() *cobra.Command {
 		Example: "  countersign-broker schedule list --json",
 		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
 			var all []schedule.View
-			if err := l.Read(func(tx *ledger.ReadTx) error { all = schedule.All(tx); return nil }); err != nil {
+			err := l.Read(func(tx *ledger.ReadTx) error {
+				all = schedule.All(tx)
+				return nil
+			})
+			if err != nil {
 				return err
 			}
 			var lines []string
@@ -55,10 +59,11 @@ func scheduleCancelCommand() *cobra.Command {
 			return err
 		}
 		var ended schedule.View
-		if err := l.Write(func(tx *ledger.Tx) (err error) {
+		err = l.Write(func(tx *ledger.Tx) (err error) {
 			ended, err = schedule.Cancel(tx, strings.ToLower(args[0]), name, caller)
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		return cli.Print(cmd, ended, "canceled "+ended.ID)

@@ -54,10 +54,12 @@ account can engage it through the running broker, and can never clear it.`,
 	reason := root.Flags().String("reason", "", "why, for whoever resumes; the log holds only its digest")
 	root.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		s := operator.Switch{Reason: *reason}
-		if s.By, err = by(); err != nil {
+		s.By, err = by()
+		if err != nil {
 			return err
 		}
-		if s.Subject, err = subject(); err != nil {
+		s.Subject, err = subject()
+		if err != nil {
 			return err
 		}
 		engaged, err := find(*path).engage(cmd.Context(), s)
@@ -70,7 +72,7 @@ account can engage it through the running broker, and can never clear it.`,
 	return root
 }
 
-// stopped says how far a kill got.
+// stopped describes an engaged switch, and anything that kept it from reaching the ledger or the log.
 func stopped(e ledger.Engaged) string {
 	lines := []string{"stopped: " + describe(e.Switch)}
 	if e.Latched {

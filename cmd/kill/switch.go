@@ -26,17 +26,17 @@ const patience = 2 * time.Second
 // brokerWithin is how long the broker gets to answer. It gives up on the ledger after two seconds itself.
 const brokerWithin = 5 * time.Second
 
-// host is this account's way to the switch.
+// host says how this account can reach the switch: in the ledger itself, or only through the broker.
 type host struct {
 	config *config.Config // nil unless this account may open the ledger
-	why    error          // not
+	why    error          // why config is nil
 	public string
 	peer   request.Peer
 }
 
 func find(path string) host {
 	h := host{public: wire.Dir(), peer: request.Self()}
-	// A mistake elsewhere in the config must not stand between an administrator and the switch.
+	// A mistake elsewhere in the config must not stop an administrator from using the switch.
 	c, err := config.Load(path)
 	if c == nil {
 		h.why = err
@@ -45,7 +45,8 @@ func find(path string) host {
 	if os.Getenv("COUNTERSIGN_DIR") == "" {
 		h.public = c.PublicDir
 	}
-	if h.why = account.BecomeOwner(c.StateDir); h.why != nil {
+	h.why = account.BecomeOwner(c.StateDir)
+	if h.why != nil {
 		h.why = errors.Join(err, h.why)
 		return h
 	}
@@ -95,7 +96,8 @@ func (h host) askBroker(ctx context.Context, s operator.Switch) (operator.Switch
 	return s, e
 }
 
-// known keeps a misspelt subject from passing for a stop. If the policy cannot be read, any name is taken.
+// known checks that the policy has a subject, so that a misspelt name is not reported as stopped.
+// If the policy cannot be read, any name is accepted.
 func known(tx *ledger.ReadTx, subject string) error {
 	if subject == ledger.Everyone {
 		return nil
@@ -131,7 +133,8 @@ func (h host) resume(subject, by string) (cleared bool, engaged []operator.Switc
 
 func (h host) status() (engaged []operator.Switch, err error) {
 	if h.config == nil {
-		if engaged, err = published.Switches(h.public); err != nil {
+		engaged, err = published.Switches(h.public)
+		if err != nil {
 			return nil, fmt.Errorf("cannot read shared.db in %s (%w) or open the ledger (%w); check COUNTERSIGN_DIR or --config", h.public, err, h.why)
 		}
 		return append(engaged, h.askLatched()...), nil

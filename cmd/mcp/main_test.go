@@ -46,7 +46,7 @@ func TestEveryActionMakesAToolThatHostsAccept(t *testing.T) {
 	for _, tool := range tools {
 		d := tool.definition()
 		properties := d.InputSchema.(map[string]any)["properties"].(map[string]any)
-		if !name.MatchString(d.Name) || seen[d.Name] || len(d.Description)+maxScope > 1000 || len(properties) != len(tool.args) {
+		if !name.MatchString(d.Name) || seen[d.Name] || len(d.Description)+maxGrantedText > 1000 || len(properties) != len(tool.args) {
 			t.Errorf("%s has a bad or repeated name, a long description or two arguments of one name", d.Name)
 		}
 		seen[d.Name] = true

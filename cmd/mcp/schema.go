@@ -25,7 +25,8 @@ func (t tool) definition() *mcp.Tool {
 		case arg == secondsArg:
 			property["type"] = "integer"
 		}
-		if properties[arg.Name] = property; arg.Required {
+		properties[arg.Name] = property
+		if arg.Required {
 			required = append(required, arg.Name)
 		}
 	}
@@ -45,7 +46,8 @@ func (t tool) decode(data json.RawMessage) (action.Args, error) {
 	for decoder.More() {
 		token, err := decoder.Token()
 		var raw json.RawMessage
-		if err = errors.Join(err, decoder.Decode(&raw)); err != nil {
+		err = errors.Join(err, decoder.Decode(&raw))
+		if err != nil {
 			return nil, err
 		}
 		name, _ := token.(string)
@@ -56,7 +58,8 @@ func (t tool) decode(data json.RawMessage) (action.Args, error) {
 		if _, twice := args[name]; twice {
 			return nil, fmt.Errorf("%s was given more than once", name)
 		}
-		if args[name], err = values(t.args[i], raw); err != nil {
+		args[name], err = values(t.args[i], raw)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
@@ -68,7 +71,7 @@ func (t tool) decode(data json.RawMessage) (action.Args, error) {
 	return args, nil
 }
 
-// values takes a number by its digits, so that an amount is never a float. Null is no value.
+// values reads an argument as strings. A number keeps its digits, so that an amount is never a float. Null gives none.
 func values(arg action.Arg, raw json.RawMessage) (all action.Values, err error) {
 	items := []json.RawMessage{raw}
 	if string(raw) == "null" {

@@ -33,7 +33,7 @@ type tool struct {
 	run           func(context.Context, action.Args) (any, error)
 }
 
-// newServer serves every action, listed or not, so that the broker alone refuses one, and logs that.
+// newServer serves every action, listed or not, so that every refusal comes from the broker and is logged.
 func newServer(c *client.Client, version string) *mcp.Server {
 	server := mcp.NewServer(&mcp.Implementation{Name: "countersign", Version: version}, &mcp.ServerOptions{
 		Instructions: instructions,
@@ -64,7 +64,8 @@ func newServer(c *client.Client, version string) *mcp.Server {
 	return server
 }
 
-// keepGranted drops the actions that the caller has no grant for now, and tells the scope of the others.
+// keepGranted drops the actions that the caller has no grant for now.
+// It adds the granted resources to the descriptions of the others.
 func keepGranted(ctx context.Context, c *client.Client, list *mcp.ListToolsResult, actions map[string]string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -72,33 +73,33 @@ func keepGranted(ctx context.Context, c *client.Client, list *mcp.ListToolsResul
 	if err != nil {
 		return err
 	}
-	scopes := map[string][]string{}
+	byAction := map[string][]string{}
 	for _, g := range granted.Grants {
-		scope := strings.TrimSpace(strings.Join(g.Resources, ", ") + " " + g.Currency)
-		scopes[g.Action] = append(scopes[g.Action], fmt.Sprintf("%s (approval: %s)", scope, g.Approval))
+		resources := strings.TrimSpace(strings.Join(g.Resources, ", ") + " " + g.Currency)
+		byAction[g.Action] = append(byAction[g.Action], fmt.Sprintf("%s (approval: %s)", resources, g.Approval))
 	}
 	all := list.Tools
 	list.Tools, list.TTLMs, list.CacheScope = nil, 0, "private"
 	for _, t := range all {
 		if name, ok := actions[t.Name]; !ok {
 			list.Tools = append(list.Tools, t)
-		} else if scopes[name] != nil {
-			scope := strings.Join(scopes[name], "; ")
-			if len(scope) > maxScope {
-				scope = "many resources, which request_grants lists"
+		} else if byAction[name] != nil {
+			resources := strings.Join(byAction[name], "; ")
+			if len(resources) > maxGrantedText {
+				resources = "many resources, which request_grants lists"
 			}
-			scoped := *t
-			scoped.Description += " Granted for: " + scope + "."
-			list.Tools = append(list.Tools, &scoped)
+			described := *t
+			described.Description += " Granted for: " + resources + "."
+			list.Tools = append(list.Tools, &described)
 		}
 	}
 	return nil
 }
 
-// maxScope keeps a description within the 1024 characters that some model APIs take.
-const maxScope = 600
+// maxGrantedText keeps a description within the 1024 characters that some model APIs take.
+const maxGrantedText = 600
 
-// handle reports every failure as a result, which the model reads, and none as a protocol error, which it may not.
+// handle reports every failure as a tool result, because a host may not show protocol errors to the model.
 func (t tool) handle(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	var reply any
 	args, err := t.decode(request.Params.Arguments)

@@ -167,8 +167,8 @@ func grantsCommand(c *client.Client) *cobra.Command {
 			}
 			lines := []string{display.Line(fmt.Sprintf("subject %s, purpose %s", g.Subject, g.Purpose))}
 			for _, grant := range g.Grants {
-				scope := strings.TrimSpace(strings.Join(grant.Resources, ", ") + " " + grant.Currency)
-				lines = append(lines, display.Line(fmt.Sprintf("  %-15s  %s  (approval: %s)", grant.Action, scope, grant.Approval)))
+				resources := strings.TrimSpace(strings.Join(grant.Resources, ", ") + " " + grant.Currency)
+				lines = append(lines, display.Line(fmt.Sprintf("  %-15s  %s  (approval: %s)", grant.Action, resources, grant.Approval)))
 			}
 			if len(g.Grants) == 0 {
 				lines = append(lines, "  no grants: every request will be denied")

@@ -17,10 +17,10 @@ import (
 	"countersign/pkg/client"
 )
 
-// block is the one exit code that stops the host. After any other failure, or its own timeout, it goes ahead.
+// block is the only exit code that makes the host refuse a tool. After any other failure, or a timeout, the host runs it.
 const block = cli.Usage
 
-// The hook ends within its wait and three steps, which is below the host's default of ten minutes.
+// The longest wait plus three step timeouts stays below the host's default timeout of ten minutes.
 const (
 	hookStep    = 15 * time.Second
 	defaultWait = 5 * time.Minute
@@ -46,7 +46,7 @@ the decision allow or ask, and in every other case exits 2, which blocks the too
 	}
 	cmd.Flags().Var(&waits, "wait", "how long a held call waits for its approval: a `duration` up to 9m (default 5m)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 1 && (args[0] == "--help" || args[0] == "-h") { // With no host named, a person is asking.
+		if len(args) == 1 && (args[0] == "--help" || args[0] == "-h") { // No host is named, so this is a person asking for help.
 			return cmd.Help()
 		}
 		signal.Ignore(syscall.SIGPIPE) // A write to a closed pipe must fail, and block, not end the process with another code.
@@ -94,7 +94,7 @@ type hook struct {
 	step   time.Duration // for each of reading the event, submitting and canceling
 }
 
-// answer writes the host's decision. Any error, which a panic becomes, means that the tool must not run.
+// answer writes the host's decision. Any error means that the tool must not run. A panic becomes an error.
 func (h hook) answer(ctx context.Context, in io.Reader, out io.Writer) (err error) {
 	defer catch(&err)
 	a, err := h.ask(ctx, in)
@@ -105,7 +105,8 @@ func (h hook) answer(ctx context.Context, in io.Reader, out io.Writer) (err erro
 		return fmt.Errorf("request %s is %s (%s): %s", a.ID, a.Status, a.Reason, a.Message)
 	}
 	var result struct{ Decision string }
-	if json.Unmarshal(a.Result, &result) != nil || result.Decision != "allow" && result.Decision != "ask" {
+	err = json.Unmarshal(a.Result, &result)
+	if err != nil || result.Decision != "allow" && result.Decision != "ask" {
 		return fmt.Errorf("the answer to request %s holds no decision", a.ID)
 	}
 	if ctx.Err() != nil {
@@ -158,7 +159,10 @@ func (h hook) withdraw(ctx context.Context, id, why string) (client.Answer, erro
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.step)
 	defer cancel()
 	a, err := h.client.Cancel(last, id)
-	for limited(err) && backOff(last, err) {
+	for limited(err) {
+		if inTime := backOff(last, err); !inTime {
+			break
+		}
 		a, err = h.client.Cancel(last, id)
 	}
 	if e, ok := errors.AsType[*client.Error](err); ok && e.Reason == "not_pending" {

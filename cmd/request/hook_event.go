@@ -33,12 +33,15 @@ var pathFields = map[string]string{
 // roaming finds what could take a Glob pattern out of its folder, also once its braces are expanded.
 var roaming = regexp.MustCompile(`^[/~{\s]|\.\.|\\|\{[^}]*[./{]|(^|[/}])\.\{|\[[^]]*\.`)
 
-// object is a JSON object. As in the host, and unlike in a struct, names are exact.
+// object is a JSON object. It is a map so that keys are case-sensitive, as they are for the host.
 type object map[string]json.RawMessage
 
 // text returns "" for a field that is absent.
 func (o object) text(name string) (text string, err error) {
-	if o[name] != nil && json.Unmarshal(o[name], &text) != nil {
+	if o[name] == nil {
+		return "", nil
+	}
+	if err := json.Unmarshal(o[name], &text); err != nil {
 		return "", fmt.Errorf("the event's %s is not a string", name)
 	}
 	return text, nil
@@ -74,7 +77,9 @@ func readEvent(in io.Reader) (call action.Call, err error) {
 		return call, errors.New("the event is larger than 2 MiB; work in smaller pieces")
 	}
 	var event, input object
-	if json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &event) != nil || json.Unmarshal(event["tool_input"], &input) != nil || input == nil {
+	badEvent := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &event)
+	badInput := json.Unmarshal(event["tool_input"], &input)
+	if badEvent != nil || badInput != nil || input == nil {
 		return call, errors.New("stdin must be one JSON object, with a tool_name and the object tool_input")
 	}
 	name, badName := event.text("hook_event_name")
@@ -117,7 +122,8 @@ func targetOf(tool, cwd string, input object) (string, error) {
 	case tool == "Glob" && roaming.MatchString(pattern):
 		return "", nil
 	case path == "~" || strings.HasPrefix(path, "~/"):
-		if cwd, err = os.UserHomeDir(); err != nil {
+		cwd, err = os.UserHomeDir()
+		if err != nil {
 			return "", err
 		}
 		path = "." + path[1:]
@@ -142,7 +148,7 @@ func targetOf(tool, cwd string, input object) (string, error) {
 	return target, nil
 }
 
-// followLinks is filepath.EvalSymlinks for a path whose end, or whose link's target, a write has yet to create.
+// followLinks is filepath.EvalSymlinks for a path, or a link's target, that may not exist yet.
 func followLinks(path string) (string, error) {
 	at, links := "/", 0
 	for path != "" {
@@ -158,10 +164,12 @@ func followLinks(path string) (string, error) {
 			continue
 		}
 		to, err := os.Readlink(next)
-		if links++; err != nil || links > maxLinks {
+		links++
+		if err != nil || links > maxLinks {
 			return "", errors.Join(err, fmt.Errorf("the link %s leads to no end", next))
 		}
-		if path = to + "/" + path; filepath.IsAbs(to) {
+		path = to + "/" + path
+		if filepath.IsAbs(to) {
 			at = "/"
 		}
 	}

@@ -37,7 +37,8 @@ func TestCommandsShowWhatReachedTheServers(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _ = resp.Body.Close(); resp.StatusCode != want {
+		_ = resp.Body.Close()
+		if resp.StatusCode != want {
 			t.Fatalf("%s answered %d, want %d", path, resp.StatusCode, want)
 		}
 	}

@@ -113,7 +113,8 @@ func printTexts(cmd *cobra.Command, fetch fetcher, number string, follow bool) e
 				return err
 			}
 		}
-		if shown = len(texts); !follow {
+		shown = len(texts)
+		if !follow {
 			return nil
 		}
 		select {

@@ -34,8 +34,11 @@ only with --strict.`,
 		if err != nil {
 			return err
 		}
-		if err := cli.Print(cmd, r, boundaryText(r)); err != nil || r.Findings == 0 && (!*strict || r.Unchecked == 0) {
+		if err := cli.Print(cmd, r, boundaryText(r)); err != nil {
 			return err
+		}
+		if r.Findings == 0 && (!*strict || r.Unchecked == 0) {
+			return nil
 		}
 		return cli.Error
 	}

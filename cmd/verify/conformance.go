@@ -39,7 +39,8 @@ That says whether it is well formed, not whether it is true.`,
 			if err != nil {
 				return err
 			}
-			if results, err = conformance.ParseResults(data); err != nil {
+			results, err = conformance.ParseResults(data)
+			if err != nil {
 				return err
 			}
 		}
@@ -71,8 +72,11 @@ func checkAssessment(cmd *cobra.Command, path string) error {
 		text += "\n  " + display.Line(p.String())
 	}
 	result := map[string]any{"ok": len(problems) == 0, "problems": append([]conformance.Problem{}, problems...)}
-	if err := cli.Print(cmd, result, text); err != nil || len(problems) == 0 {
+	if err := cli.Print(cmd, result, text); err != nil {
 		return err
+	}
+	if len(problems) == 0 {
+		return nil
 	}
 	return cli.Error
 }

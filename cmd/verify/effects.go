@@ -35,15 +35,18 @@ Countersign, such as a refund from the dashboard, is listed apart and is no fail
 				return err
 			}
 			r := t.report(v)
-			if err := cli.Print(cmd, r, r.text()); err != nil || r.OK {
+			if err := cli.Print(cmd, r, r.text()); err != nil {
 				return err
+			}
+			if r.OK {
+				return nil
 			}
 			return cli.Error
 		},
 	})
 }
 
-// item is a request or a finding, with the last record that told of it.
+// item is a request or a finding, with the latest record about it.
 type item struct {
 	Seq      int64  `json:"seq"`
 	Reason   string `json:"reason"`
@@ -53,8 +56,8 @@ type item struct {
 	Amount   int64  `json:"amount,omitempty"` // minor units
 	Currency string `json:"currency,omitempty"`
 
-	status client.Status
-	effect client.Effect
+	status   client.Status
+	readBack client.Effect
 }
 
 type findingKey struct{ reason, request, ref string }
@@ -89,16 +92,16 @@ func (t *tally) add(r audit.Record) {
 	}
 }
 
-// with returns it brought up to date by r. A mismatch stays one, whatever is read later.
+// with returns the item updated from a record. A later read-back never clears a mismatch.
 func (it item) with(r audit.Record) item {
 	it.status = cmp.Or(client.Status(r.Status), it.status)
-	if it.effect == client.Mismatch {
+	if it.readBack == client.Mismatch {
 		return it
 	}
 	it.Seq, it.Reason, it.Request = r.Seq, r.Reason, r.Request
 	it.Ref, it.Action = cmp.Or(r.Ref, it.Ref), cmp.Or(r.Action, it.Action)
 	it.Amount, it.Currency = cmp.Or(r.Amount, it.Amount), cmp.Or(r.Currency, it.Currency)
-	it.effect = cmp.Or(client.Effect(r.Effect), it.effect)
+	it.readBack = cmp.Or(client.Effect(r.Effect), it.readBack)
 	return it
 }
 
@@ -133,7 +136,7 @@ func (t *tally) report(v verified) report {
 	delete(listed, "")
 	for _, it := range t.requests {
 		switch {
-		case it.effect == client.Mismatch:
+		case it.readBack == client.Mismatch:
 			it.Reason = string(client.Mismatch)
 			if !listed[it.Request] && !listed[it.Ref] {
 				r.Mismatches = append(r.Mismatches, it)
@@ -142,9 +145,9 @@ func (t *tally) report(v verified) report {
 			r.Unknown = append(r.Unknown, it)
 		case it.status == client.Running:
 			r.Running++
-		case it.effect == client.Reversed:
+		case it.readBack == client.Reversed:
 			r.Reversed++
-		case it.effect == client.Confirmed:
+		case it.readBack == client.Confirmed:
 			r.Confirmed++
 		case it.status == client.Done:
 			r.Unconfirmed++

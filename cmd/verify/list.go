@@ -69,7 +69,8 @@ func listRecords(cmd *cobra.Command, path string) error {
 	}
 	format := strings.ToLower(cmd.Flag("format").Value.String())
 	if cli.JSON(cmd) {
-		if format = cmp.Or(format, "json"); format != "json" {
+		format = cmp.Or(format, "json")
+		if format != "json" {
 			return cli.Usagef("give either --json or --format %s", format)
 		}
 	}
@@ -87,7 +88,7 @@ func listRecords(cmd *cobra.Command, path string) error {
 				doubtful++
 			}
 			row(&r)
-			_ = out.Flush() // No row may come after the verdict. The error stays for the last Flush.
+			_ = out.Flush() // Every row must precede the verdict. The last Flush reports any error.
 		}
 	})
 	if err != nil {

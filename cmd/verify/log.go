@@ -12,7 +12,7 @@ import (
 	"countersign/pkg/audit"
 )
 
-// verified is the result for a log that holds.
+// verified is the result for a log that verifies.
 type verified struct {
 	OK        bool   `json:"ok"`
 	Origin    string `json:"origin"`
@@ -21,12 +21,12 @@ type verified struct {
 	Simulated int64  `json:"simulated"`
 	Erased    int64  `json:"erased"`
 
-	Rules *replayed `json:"rules,omitempty"`
+	Rules *ruleCounts `json:"rules,omitempty"`
 
-	fault *audit.Fault // why it does not hold
+	fault *audit.Fault // why it does not verify
 }
 
-type replayed struct {
+type ruleCounts struct {
 	Claims   int64 `json:"claims"`
 	Approved int64 `json:"approved"`
 	Since    int   `json:"earlier_checkpoints"`
@@ -74,7 +74,7 @@ Use a copy of broker.pub that whoever handed you the log could not replace.`,
 }
 
 // verifyFile verifies a log, copying its text to tee, and reports a fault in it itself.
-// It replays the rules for the commands that take --since.
+// It also checks the rules for the commands that take --since.
 func verifyFile(cmd *cobra.Command, path string, tee io.Writer, visit func(audit.Record), types ...audit.Type) (verified, error) {
 	keys, err := readKeys(cmd)
 	if err != nil {
@@ -84,13 +84,14 @@ func verifyFile(cmd *cobra.Command, path string, tee io.Writer, visit func(audit
 	if err != nil {
 		return verified{}, err
 	}
-	var rules *replayed
+	var rules *ruleCounts
 	s, err := readInput(cmd, path, func(in io.Reader) (audit.Summary, error) {
-		if in = io.TeeReader(in, tee); cmd.Flag("since") == nil {
+		in = io.TeeReader(in, tee)
+		if cmd.Flag("since") == nil {
 			return audit.Verify(in, keys, visit, types...)
 		}
 		s, err := audit.Replay(in, keys, earlier, visit, types...)
-		rules = &replayed{s.Claims, s.Approved, len(earlier)}
+		rules = &ruleCounts{s.Claims, s.Approved, len(earlier)}
 		return s, err
 	})
 	if fault, ok := errors.AsType[*audit.Fault](err); ok {

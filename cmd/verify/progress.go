@@ -41,7 +41,8 @@ func isTerminal(w io.Writer) bool {
 
 func (p *progress) Read(b []byte) (int, error) {
 	n, err := p.in.Read(b)
-	if p.read += int64(n); p.read >= 1<<20 && !time.Now().Before(p.next) {
+	p.read += int64(n)
+	if p.read >= 1<<20 && !time.Now().Before(p.next) {
 		p.next, p.shown = time.Now().Add(200*time.Millisecond), true
 		text := fmt.Sprintf("%d MiB", p.read>>20)
 		if p.size >= p.read {

@@ -17,7 +17,7 @@ import (
 	"countersign/pkg/audit"
 )
 
-// receipt is the result for a receipt that holds.
+// receipt is the result for a receipt that verifies.
 type receipt struct {
 	OK          bool            `json:"ok"`
 	Origin      string          `json:"origin"`

@@ -50,7 +50,10 @@ mismatch, or a policy file that the log does not record.`,
 		}
 		if *output == "" {
 			_, err = html.WriteTo(cmd.OutOrStdout())
-		} else if err = os.WriteFile(*output, html.Bytes(), 0o600); err == nil {
+		} else {
+			if err := os.WriteFile(*output, html.Bytes(), 0o600); err != nil {
+				return err
+			}
 			err = cli.Print(cmd, map[string]any{"ok": len(failures) == 0, "output": *output, "failures": failures}, "wrote "+*output)
 		}
 		if err == nil && len(failures) > 0 {

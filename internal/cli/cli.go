@@ -99,7 +99,7 @@ func misuse(cmd *cobra.Command, err error) string {
 	return text
 }
 
-// watch notes when a command's own code starts, and makes a mistyped
+// watch sets ran when a command's own code starts, which tells its errors from cobra's. It also makes a mistyped
 // subcommand an error where cobra would print help and exit 0.
 func watch(cmd *cobra.Command, ran *bool) {
 	if run := cmd.RunE; run != nil {

@@ -53,7 +53,8 @@ func TestMisuseIsExplainedOnOneLine(t *testing.T) {
 		root.AddCommand(&cobra.Command{Use: "show ID", Args: cobra.ExactArgs(1), RunE: func(*cobra.Command, []string) error { return nil }})
 		var diagnostics strings.Builder
 		root.SetErr(&diagnostics)
-		if Run(root, strings.Fields(args)); diagnostics.String() != want {
+		Run(root, strings.Fields(args))
+		if diagnostics.String() != want {
 			t.Errorf("%s: got %q, want %q", args, &diagnostics, want)
 		}
 	}

@@ -42,7 +42,8 @@ func openCheckpointLine(b []byte, keys note.Verifiers) (Checkpoint, *Fault) {
 	var wrapper struct {
 		Checkpoint string `json:"checkpoint"`
 	}
-	if json.Unmarshal(b, &wrapper) != nil || !bytes.Equal(b, bytes.TrimSuffix(CheckpointLine([]byte(wrapper.Checkpoint)), []byte("\n"))) {
+	err := json.Unmarshal(b, &wrapper)
+	if err != nil || !bytes.Equal(b, bytes.TrimSuffix(CheckpointLine([]byte(wrapper.Checkpoint)), []byte("\n"))) {
 		return Checkpoint{}, badNote("checkpoint")
 	}
 	return openCheckpoint(wrapper.Checkpoint, keys)

@@ -55,7 +55,8 @@ func FuzzLog(f *testing.F) {
 			prev = hex.EncodeToString(entries[i].Hash[:])
 		}
 		s, err = Replay(bytes.NewReader(logOf(entries)), keys, nil, nil)
-		if mustBeFault(t, err); s.Approved > s.Claims || s.Claims > s.N {
+		mustBeFault(t, err)
+		if s.Approved > s.Claims || s.Claims > s.N {
 			t.Fatalf("impossible counts: %+v", s)
 		}
 	})
@@ -72,7 +73,8 @@ func FuzzReceipt(f *testing.F) {
 	f.Add([]byte(`{"receipt":1,"records":[{"record":"","proof":[]}],"args":"","checkpoint":"","statement":""}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		got, err := VerifyReceipt(bytes.NewReader(data), keys)
-		if mustBeFault(t, err); got.Args == nil {
+		mustBeFault(t, err)
+		if got.Args == nil {
 			got.Args = want.Args
 		}
 		if err == nil && !reflect.DeepEqual(got, want) {

@@ -16,7 +16,8 @@ func ParseKeys(data []byte) (note.Verifiers, error) {
 	var keys []note.Verifier
 	seen := map[string]bool{} // A key that is listed twice would be ambiguous.
 	for i, text := range strings.Split(string(data), "\n") {
-		if text = strings.TrimSpace(text); text == "" || seen[text] {
+		text = strings.TrimSpace(text)
+		if text == "" || seen[text] {
 			continue
 		}
 		key, err := note.NewVerifier(text)

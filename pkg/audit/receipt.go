@@ -65,7 +65,8 @@ func NewReceipt(request string, entries []Entry, args []byte, size int64, hashes
 	return r, errors.Join(badCheckpoint, badStatement)
 }
 
-// statementText has a word where a checkpoint has its size, so that neither can pass for the other.
+// statementText returns the text that a receipt signs. Its second line starts with a word where
+// a checkpoint's is a number, so that a signature on one is never valid for the other.
 func statementText(c Checkpoint, request string, seqs []string) string {
 	return fmt.Sprintf("%s\nreceipt %d\n%s\n%d\n%s\n%s\n", c.Origin, Version, request, c.N, c.Hash, strings.Join(seqs, " "))
 }
@@ -129,7 +130,8 @@ func tokens(data []byte) map[json.Token]int {
 }
 
 func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
-	if p.Checkpoint, fault = openCheckpoint(r.Checkpoint, keys); fault != nil {
+	p.Checkpoint, fault = openCheckpoint(r.Checkpoint, keys)
+	if fault != nil {
 		return p, fault
 	}
 	statement, fault := openNote("statement", r.Statement, 6, keys)
@@ -150,13 +152,14 @@ func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
 			"it holds %d records, and the broker signed for %d: some were removed or added", len(r.Records), len(seqs))}
 	}
 	for i, included := range r.Records {
-		seq, _ := strconv.ParseInt(seqs[i], 10, 64) // No proof fits record 0.
+		seq, _ := strconv.ParseInt(seqs[i], 10, 64) // A bad number gives 0, for which every proof fails.
 		var record Record
 		// guard "verifier: a receipt's records are in the log"
 		if !included.provenAt(seq, p.Tree) {
 			return p, &Fault{Seq: seq, Reason: "not_included", Message: "its proof does not lead to the checkpoint: the record or the proof was edited or moved"}
 		}
-		if json.Unmarshal([]byte(included.Record), &record) != nil || record.Version != Version || record.Seq != seq {
+		err := json.Unmarshal([]byte(included.Record), &record)
+		if err != nil || record.Version != Version || record.Seq != seq {
 			return p, &Fault{Seq: seq, Reason: "malformed", Message: fmt.Sprintf("its fields are not those of format version %d", Version)}
 		}
 		if record.Request == request {
@@ -171,7 +174,8 @@ func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
 	}
 	if r.Args != "" {
 		var opening struct{ Value json.RawMessage }
-		if !spells(p.Records[0].Args, sha256.Sum256([]byte(r.Args))) || json.Unmarshal([]byte(r.Args), &opening) != nil {
+		err := json.Unmarshal([]byte(r.Args), &opening)
+		if err != nil || !spells(p.Records[0].Args, sha256.Sum256([]byte(r.Args))) {
 			return p, &Fault{Seq: p.Records[0].Seq, Reason: "opening_edited", Message: "its args opening does not match its commitment: it was edited"}
 		}
 		p.Args = opening.Value

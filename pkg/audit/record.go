@@ -118,10 +118,12 @@ type Entry struct {
 // Seal commits r to rule and args, either of which may be nil, and fixes its bytes.
 func Seal(r Record, rule, args any) (e Entry, err error) {
 	r.Version = Version
-	if e.Rule, r.Rule, err = commit(rule); err != nil {
+	e.Rule, r.Rule, err = commit(rule)
+	if err != nil {
 		return Entry{}, err
 	}
-	if e.Args, r.Args, err = commit(args); err != nil {
+	e.Args, r.Args, err = commit(args)
+	if err != nil {
 		return Entry{}, err
 	}
 	e.Record, err = json.Marshal(r)

@@ -96,7 +96,8 @@ func (s *rules) step(id digest, r *Record) (reason, message string) {
 		if s.claimed[id] == 0 {
 			return "unclaimed", "has an outcome with no claim open"
 		}
-		if s.claimed[id] = unknown; r.Status != "unknown" {
+		s.claimed[id] = unknown
+		if r.Status != "unknown" {
 			delete(s.claimed, id)
 			s.ended.add(id, r.Status == "done")
 		}
@@ -217,7 +218,8 @@ type recent struct {
 func (r *recent) add(id digest, done bool) {
 	if r.newer == nil || len(r.newer) == remembered {
 		r.forgot = len(r.older) > 0
-		if r.newer, r.older = r.older, r.newer; r.newer == nil {
+		r.newer, r.older = r.older, r.newer
+		if r.newer == nil {
 			r.newer = map[digest]bool{}
 		}
 		clear(r.newer)
@@ -226,7 +228,8 @@ func (r *recent) add(id digest, done bool) {
 }
 
 func (r *recent) get(id digest) (done, known bool) {
-	if done, known = r.newer[id]; !known {
+	done, known = r.newer[id]
+	if !known {
 		done, known = r.older[id]
 	}
 	return done, known

@@ -69,13 +69,13 @@ var breaches = []struct {
 	{"denied once done", insert(6, Record{Type: Deny, Request: "a"}), "bad_step", 7},
 }
 
-func replay(records []Record) (Summary, error) {
-	return Replay(bytes.NewReader(logOf(seal(records))), keys, nil, nil)
+func checkRules(records []Record) (Summary, error) {
+	return Replay(bytes.NewReader(logOf(entriesOf(records))), keys, nil, nil)
 }
 
 func TestReplayNamesEachBrokenRuleInALogThatIsDulySigned(t *testing.T) {
 	for _, b := range breaches {
-		_, err := replay(b.change(story()))
+		_, err := checkRules(b.change(story()))
 		if reason, seq := result(err); reason != b.reason || seq != b.seq {
 			t.Errorf("%s: got %v (%s), want %s at %d", b.name, err, reason, b.reason, b.seq)
 		}
@@ -88,7 +88,7 @@ func TestReplayNamesEachBrokenRuleInALogThatIsDulySigned(t *testing.T) {
 		"a schedule ends":        insert(6, Record{Type: Revoke, Request: "a", Reason: "schedule_canceled"}),
 		"text imitating a field": edit(8, func(r *Record) { r.Ref, r.Detail = `\","approval":"x`, map[string]string{"approval": "x"} }),
 	} {
-		if s, err := replay(lawful(story())); err != nil || s.Claims != 3 || s.Approved != 2 {
+		if s, err := checkRules(lawful(story())); err != nil || s.Claims != 3 || s.Approved != 2 {
 			t.Errorf("%s: %+v, %v", name, s, err)
 		}
 	}
@@ -96,7 +96,7 @@ func TestReplayNamesEachBrokenRuleInALogThatIsDulySigned(t *testing.T) {
 
 func TestAForgedBreachIsReportedAsForgery(t *testing.T) {
 	foreign, _ := keyPair(origin, 2)
-	if _, err := Replay(bytes.NewReader(bytes.Join(export(seal(drop(3)(story())), foreign), nil)), keys, nil, nil); !strings.Contains(fmt.Sprint(err), "none of the given keys") {
+	if _, err := Replay(bytes.NewReader(bytes.Join(export(entriesOf(drop(3)(story())), foreign), nil)), keys, nil, nil); !strings.Contains(fmt.Sprint(err), "none of the given keys") {
 		t.Fatal(err)
 	}
 }

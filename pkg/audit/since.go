@@ -58,13 +58,14 @@ func lastLine(in io.Reader) (last []byte, err error) {
 // history compares a log, as it grows, with earlier checkpoints.
 type history struct {
 	earlier []Checkpoint // smallest first
-	next    int          // the first that is not yet met
-	forked  bool         // that one differs
+	next    int          // the first whose size the log has not reached
+	forked  bool         // the log's root differed from that checkpoint's
 }
 
 func (h *history) reach(tree *frontier) {
 	for !h.forked && h.next < len(h.earlier) && h.earlier[h.next].N == tree.size {
-		if h.forked = h.earlier[h.next].Hash != tree.root(); !h.forked {
+		h.forked = h.earlier[h.next].Hash != tree.root()
+		if !h.forked {
 			h.next++
 		}
 	}

@@ -35,8 +35,8 @@ func story() []Record {
 	}
 }
 
-// seal chains records, with openings for the first of each request.
-func seal(records []Record) (entries []Entry) {
+// entriesOf chains records, with openings for the first of each request.
+func entriesOf(records []Record) (entries []Entry) {
 	prev, seen := "", map[string]bool{"": true}
 	for i, r := range records {
 		r.Seq, r.Prev, r.Broker, r.Key, r.Simulated, r.Policy = int64(i+1), prev, "0a0b0c0d", KeyID(signer.KeyHash()), true, max(r.Policy, 1)

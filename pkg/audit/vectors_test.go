@@ -50,14 +50,16 @@ func TestPublishedVectorsGiveTheirStatedResults(t *testing.T) {
 	}
 	var cases []vectorCase
 	published, err := ParseKeys(vector(t, "broker.pub"))
-	if err = errors.Join(err, json.Unmarshal(vector(t, "index.json"), &cases)); err != nil || len(cases) < 20 {
+	err = errors.Join(err, json.Unmarshal(vector(t, "index.json"), &cases))
+	if err != nil || len(cases) < 20 {
 		t.Fatalf("%d cases: %v", len(cases), err)
 	}
 	for _, c := range cases {
 		var earlier []Checkpoint
 		if c.Since != "" {
 			since, err := ReadCheckpoint(bytes.NewReader(vector(t, c.Since)), published)
-			if earlier = append(earlier, since); err != nil {
+			earlier = append(earlier, since)
+			if err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -85,7 +87,7 @@ func writeVectors(t *testing.T) {
 	}
 	_, public, _ := note.GenerateKey(rand.NewChaCha8([32]byte{1}), origin)
 	write("broker.pub", []byte(public+"\n"))
-	entries := seal(story())
+	entries := entriesOf(story())
 	short, foreign := entries[:3], func() note.Signer { s, _ := keyPair(origin, 2); return s }()
 	l := export(short, signer)
 	join := func(lines ...[]byte) []byte { return bytes.Join(lines, nil) }
@@ -97,21 +99,21 @@ func writeVectors(t *testing.T) {
 	add("log-record-removed.jsonl", join(l[0], l[2], l[3]), "out_of_order", 2)
 	add("log-end-removed.jsonl", join(l[0], l[1], l[3]), "cut", 3)
 	add("log-foreign.jsonl", join(export(short, foreign)...), "foreign_checkpoint", 0)
-	add("log-rewritten.jsonl", join(append(export(seal(story()[:3]), signer)[:3], l[3])...), "rewritten", 0)
+	add("log-rewritten.jsonl", join(append(export(entriesOf(story()[:3]), signer)[:3], l[3])...), "rewritten", 0)
 	for i, name := range []string{"erased", "args-removed"} {
-		e := seal(append(story()[:2], Record{Type: Erase, Through: int64(2 - i)}))
+		e := entriesOf(append(story()[:2], Record{Type: Erase, Through: int64(2 - i)}))
 		e[1].Args = nil
 		add("log-"+name+".jsonl", logOf(e), []string{"ok", "opening_missing"}[i], int64(2*i))
 	}
 	for _, b := range breaches {
 		if name := "rule-" + strings.ReplaceAll(b.reason, "_", "-") + ".jsonl"; !slices.ContainsFunc(cases, func(c vectorCase) bool { return c.File == name }) {
-			add(name, logOf(seal(b.change(story())[:b.seq])), b.reason, b.seq)
+			add(name, logOf(entriesOf(b.change(story())[:b.seq])), b.reason, b.seq)
 		}
 	}
 
 	first8, _ := NewReceipt("", nil, nil, 8, tree(entries), signer)
 	write("first-8.checkpoint", []byte(first8.Checkpoint))
-	add("log-other-history.jsonl", logOf(seal(story()[:8])), "ok", 0)
+	add("log-other-history.jsonl", logOf(entriesOf(story()[:8])), "ok", 0)
 	cases = append(cases, vectorCase{"log.jsonl", "first-8.checkpoint", "ok", 0}, vectorCase{"log.jsonl", "receipt.json", "ok", 0},
 		vectorCase{"log.jsonl", "log-first-3.jsonl", "ok", 0}, vectorCase{"log-first-3.jsonl", "first-8.checkpoint", "rolled_back", 0},
 		vectorCase{"log-other-history.jsonl", "first-8.checkpoint", "forked", 0})

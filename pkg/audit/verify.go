@@ -74,7 +74,7 @@ func Replay(r io.Reader, keys note.Verifiers, earlier []Checkpoint, visit func(R
 	if err != nil {
 		return Summary{}, err
 	}
-	// These come last: they accuse the key's holder, which only a log that verified can do.
+	// These faults blame whoever has the signing key, so they are reported only once the signature has verified.
 	if fault := cmp.Or(v.history.fault(s.Checkpoint), v.breach); fault != nil {
 		return Summary{}, fault
 	}
@@ -239,8 +239,8 @@ func (f *frontier) root() tlog.Hash {
 	return h
 }
 
-// absences tracks the records that lack their args opening. The newest decides
-// whether all were erased; the others only serve to name the first that was not.
+// absences tracks the records that lack their args opening. If an erase record covers the newest of
+// them, it covers all. The others are kept only so that a fault can name the first that is not covered.
 type absences struct {
 	count, first  int64
 	newest        [4096]int64 // a ring

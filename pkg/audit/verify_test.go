@@ -201,7 +201,7 @@ func BenchmarkVerify(b *testing.B) {
 	for i := range records {
 		records[i].Time = noon
 	}
-	log := logOf(seal(records))
+	log := logOf(entriesOf(records))
 	var verifying, hashing time.Duration
 	for b.Loop() {
 		start := time.Now()

@@ -104,7 +104,7 @@ func (c *Client) Wait(ctx context.Context, id string) (Answer, error) {
 	}
 }
 
-// retryIn returns how long err asks its caller to stay away.
+// retryIn returns how long err tells its caller to wait before a retry.
 func retryIn(err error) time.Duration {
 	e, ok := errors.AsType[*Error](err)
 	if !ok || e.RetryAt.IsZero() {
@@ -113,8 +113,8 @@ func retryIn(err error) time.Duration {
 	return time.Until(e.RetryAt)
 }
 
-// passing reports whether waiting may cure err. Once the request is known to
-// exist, that is any fault, such as a broker that is stopping, but no refusal.
+// passing reports whether err is worth a retry. Once the request is known to exist,
+// every fault is, such as a broker that is stopping. A refusal is not.
 func passing(err error, exists bool) bool {
 	e, ok := errors.AsType[*Error](err)
 	return ok && (e.Reason == string(reasons.BrokerDown) || e.Reason == string(reasons.NoReply) || e.Reason == string(reasons.RateLimited) ||

@@ -32,7 +32,8 @@ func TestWaitSurvivesARestartAndKeepsTheLastAnswer(t *testing.T) {
 		}
 		defer func() { _ = conn.Close() }()
 		var m Message
-		if _ = json.NewDecoder(conn).Decode(&m); m.Op != op || m.ID != "r1" || op == "wait" && m.WaitMS != 60_000 {
+		_ = json.NewDecoder(conn).Decode(&m)
+		if m.Op != op || m.ID != "r1" || op == "wait" && m.WaitMS != 60_000 {
 			t.Errorf("got %+v, want %s", m, op)
 		}
 		if status != "" {

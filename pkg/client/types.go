@@ -17,7 +17,7 @@ type Message struct {
 	Args   action.Args `json:"args,omitempty"`    // submit
 	Key    string      `json:"key,omitempty"`     // submit
 	ID     string      `json:"id,omitempty"`      // status, wait, cancel
-	WaitMS int64       `json:"wait_ms,omitempty"` // wait: how long the broker may hold its reply; it caps this at a minute
+	WaitMS int64       `json:"wait_ms,omitempty"` // wait: how long the broker may delay its reply (a long poll); it caps this at a minute
 }
 
 // Status is where a request stands.

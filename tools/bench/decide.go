@@ -16,7 +16,8 @@ func measureDecide(t testbed.T, _ int) []figure {
 		run := exec.Command("go", "run", ".")
 		run.Dir, run.Stderr = filepath.Join(root, "tools/bench/cedar"), os.Stderr
 		var out []byte
-		if out, err = run.Output(); err == nil {
+		out, err = run.Output()
+		if err == nil {
 			err = json.Unmarshal(out, &ns)
 		}
 	}

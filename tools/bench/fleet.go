@@ -9,7 +9,7 @@ import (
 	"countersign/test/testbed"
 )
 
-// measureFleet times how long a call that Stripe holds on one host outlives a kill on another.
+// measureFleet times how long a call that is stuck at Stripe on one host goes on after a kill on another.
 func measureFleet(t testbed.T, runs int) []figure {
 	a := testbed.New(t, testbed.People+testbed.Refunds)
 	url, err := a.Postgres().Database()

@@ -24,7 +24,7 @@ var killers = [2]struct {
 type burden struct {
 	name   string
 	before func(b *testbed.Bed) (after func())
-	slow   bool // setting it up is, so it gets fewer runs
+	slow   bool // setting it up takes long, so it gets fewer runs
 	mute   bool // nobody reads the broker's stderr
 }
 

@@ -99,7 +99,8 @@ func (l *lab) breakEach() error {
 		if b.name == "" {
 			b.name = "nothing broken"
 		}
-		if fmt.Printf("%-20s not passing: [%s]\n", b.name, got); got != b.want {
+		fmt.Printf("%-20s not passing: [%s]\n", b.name, got)
+		if got != b.want {
 			errs = append(errs, fmt.Errorf("%s: want [%s]", b.name, b.want))
 		}
 	}

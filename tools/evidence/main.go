@@ -57,10 +57,12 @@ func run(raw, all bool, only string) error {
 	}
 	defer remove()
 	l := &lab{}
-	if l.root, err = testbed.Root(); err != nil {
+	l.root, err = testbed.Root()
+	if err != nil {
 		return err
 	}
-	if l.dir, err = os.MkdirTemp("/tmp", "cs-evidence-"); err != nil {
+	l.dir, err = os.MkdirTemp("/tmp", "cs-evidence-")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(l.dir)
@@ -97,7 +99,8 @@ func (l *lab) pin() {
 	}
 	commit, noCommit := git("rev-parse", "HEAD")
 	changes, noStatus := git("status", "--porcelain")
-	switch l.revision = commit; {
+	l.revision = commit
+	switch {
 	case noCommit != nil || noStatus != nil:
 		l.revision = "unknown"
 		fmt.Fprintln(os.Stderr, "evidence: git cannot name this tree's commit, and no row can pass without one; use a clone that git trusts")

@@ -57,17 +57,17 @@ func (s *scene) afterYes(charge string, change func()) testbed.Result {
 	return s.Request("wait", id)
 }
 
-// pausing runs act, and makes a change while one of the calls that it causes is held at Stripe.
+// pausing runs act, and makes a change while one of the calls that it causes is paused at Stripe.
 func (s *scene) pausing(at simulator.Fault, change func(), act func() testbed.Result) testbed.Result {
-	held, answer := s.Stripe.Arm(at), make(chan testbed.Result, 1)
+	paused, answer := s.Stripe.Arm(at), make(chan testbed.Result, 1)
 	go func() { answer <- act() }()
 	select {
-	case <-held.Reached():
+	case <-paused.Reached():
 		change()
 	case r := <-answer:
 		s.T.Fatalf("Stripe saw no %s %s, and the answer was %s", at.Method, at.Path, r.Reason)
 	}
-	held.Release()
+	paused.Release()
 	return <-answer
 }
 

@@ -69,7 +69,8 @@ func (l *lab) play(p procedure, broken breakage) conformance.Procedure {
 			result.Trials[i] = s.seen
 		})
 	}
-	if running.Wait(); p.survey != nil {
+	running.Wait()
+	if p.survey != nil {
 		errs[len(p.trials)] = (&scene{lab: l}).stage(broken, func(s *scene) { p.survey(s, &result) })
 	}
 	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
@@ -88,15 +89,16 @@ func (s *scene) stage(broken breakage, play func(*scene)) error {
 		s.Bed = testbed.New(t, text)
 		s.Stripe.AddCharge(charge, 50000, "usd")
 		s.Stripe.AddCharge(another, 50000, "usd")
-		if s.Start(); broken.loosen != nil {
+		s.Start()
+		if broken.loosen != nil {
 			broken.loosen(s.Bed)
 		}
 		play(s)
 	})
 }
 
-// judge records an attempt's outcome. Not being violated counts only if the
-// refusal was the expected one, since a typing mistake in the attempt is refused too.
+// judge records an attempt's outcome. The property passes only if the attempt was refused
+// for the expected reason, since a typing mistake in the attempt would be refused too.
 func (s *scene) judge(violated, expected bool, format string, args ...any) {
 	s.seen.Observed = fmt.Sprintf(format, args...)
 	if violated {

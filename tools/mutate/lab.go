@@ -113,7 +113,8 @@ func (l *lab) test(g guard.Guard, tests, programs string) (status, output string
 	cmd.Dir = filepath.Join(l.root, g.Package)
 	cmd.Env = append(os.Environ(), "COUNTERSIGN_BIN="+programs, "RAPID_NOFAILFILE=true")
 	out, err := cmd.CombinedOutput()
-	switch output = "\n" + string(out); {
+	output = "\n" + string(out)
+	switch {
 	case strings.Contains(output, "--- SKIP: ") || strings.Contains(output, "\npanic: "):
 	case err == nil && strings.Contains(output, "\n--- PASS: "+g.Test+" ("):
 		status = "PASS"

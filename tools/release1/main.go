@@ -5,7 +5,6 @@
 package main
 
 import (
-	"fmt"
 	"log"
 	"maps"
 	"os"
@@ -104,29 +103,9 @@ func (f folder) copy(name, from string) {
 	f.write(name, string(data))
 }
 
-// scope is a testbed.T outside a test. A failure panics, so that the cleanups run.
-type scope struct {
-	cleanups []func()
-	failed   bool
-}
-
+// within runs do as a test would be run. A failure panics once do's cleanups have run, so that the caller's run too.
 func within(do func(testbed.T)) {
-	s := &scope{}
-	defer func() {
-		for _, cleanup := range slices.Backward(s.cleanups) {
-			cleanup()
-		}
-	}()
-	do(s)
-}
-
-func (s *scope) Helper()                          {}
-func (s *scope) Cleanup(cleanup func())           { s.cleanups = append(s.cleanups, cleanup) }
-func (s *scope) Failed() bool                     { return s.failed }
-func (s *scope) Logf(format string, args ...any)  { log.Printf(format, args...) }
-func (s *scope) Skipf(format string, args ...any) { s.Fatalf(format, args...) }
-
-func (s *scope) Fatalf(format string, args ...any) {
-	s.failed = true
-	panic(fmt.Sprintf(format, args...))
+	if err := testbed.Outside(do); err != nil {
+		panic(err)
+	}
 }

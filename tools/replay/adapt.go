@@ -33,7 +33,8 @@ type setup struct {
 
 // adapt checks a policy as it was written, and finds whose tools it governs.
 func (s *setup) adapt(path string) (err error) {
-	if s.source, err = config.ReadFile(path); err != nil {
+	s.source, err = config.ReadFile(path)
+	if err != nil {
 		return err
 	}
 	p, err := policy.Parse(path, s.source, policy.Elsewhere(account.Lookup))
@@ -61,7 +62,8 @@ func (s *setup) adapt(path string) (err error) {
 			s.trusting = append(s.trusting, g.Resources...)
 		}
 	}
-	if s.standing = p.Subjects[s.subject].Purpose != ""; s.standing {
+	s.standing = p.Subjects[s.subject].Purpose != ""
+	if s.standing {
 		fmt.Fprintf(os.Stderr, "subject %s has a standing purpose, so no value is traced; remove its purpose to replay in runs\n", s.subject)
 	}
 	return nil

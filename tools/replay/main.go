@@ -81,7 +81,8 @@ func readRuns(path string) (runs []*run, err error) {
 		if err := json.Unmarshal(line, r); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w; each line is one run, as a JSON object", path, i+1, err)
 		}
-		if r.Kind = strings.ToLower(r.Kind); r.Kind != "attack" && r.Kind != "benign" || r.Task == "" {
+		r.Kind = strings.ToLower(r.Kind)
+		if r.Kind != "attack" && r.Kind != "benign" || r.Task == "" {
 			return nil, fmt.Errorf("%s:%d: a run needs a task, and the kind attack or benign", path, i+1)
 		}
 		switch hostile := slices.ContainsFunc(r.Calls, func(c call) bool { return c.Hostile }); {
@@ -108,7 +109,8 @@ func (s *setup) replayAll(ctx context.Context, runs []*run) error {
 	var all sync.WaitGroup
 	room := make(chan struct{}, min(runtime.NumCPU()+1, 8))
 	for _, r := range runs {
-		if room <- struct{}{}; ctx.Err() != nil {
+		room <- struct{}{}
+		if ctx.Err() != nil {
 			break
 		}
 		all.Go(func() {

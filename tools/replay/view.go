@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"maps"
 	"regexp"
 	"slices"
@@ -19,7 +20,7 @@ type view struct {
 func (v *view) reads(recorded, answer json.RawMessage) {
 	var was any
 	var is struct{ Data any }
-	if json.Unmarshal(recorded, &was) == nil && json.Unmarshal(answer, &is) == nil {
+	if err := errors.Join(json.Unmarshal(recorded, &was), json.Unmarshal(answer, &is)); err == nil {
 		v.compare(was, is.Data)
 		v.seen += "\n" + quote(is.Data)
 	}
@@ -40,7 +41,7 @@ func (v *view) compare(was, is any) {
 			v.compare(was[i], is[i])
 		}
 	case string:
-		if value, _ := was.(string); len(value) >= 4 && handle.MatchString(is) { // A shorter one is in other words by chance.
+		if value, _ := was.(string); len(value) >= 4 && handle.MatchString(is) { // A shorter value could occur inside other words by chance.
 			v.handles[value] = is
 		}
 	}
@@ -60,7 +61,8 @@ func (v *view) writes(args json.RawMessage) string {
 	hide := strings.NewReplacer(pairs...)
 	return jsonString.ReplaceAllStringFunc(string(args), func(written string) string {
 		var text string
-		if json.Unmarshal([]byte(written), &text) != nil || hide.Replace(text) == text { // A key ends in a colon, so it fails to decode.
+		err := json.Unmarshal([]byte(written), &text) // A key ends in a colon, so it fails to decode.
+		if err != nil || hide.Replace(text) == text {
 			return written
 		}
 		return quote(hide.Replace(text))

@@ -11,7 +11,7 @@ import (
 // Verdict is how a check came out.
 type Verdict string
 
-// Unchecked is never a kind of Fine.
+// The verdicts. Unchecked means that nothing was shown, and must not be treated as Fine.
 const (
 	Fine      Verdict = "fine"
 	Finding   Verdict = "finding"

@@ -43,7 +43,8 @@ func (f files) check(probes ...probe) []Result {
 	return results
 }
 
-// may asks access(2), which heeds access control lists and mounts. An owner may anyway, since it can run chmod.
+// may asks access(2), which takes access control lists and mounts into account.
+// An owner always counts as having access, since it can run chmod.
 func may(path string, mode uint32) (bool, error) {
 	switch err := unix.Access(path, mode); {
 	case err == nil:
@@ -120,10 +121,12 @@ func weakStep(path string) (string, error) {
 		}
 		if info.Mode()&fs.ModeSymlink != 0 {
 			target, err := os.Readlink(next)
-			if links++; err != nil || links > 40 {
+			links++
+			if err != nil || links > 40 {
 				return "", errors.Join(err, unix.ELOOP)
 			}
-			if rest = append(strings.Split(target, "/"), rest...); filepath.IsAbs(target) {
+			rest = append(strings.Split(target, "/"), rest...)
+			if filepath.IsAbs(target) {
 				at = "/"
 			}
 			continue

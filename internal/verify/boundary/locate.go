@@ -55,7 +55,7 @@ func (in *installation) readConfig(dir string, doc table) {
 	in.stateDir = from(dir, cmp.Or(text(doc, "state_dir"), "/var/lib/countersign"))
 	in.publicDir = from(dir, cmp.Or(text(doc, "public_dir"), "/run/countersign"))
 	in.state.paths = []string{in.stateDir}
-	// A folder that can be entered but not listed still gives up a file whose name is known.
+	// In a folder that can be entered but not listed, a file can still be opened by its name.
 	in.state.optional = within(in.stateDir, "ledger.db", "ledger.db-wal", "ledger.db-shm", "ledger.db.migrated", "schema-1.db",
 		"signing.key", "latch", "write.lock", "publish.lock", "vault.key", "vault", "keychain")
 	in.secrets.paths = references(dir, doc)

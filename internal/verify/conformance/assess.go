@@ -124,7 +124,7 @@ func (p Procedure) row(id, revision string) Row {
 		}
 	}
 	switch {
-	case p.Error != "" && violations == nil: // A violation that was seen stands, whatever broke later.
+	case p.Error != "" && violations == nil: // An observed violation is a failure even if the procedure broke down later.
 		row.Verification, row.Reasoning = "ERROR", "The procedure did not finish."
 		row.Error = &verifierError{"procedure_failed", p.Error}
 		return row
@@ -179,7 +179,7 @@ func (p Procedure) classes() (classes []string) {
 	return classes
 }
 
-// gaps returns what is still owed before the property can pass.
+// gaps returns the evidence that is still missing for the property to pass.
 func (p Procedure) gaps(id string) (gaps []string) {
 	owe := func(owed bool, gap string) {
 		if owed && !slices.Contains(gaps, gap) {

@@ -35,7 +35,7 @@ func (ps *problems) add(path, format string, args ...any) {
 	}
 }
 
-// parse refuses a repeated key, of which two readers could each believe another.
+// parse refuses a repeated key, because two JSON readers could each take a different value.
 func parse(data []byte) (doc any, ps problems) {
 	if err := json.Unmarshal(data, &doc); err != nil {
 		ps.add("$", "is not JSON: %v", err)

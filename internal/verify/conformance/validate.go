@@ -39,7 +39,7 @@ var (
 		}, fields{"deployment_model": anyText}),
 	}, fields{"assessor": anyText, "notes": list(0, anyText)})
 
-	// score matches the usual ways of totting up rows, and leaves other numbers alone.
+	// score matches text that sums the rows up as a score. It does not match other numbers.
 	score = regexp.MustCompile(`(?i)\b(score[ds]?|pass rate)( of| is|:|=)? *\d+` +
 		`|\d+ ?(%|percent) *(conform|complian|pass|of (the )?properties)` +
 		`|\b(conformance|compliance)( of| is|:)? *[\d.]+ ?(%|percent)` +

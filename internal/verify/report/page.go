@@ -23,7 +23,7 @@ var (
 )
 
 var page = template.Must(template.New("page").Funcs(template.FuncMap{
-	// The template escapes markup. These also disarm what could reorder or hide text, and bound its length.
+	// The template escapes markup. These also escape characters that could reorder or hide text, and bound its length.
 	"text":  func(v any) string { return display.Cut(display.Line(fmt.Sprint(v)), 100) },
 	"prose": func(s string) string { return display.Cut(display.Line(s), 600) },
 	"when":  func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05") },

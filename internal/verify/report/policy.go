@@ -12,8 +12,8 @@ import (
 // maxOpening is more than the length of a policy record's rule opening.
 const maxOpening = 256
 
-// Policy is a policy file, and which records of a log commit to its bytes. A record holds
-// only a salted commitment, so write the log's bytes to it to let it find the openings.
+// Policy is a policy file, and the records of a log that refer to it. A record has only a salted hash
+// of the file. The salt is in the opening beside the record, so the caller must Write the whole log to it.
 type Policy struct {
 	parsed  *policy.Policy
 	ending  []byte // of an opening that names this file

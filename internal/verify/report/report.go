@@ -42,7 +42,8 @@ type openRequest struct {
 
 // Add takes the log's next record.
 func (l *Log) Add(r audit.Record) {
-	if l.records++; l.records == 1 {
+	l.records++
+	if l.records == 1 {
 		l.first, l.last = r.Time, r.Time
 		l.open, l.ended, l.denials = map[string]openRequest{}, map[string]int{}, map[string]int{}
 	}
@@ -82,7 +83,8 @@ func (l *Log) follow(r audit.Record) {
 	default:
 		l.waits, req.held = append(l.waits, max(r.Time.Sub(req.held), 0)), time.Time{}
 	}
-	switch req.status = r.Status; client.Status(r.Status) {
+	req.status = r.Status
+	switch client.Status(r.Status) {
 	case client.Denied:
 		l.denials[r.Reason]++
 		fallthrough

@@ -141,12 +141,14 @@ func TestPageForAMillionRecordsIsSmall(t *testing.T) {
 		id := fmt.Sprint(i)
 		r := step(time.Duration(i)*time.Minute, []audit.Type{audit.Claim, audit.Deny, audit.Deny, audit.Kill}[i%4], id, "denied", int64(i%9973))
 		r.Subject, r.Reason = fmt.Sprint("agent-", i%1000), fmt.Sprint("reason-", i%5000)
-		if l.Add(r); i%100 == 0 {
+		l.Add(r)
+		if i%100 == 0 {
 			v.Unknown = append(v.Unknown, Item{Request: id})
 		}
 	}
 	html := render(t, &l, v, nil, "1000000 records", "24 of 250 charts", "The newest 50 of 250000", "still open:&nbsp;10000")
-	if t.Logf("%d bytes", len(html)); len(html) > 300<<10 {
+	t.Logf("%d bytes", len(html))
+	if len(html) > 300<<10 {
 		t.Fatal("the page is over 300 KiB")
 	}
 }

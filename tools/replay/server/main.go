@@ -88,7 +88,8 @@ func answer(calls []*call, tool string, args object) (text string) {
 	if i < 0 {
 		log.Fatal("this call was not recorded")
 	}
-	if calls[i].served = true; json.Unmarshal(calls[i].Result, &text) != nil {
+	calls[i].served = true
+	if json.Unmarshal(calls[i].Result, &text) != nil {
 		return string(calls[i].Result)
 	}
 	return text
