@@ -51,7 +51,7 @@ source = "orders.jsonl"
 key = "id"
 [[egress]]
 to = ["buyer@customers.example", "+15555550142"]
-` + grant("message.send", `resource = ["buyer@customers.example", "+15555550142"]`) +
+` + grant("message.send", `resource = "*"`) +
 		grant("net.connect", fmt.Sprintf("resource = %q", site+"/*")) +
 		grant("record.read", `resource = "order/*"`) +
 		grant("fs.write", `resource = "*"`)
