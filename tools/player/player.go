@@ -37,7 +37,7 @@ func UID() int { return cmp.Or(os.Geteuid(), 61009) }
 // OneAccount returns a player that needs no root, for the programs in bin. Its only provider is a
 // simulated Twilio. The caller writes policy.toml before Start.
 func OneAccount(ctx context.Context, t testbed.T, bin string) *Player {
-	bed := &testbed.Bed{T: t}
+	bed := &testbed.Bed{Installation: testbed.Installation{T: t}}
 	p := &Player{bed: bed, ctx: ctx, bin: bin, oneAccount: true}
 	var err error
 	bed.Dir, err = os.MkdirTemp("/tmp", "cs-player-") // TMPDIR may be too long for a socket.
