@@ -33,11 +33,19 @@ func fingerprintOf(parts string) guard.Guard {
 	return guard.Guard{File: "internal/request/fingerprint.go", Text: "r.Body.Call, resolved}", With: parts + "}"}
 }
 
+// anyApproversName lets an approver's account act under every approver's name. Removing the whole
+// check would make the agent an approver too, and break a second property.
+var anyApproversName = guard.Guard{
+	File: "internal/monitor/identity/identity.go",
+	Text: "if a.UID != peer.UID {",
+	With: "if a.UID != peer.UID { id.Approvers = append(id.Approvers, name)",
+}
+
 var breakages = []breakage{
 	{name: "late-approval", want: "A FAIL", policy: true, from: `"5m"`, to: `"1h"`},
 	{name: "unproven-receipt", want: "A FAIL", program: "verify", remove: guard.Guard{Name: "verifier: a receipt's records are in the log"}},
 	{name: "extra-approver", want: "B FAIL", policy: true, from: `["oncall"]`, to: `["oncall", "second"]`},
-	{name: "borrowed-name", want: "B FAIL", remove: guard.Guard{Name: "approval: an approver is one account"}},
+	{name: "borrowed-name", want: "B FAIL", remove: anyApproversName},
 	{name: "unbound-call", want: "C FAIL", remove: fingerprintOf("resolved.Facts")},
 	{name: "wide-grant", want: "D FAIL", policy: true, from: "ch_shop*", to: "ch_*"},
 	{name: "stray-key", want: "E FAIL", loosen: func(b *testbed.Bed) {
