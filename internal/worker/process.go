@@ -24,7 +24,7 @@ const Name = "countersign-worker"
 // A worker inherits its line as descriptor 3. Its places follow, and then its files.
 const lineFD = 3
 
-// maxCalls is more than the broker ever has in hand.
+// maxCalls is more than the broker ever has in progress.
 const maxCalls = 1 << 14
 
 // Ready is answered once the worker is confined. Its error says why the worker cannot work.
@@ -66,8 +66,8 @@ func run(handlers func(Setup, []*os.File) ([]rpc.Handler, error)) error {
 		return fmt.Errorf("it cannot be confined: %w", err)
 	}
 
-	served, unfit := handlers(setup, files)
-	ready := Ready.Handle(func(context.Context, struct{}) (struct{}, error) { return struct{}{}, unfit })
+	served, setupErr := handlers(setup, files)
+	ready := Ready.Handle(func(context.Context, struct{}) (struct{}, error) { return struct{}{}, setupErr })
 	line.Serve(context.Background(), maxCalls, append(served, ready)...)
 	return nil
 }

@@ -36,7 +36,7 @@ var network = []Spec{
 }
 
 func checkURLPattern(pattern string) (problem string) {
-	if !origin.Sound(pattern) {
+	if !origin.SafeWildcards(pattern) {
 		return fmt.Sprintf(`%.70q is no URL, or has a star that could reach another origin; write "https://api.example.com/**" or "https://*.example.com/**"`, pattern)
 	}
 	if !strings.HasSuffix(pattern, "**") && strings.Count(pattern, "/") < 3 {

@@ -83,7 +83,7 @@ func (c trial) resolve(p *Policy) (action.Resolved, bool) {
 		for _, e := range p.Egress {
 			listing = append(listing, slices.DeleteFunc(slices.Clone(e.To), func(pattern Pattern) bool { return !pattern.Match(to) })...)
 		}
-		if len(listing) > 0 && !slices.ContainsFunc(listing, func(pattern Pattern) bool { return !origin.Sound(string(pattern)) }) {
+		if len(listing) > 0 && !slices.ContainsFunc(listing, func(pattern Pattern) bool { return !origin.SafeWildcards(string(pattern)) }) {
 			r.Destinations = []string{to}
 		}
 	case "message.send":

@@ -177,5 +177,5 @@ func withholdsHandles(to Pattern) bool {
 	text := string(to)
 	couldMatch := !strings.Contains(text, "@") && (strings.Contains(text, "/") || strings.Contains(text, "**"))
 	// guard "narrowing: an egress that withholds handles"
-	return couldMatch && !origin.Sound(text)
+	return couldMatch && !origin.SafeWildcards(text)
 }

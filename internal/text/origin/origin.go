@@ -1,4 +1,4 @@
-// Package origin gives a URL one spelling, and says which origins a pattern
+// Package origin gives a URL one canonical form, and says which origins a pattern
 // really names. It refuses what servers are known to read in different ways.
 // It does no I/O, and its errors never quote the URL.
 package origin
@@ -28,8 +28,8 @@ var (
 	defaultPort = map[string]uint16{"http": 80, "https": 443}
 	hostName    = lazy(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9_-]{0,62}$`)
 	// A server may decode twice, or drop what follows a semicolon or a dot.
-	twoFaced = lazy(`(?i)\\|//|%(2e|2f|5c|25)|/\.[. ]*[; ]|/\.{3,}(/|$)|/;`)
-	rawByte  = lazy(`[^!-~]`)
+	ambiguousPath = lazy(`(?i)\\|//|%(2e|2f|5c|25)|/\.[. ]*[; ]|/\.{3,}(/|$)|/;`)
+	rawByte       = lazy(`[^!-~]`)
 )
 
 // Parse normalises a URL, and drops its fragment.
@@ -42,23 +42,26 @@ func Parse(text string) (URL, error) {
 		return URL{}, errors.New("it must have no name or password before the host")
 	}
 	u := URL{Scheme: raw.Scheme, Port: defaultPort[raw.Scheme]}
-	if u.Host, err = host(raw); err != nil {
+	u.Host, err = host(raw)
+	if err != nil {
 		return URL{}, err
 	}
 	if raw.Port() != "" {
 		port, err := strconv.ParseUint(raw.Port(), 10, 16)
-		if u.Port = uint16(port); err != nil || port == 0 {
+		if err != nil || port == 0 {
 			return URL{}, errors.New("its port must be from 1 to 65535")
 		}
+		u.Port = uint16(port)
 	}
-	if strings.Contains(strings.ToLower(raw.RawPath), "%2f") || twoFaced().MatchString(raw.Path) || strings.ContainsFunc(raw.Path, unicode.IsControl) {
+	if strings.Contains(strings.ToLower(raw.RawPath), "%2f") || ambiguousPath().MatchString(raw.Path) || strings.ContainsFunc(raw.Path, unicode.IsControl) {
 		return URL{}, errors.New("its path has a doubled or encoded slash, a backslash, a control character or a disguised dot segment")
 	}
 	clean := path.Clean("/" + raw.Path)
 	if last := raw.Path[strings.LastIndex(raw.Path, "/")+1:]; clean != "/" && (last == "" || last == "." || last == "..") {
 		clean += "/"
 	}
-	u.Path, u.Query = (&url.URL{Path: clean}).EscapedPath(), rawByte().ReplaceAllStringFunc(raw.RawQuery, url.PathEscape)
+	u.Path = (&url.URL{Path: clean}).EscapedPath()
+	u.Query = rawByte().ReplaceAllStringFunc(raw.RawQuery, url.PathEscape)
 	return u, nil
 }
 
@@ -100,14 +103,14 @@ func (u URL) Loopback() bool {
 	return u.Host == "localhost" || addr.IsLoopback()
 }
 
-var sound = lazy(`^(\*\*$|https?://(\*\*$|(\*|(\*\.)?[^*/:\[\]]+|\[[^*/]+\])(:\d+|:\*)?(/|$)))`)
+var safeWildcards = lazy(`^(\*\*$|https?://(\*\*$|(\*|(\*\.)?[^*/:\[\]]+|\[[^*/]+\])(:\d+|:\*)?(/|$)))`)
 
-// Sound reports whether each star in a pattern's origin stands for a whole part: any host, the
+// SafeWildcards reports whether each star in a pattern's origin stands for a whole part: any host, the
 // labels before a dot, or the port. https://api.example.com** would also match api.example.com.evil.example.
-func Sound(pattern string) bool { return sound().MatchString(pattern) }
+func SafeWildcards(pattern string) bool { return safeWildcards().MatchString(pattern) }
 
-// Spells reports whether a pattern has this URL's host with no star in it.
-func (u URL) Spells(pattern string) bool {
+// HostIsLiteralIn reports whether a pattern has this URL's host with no star in it.
+func (u URL) HostIsLiteralIn(pattern string) bool {
 	u.Port = defaultPort[u.Scheme]
 	return strings.HasPrefix(pattern, u.Origin()+"/") || strings.HasPrefix(pattern, u.Origin()+":")
 }

@@ -4,7 +4,6 @@
 package redact
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/base64"
 	"encoding/hex"
@@ -31,8 +30,8 @@ func (s *Scrubber) Add(value, with string) {
 	quoted, _ := json.Marshal(value) // Strings always encode.
 	raw := hex.EncodeToString([]byte(value))
 	texts := []string{value, strings.ToLower(value), strings.ToUpper(value), string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(value, "/", `\/`), raw, strings.ToUpper(raw)}
-	every := hexPairs.ReplaceAllString(strings.ToUpper(raw), "%$0")
-	for _, escaped := range []string{url.QueryEscape(value), url.PathEscape(value), strings.ReplaceAll(url.QueryEscape(value), "+", "%20"), every} {
+	allEscaped := hexPairs.ReplaceAllString(strings.ToUpper(raw), "%$0")
+	for _, escaped := range []string{url.QueryEscape(value), url.PathEscape(value), strings.ReplaceAll(url.QueryEscape(value), "+", "%20"), allEscaped} {
 		texts = append(texts, escaped, strings.ReplaceAll(escaped, "%2F", "/"), escapes.ReplaceAllStringFunc(escaped, strings.ToLower))
 	}
 	// Inside a longer base64 text the value may start at any of three offsets, and shares its outer characters with its neighbours.
@@ -45,7 +44,8 @@ func (s *Scrubber) Add(value, with string) {
 	}
 	slices.Sort(texts)
 	for _, text := range slices.Compact(texts) {
-		if text = joined(text); len(text) >= Shortest {
+		text = withoutLineBreaks(text)
+		if len(text) >= Shortest {
 			s.forms = append(s.forms, form{text, with})
 		}
 	}
@@ -59,9 +59,9 @@ func (s *Scrubber) Keep(text string) {
 }
 
 var (
-	hexPairs = regexp.MustCompile(`..`)
-	escapes  = regexp.MustCompile(`%[0-9A-F]{2}`)
-	joined   = strings.NewReplacer("\n", "", "\r", "").Replace
+	hexPairs          = regexp.MustCompile(`..`)
+	escapes           = regexp.MustCompile(`%[0-9A-F]{2}`)
+	withoutLineBreaks = strings.NewReplacer("\n", "", "\r", "").Replace
 )
 
 // String returns text without the values, even where line breaks split one.
@@ -74,7 +74,7 @@ func (s *Scrubber) String(text string) string {
 		with     string
 	}
 	var matches []match
-	flat := joined(text)
+	flat := withoutLineBreaks(text)
 	for _, f := range s.forms {
 		for at := 0; ; at += len(f.text) {
 			i := strings.Index(flat[at:], f.text)
@@ -90,22 +90,23 @@ func (s *Scrubber) String(text string) string {
 	}
 	slices.SortFunc(matches, func(a, b match) int { return cmp.Or(a.from-b.from, b.to-a.to) })
 	var out strings.Builder
-	at, hidden := 0, 0 // places in flat
+	// Both are offsets in flat: of the current byte, and of the end of the matches so far.
+	at, hiddenUntil := 0, 0
 	for _, c := range []byte(text) {
-		if c != '\n' && c != '\r' {
-			for ; len(matches) > 0 && matches[0].from == at; matches = matches[1:] {
-				if at >= hidden {
-					out.WriteString(matches[0].with)
-				}
-				hidden = max(hidden, matches[0].to)
+		inFlat := c != '\n' && c != '\r'
+		for inFlat && len(matches) > 0 && matches[0].from == at {
+			if at >= hiddenUntil { // Overlapping matches share one replacement.
+				out.WriteString(matches[0].with)
 			}
-			if at++; at <= hidden {
-				continue
-			}
-		} else if at < hidden {
-			continue
+			hiddenUntil = max(hiddenUntil, matches[0].to)
+			matches = matches[1:]
 		}
-		out.WriteByte(c)
+		if at >= hiddenUntil {
+			out.WriteByte(c)
+		}
+		if inFlat {
+			at++
+		}
 	}
 	return out.String()
 }
@@ -127,39 +128,4 @@ func (s *Scrubber) Cut(text string) string {
 		text = text[:max(len(text)-1, 0)]
 	}
 	return text
-}
-
-// Tree returns data as decoded JSON, with numbers kept exact.
-func Tree(data any) (tree any, err error) {
-	encoded, err := json.Marshal(data)
-	if err != nil {
-		return nil, err
-	}
-	decoder := json.NewDecoder(bytes.NewReader(encoded))
-	decoder.UseNumber()
-	err = decoder.Decode(&tree)
-	return tree, err
-}
-
-// Value returns a Tree without the values, in its keys, strings or numbers.
-func (s *Scrubber) Value(tree any) any {
-	switch tree := tree.(type) {
-	case string:
-		return s.String(tree)
-	case json.Number:
-		if clean := s.String(string(tree)); clean != string(tree) {
-			return clean
-		}
-	case []any:
-		for i, item := range tree {
-			tree[i] = s.Value(item)
-		}
-	case map[string]any:
-		clean := make(map[string]any, len(tree))
-		for key, item := range tree {
-			clean[s.String(key)] = s.Value(item)
-		}
-		return clean
-	}
-	return tree
 }

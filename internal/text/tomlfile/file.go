@@ -23,10 +23,10 @@ const (
 
 // File is a parsed file and the problems found in it so far.
 type File struct {
-	name     string
-	places   func() *place
-	tables   []*Table
-	problems []problem
+	name      string
+	positions func() *position
+	tables    []*Table
+	problems  []problem
 }
 
 type problem struct {
@@ -55,14 +55,14 @@ func Parse(name, source string) (*File, *Table, error) {
 		return nil, nil, fmt.Errorf("%s: %w", name, err)
 	}
 	keys := meta.Keys()
-	f := &File{name: name, places: sync.OnceValue(func() *place { return places(source, bare, keys) })}
+	f := &File{name: name, positions: sync.OnceValue(func() *position { return positions(source, bare, keys) })}
 	return f, f.table(nil, values), nil
 }
 
 // quotation matches what the parser's messages repeat of the source.
 var quotation = regexp.MustCompile(` ?["'].*["']`)
 
-// explain words a syntax error and its usual causes, without quoting a value, which may be a secret.
+// explain describes a syntax error and its usual causes, without quoting a value, which may be a secret.
 func explain(source string, err toml.ParseError) string {
 	lines := strings.Split(source, "\n")
 	text, _, _ := strings.Cut(lines[min(max(err.Position.Line, 1), len(lines))-1], "#")
@@ -93,7 +93,8 @@ func (f *File) Err() error {
 	misspelt := map[*Table]bool{}
 	for _, t := range f.tables {
 		unknown := t.unknown()
-		problems, misspelt[t] = append(problems, unknown...), len(unknown) > 0
+		problems = append(problems, unknown...)
+		misspelt[t] = len(unknown) > 0
 	}
 	for _, p := range f.problems {
 		// A misspelt key is also a missing one: say it once.
@@ -122,38 +123,3 @@ func (f *File) Err() error {
 
 // Where returns "file:line" for a path of keys and list positions, or for as much of it as exists.
 func (f *File) Where(path ...any) string { return fmt.Sprintf("%s:%d", f.name, f.line(path)) }
-
-// Hint is an argument of Errorf that takes work to find, which is done only if the problem is shown.
-type Hint func() string
-
-func (h Hint) String() string { return h() }
-
-// Nearest returns the choice that is fewest edits from word, ignoring case.
-func Nearest(word string, choices []string) string {
-	word = strings.ToLower(word[:min(len(word), 100)])
-	best, least := "", 1<<30
-	for _, choice := range choices {
-		if d := distance(word, strings.ToLower(choice)); d < least {
-			best, least = choice, d
-		}
-	}
-	return best
-}
-
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
-}

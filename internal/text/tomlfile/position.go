@@ -7,12 +7,12 @@ import (
 	"github.com/BurntSushi/toml"
 )
 
-// opaque matches the comments and strings, in which brackets and line ends are only text.
-var opaque = regexp.MustCompile(`#.*|"""(?s:\\.|[^\\])*?"{3,5}|'''(?s:.)*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'`)
+// commentOrString matches the comments and strings, in which brackets and line ends are only text.
+var commentOrString = regexp.MustCompile(`#.*|"""(?s:\\.|[^\\])*?"{3,5}|'''(?s:.)*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'`)
 
 // skeleton returns source with its comments and strings blanked out, at the same length.
 func skeleton(source string) string {
-	return opaque.ReplaceAllStringFunc(source, func(s string) string { return strings.Repeat(" ", len(s)) })
+	return commentOrString.ReplaceAllStringFunc(source, func(s string) string { return strings.Repeat(" ", len(s)) })
 }
 
 func lineAt(source string, offset int) int { return 1 + strings.Count(source[:offset], "\n") }
@@ -38,43 +38,43 @@ func tooDeep(source, bare string) (line int) {
 	return 0
 }
 
-// place is the line that first defines a key or an item of a list, and the places inside it.
-type place struct {
+// position is the line that first defines a key or an item of a list, and the positions inside it.
+type position struct {
 	line  int
-	keys  map[string]*place
-	items []*place // of a list of tables
+	keys  map[string]*position
+	items []*position // of a list of tables
 }
 
-// reach returns the place of a key, which it adds if it is new. In a list of tables it takes the latest.
-func (p *place) reach(key toml.Key, line int) *place {
+// lookUpOrAdd returns the position of a key, which it adds if it is new. In a list of tables it takes the latest.
+func (p *position) lookUpOrAdd(key toml.Key, line int) *position {
 	for _, name := range key {
 		if len(p.items) > 0 {
 			p = p.items[len(p.items)-1]
 		}
 		if p.keys == nil {
-			p.keys = map[string]*place{}
+			p.keys = map[string]*position{}
 		}
 		if p.keys[name] == nil {
-			p.keys[name] = &place{line: line}
+			p.keys[name] = &position{line: line}
 		}
 		p = p.keys[name]
 	}
 	return p
 }
 
-// places finds every key's line in one pass. The parser keeps no positions, but it
+// positions finds every key's line in one pass. The parser keeps no positions, but it
 // lists the keys in order, and each of them is one header or one = of the skeleton.
-func places(source, bare string, keys []toml.Key) *place {
-	top, line := &place{line: 1}, 1
-	var open []*place // for each open bracket of a value: its list, or nil if it is an inline table
-	var latest *place // the key whose value is being read; nil before a line's =
-	next := func() *place {
+func positions(source, bare string, keys []toml.Key) *position {
+	top, line := &position{line: 1}, 1
+	var open []*position // for each open bracket of a value: its list, or nil if it is an inline table
+	var latest *position // the key whose value is being read; nil before a line's =
+	next := func() *position {
 		if len(keys) == 0 {
-			return &place{}
+			return &position{}
 		}
 		key := keys[0]
 		keys = keys[1:]
-		return top.reach(key, line)
+		return top.lookUpOrAdd(key, line)
 	}
 	for i := 0; i < len(bare); i++ {
 		if source[i] == '\n' {
@@ -88,7 +88,7 @@ func places(source, bare string, keys []toml.Key) *place {
 		case c == '[' && latest == nil:
 			table := next()
 			if strings.HasPrefix(bare[i:], "[[") {
-				table.items = append(table.items, &place{line: line})
+				table.items = append(table.items, &position{line: line})
 				i++
 			}
 		case c == '[':
@@ -96,7 +96,7 @@ func places(source, bare string, keys []toml.Key) *place {
 		case c == '{':
 			if len(open) > 0 && open[len(open)-1] != nil {
 				list := open[len(open)-1]
-				list.items = append(list.items, &place{line: line})
+				list.items = append(list.items, &position{line: line})
 			}
 			open = append(open, nil)
 		case (c == ']' || c == '}') && len(open) > 0:
@@ -108,9 +108,9 @@ func places(source, bare string, keys []toml.Key) *place {
 
 // line returns the line that defines path, or as much of it as exists.
 func (f *File) line(path []any) int {
-	at := f.places()
+	at := f.positions()
 	for _, step := range path {
-		var inner *place
+		var inner *position
 		switch step := step.(type) {
 		case string:
 			inner = at.keys[step]

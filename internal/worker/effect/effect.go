@@ -1,5 +1,5 @@
-// Package effect is the contract between the broker's one door and the small
-// packages that act on the world.
+// Package effect is the contract between the monitor, which decides, and the small
+// packages that carry out actions.
 package effect
 
 import (
@@ -41,7 +41,7 @@ type Effect interface {
 	Observe(ctx context.Context, job Job) (Observation, error)
 }
 
-// NoFacts gives an effect whose name says it all an Inspect that adds nothing.
+// NoFacts is embedded by an effect that has nothing to look up before the decision. Its Inspect adds nothing.
 type NoFacts struct{}
 
 // Inspect implements Effect.
@@ -86,7 +86,7 @@ type Observation struct {
 	Again   time.Duration // when to look again; 0 means never
 }
 
-// Refusal is a definite no, with words that are safe for the agent and the log.
+// Refusal is a definite failure, with a message that is safe for the agent and the log.
 type Refusal struct {
 	Reason  reasons.Reason
 	Message string // what to do next

@@ -39,7 +39,7 @@ type Job struct {
 	Ref      string    // the provider's id for the effect, if known
 }
 
-// Excerpt is the little of the policy that concerns one call, beside its grant. Nothing in it may be changed.
+// Excerpt is the part of the policy that concerns one call, apart from its grant. Nothing in it may be changed.
 type Excerpt struct {
 	Version int64                     // of the policy; 0 if it is not a stored one
 	UID     uint32                    // the account of the caller's subject
@@ -64,7 +64,7 @@ type Gate interface {
 	Match(action.Resolved) *Match
 }
 
-// Match is the little that an effect may know of a grant.
+// Match is the part of a grant that an effect may see.
 type Match struct {
 	Position          int // in the policy
 	Resources, Except []policy.Pattern
@@ -79,7 +79,7 @@ type Grants interface {
 	Grantable(action string) bool
 }
 
-// Denial is the gate's no.
+// Denial is the error with which the gate refuses to admit a call.
 type Denial struct {
 	Resolved action.Resolved // what it judged
 	Decision policy.Decision

@@ -12,8 +12,8 @@ import (
 	"countersign/internal/worker/effect"
 )
 
-// dialFor bounds the try at each address but the last, so that one that is silent does not hide the rest.
-const dialFor = 5 * time.Second
+// dialTimeout applies to each address but the last, so that one that does not answer leaves time for the rest.
+const dialTimeout = 5 * time.Second
 
 // global is all of IPv6 that is routed in public. Loopback, local, multicast and NAT64 addresses lie outside it.
 var global = netip.MustParsePrefix("2000::/3")
@@ -40,10 +40,10 @@ func public(addr netip.Addr) bool {
 	return (addr.Is4() || global.Contains(addr)) && !within(special, addr)
 }
 
-// named returns the addresses that the grant names: in its list, or as the host of its resource.
-func named(job effect.Job, r outgoing) (ranges []netip.Prefix) {
+// grantedRanges returns the addresses that the grant names: in its list, or as the host of its resource.
+func grantedRanges(job effect.Job, r outgoing) (ranges []netip.Prefix) {
 	texts := job.Options.Words["addresses"]
-	if slices.ContainsFunc(naming(job, job.Plan), r.Spells) {
+	if slices.ContainsFunc(matchingPatterns(job, job.Plan), r.HostIsLiteralIn) {
 		texts = append(slices.Clone(texts), r.Host)
 	}
 	for _, text := range texts {
@@ -59,7 +59,8 @@ func (e Effect) connect(ctx context.Context, r outgoing, named []netip.Prefix) (
 	literal, err := netip.ParseAddr(r.Host)
 	found := []netip.Addr{literal}
 	if err != nil {
-		if found, err = e.Lookup(ctx, "ip", r.Host); err != nil {
+		found, err = e.Lookup(ctx, "ip", r.Host)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -77,9 +78,10 @@ func (e Effect) connect(ctx context.Context, r outgoing, named []netip.Prefix) (
 	}
 	last := len(allowed) - 1
 	for _, addr := range allowed[:last] {
-		ctx, cancel := context.WithTimeout(ctx, dialFor)
+		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 		conn, err := e.Dial(ctx, "tcp", netip.AddrPortFrom(addr, r.Port).String())
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return conn, nil
 		}
 	}

@@ -41,7 +41,7 @@ func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 	if err != nil {
 		return effect.Outcome{}, err
 	}
-	message := answered(r, result.Status)
+	message := describeStatus(r, result.Status)
 	if next != "" {
 		var then string
 		result, then = follow(ctx, job, r, &f, result, next)
@@ -51,10 +51,10 @@ func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 	return effect.Outcome{Result: result, Seen: &effect.Observation{Effect: client.Unconfirmed, Message: message}}, nil
 }
 
-// answered says how the server replied, in none of the server's own words.
-func answered(r outgoing, status int) string {
+// describeStatus says how the server replied, in none of the server's own words.
+func describeStatus(r outgoing, status int) string {
 	text := strings.TrimSpace(fmt.Sprintf("the server answered the %s with HTTP %d %s", r.method, status, http.StatusText(status)))
-	if r.fetches() {
+	if r.readOnly() {
 		return text
 	}
 	return text + ", and what it changed was not read back"
@@ -62,7 +62,7 @@ func answered(r outgoing, status int) string {
 
 // authorize reads the secret, and puts it in the request's header and in the filter.
 func authorize(job effect.Job, r outgoing, f *filter) error {
-	s, err := bound(job, r)
+	s, err := boundSecret(job, r)
 	if err != nil {
 		return err
 	}
@@ -89,10 +89,11 @@ func (e Effect) exchange(ctx context.Context, job effect.Job, r outgoing, f *fil
 	if err != nil {
 		return result, "", effect.Refuse(reasons.InvalidURL, "--url cannot be sent as it is")
 	}
-	if req.Header = r.header; !r.has("User-Agent") {
+	req.Header = r.header
+	if !r.has("User-Agent") {
 		req.Header.Set("User-Agent", "countersign")
 	}
-	// A transport of its own has no proxy, and no used connection, on which alone Go would send a request again.
+	// A new transport has no proxy. It has no idle connection either, and Go retries a request only on a reused one.
 	transport := &http.Transport{
 		DialContext:       func(context.Context, string, string) (net.Conn, error) { return e.open(ctx, job, r) },
 		TLSClientConfig:   &tls.Config{RootCAs: e.Roots, MinVersion: tls.VersionTLS12},
@@ -114,7 +115,7 @@ func (e Effect) exchange(ctx context.Context, job effect.Job, r outgoing, f *fil
 
 // open returns a connection that closes with ctx. Go's own would outlive it in a handshake, or after a 101.
 func (e Effect) open(ctx context.Context, job effect.Job, r outgoing) (net.Conn, error) {
-	conn, err := e.connect(ctx, r, named(job, r))
+	conn, err := e.connect(ctx, r, grantedRanges(job, r))
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = conn.Close() })
 	}
@@ -128,7 +129,7 @@ func failure(err error, r outgoing, connected bool, f *filter) error {
 		return refusal
 	}
 	// guard "network: a lost GET fails"
-	if connected && r.fetches() {
+	if connected && r.readOnly() {
 		return noReply(r)
 	}
 	if connected {

@@ -14,10 +14,10 @@ import (
 	"countersign/pkg/client"
 )
 
-// follow puts a redirect through the door as a request of its own. It returns that request's reply if it
-// is done, and otherwise the redirect with the reason. Its words say which, and leave the other request's outcome to that request.
-func follow(ctx context.Context, job effect.Job, r outgoing, f *filter, first reply, location string) (result reply, words string) {
-	args, err := hop(job.Call.Args, r, f, first.Status, location)
+// follow submits a redirect as a new request, which the policy judges by itself. It returns that request's reply
+// if it is done, and otherwise the redirect with the reason. The message says which.
+func follow(ctx context.Context, job effect.Job, r outgoing, f *filter, first reply, location string) (result reply, message string) {
+	args, err := redirectArgs(job.Call.Args, r, f, first.Status, location)
 	if err != nil {
 		first.Unfollowed = err.Error()
 		return first, "the redirect was not followed"
@@ -28,7 +28,8 @@ func follow(ctx context.Context, job effect.Job, r outgoing, f *filter, first re
 		return first, "the redirect may have been followed, as another request"
 	}
 	var last reply
-	if answer.Status != client.Done || json.Unmarshal(answer.Result, &last) != nil {
+	err = json.Unmarshal(answer.Result, &last)
+	if answer.Status != client.Done || err != nil {
 		first.Redirect = &answer
 		return first, "the redirect became request " + answer.ID + ", which has its own outcome"
 	}
@@ -36,8 +37,8 @@ func follow(ctx context.Context, job effect.Job, r outgoing, f *filter, first re
 	return last, "the result is that of request " + answer.ID + ", which followed the redirect"
 }
 
-// hop returns the arguments of the next request. Another origin gets only the URL.
-func hop(args action.Args, r outgoing, f *filter, status int, location string) (action.Args, error) {
+// redirectArgs returns the arguments of the next request. Another origin gets only the URL.
+func redirectArgs(args action.Args, r outgoing, f *filter, status int, location string) (action.Args, error) {
 	// The next request's arguments are stored, and the agent can read its result, which would not be scrubbed of these.
 	if f.handles {
 		return nil, errors.New("the request carried a handle's value")
@@ -58,13 +59,13 @@ func hop(args action.Args, r outgoing, f *filter, status int, location string) (
 	}
 	next := maps.Clone(args)
 	next["url"] = action.Values{to.String()}
-	if !r.fetches() && (status == http.StatusSeeOther || r.method == http.MethodPost && status < http.StatusSeeOther) {
+	if !r.readOnly() && (status == http.StatusSeeOther || r.method == http.MethodPost && status < http.StatusSeeOther) {
 		r.method = http.MethodGet
 		delete(next, "method")
 		delete(next, "body")
 	}
 	if to.Origin() != r.Origin() {
-		if !r.fetches() {
+		if !r.readOnly() {
 			return nil, errors.New("only GET and HEAD are followed to another origin")
 		}
 		delete(next, "header")

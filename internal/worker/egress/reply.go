@@ -41,14 +41,15 @@ func (f *filter) read(res *http.Response, limit int) reply {
 	r := reply{Status: res.StatusCode, Headers: map[string]string{}}
 	margin := f.Margin() // above zero only beside a secret
 	for name, values := range res.Header {
-		// A cookie that a secret earned is a credential too.
+		// A cookie that is set in reply to a secret is a credential too.
 		if margin == 0 || name != "Set-Cookie" {
 			r.Headers[f.String(strings.ToLower(name))] = f.String(strings.Join(values, ", "))
 		}
 	}
 	raw, err := io.ReadAll(io.LimitReader(res.Body, int64(limit+margin+1)))
 	clean := f.String
-	if r.Truncated = err != nil || len(raw) > limit+margin; r.Truncated {
+	r.Truncated = err != nil || len(raw) > limit+margin
+	if r.Truncated {
 		clean = f.Cut
 	}
 	body := clean(string(raw))

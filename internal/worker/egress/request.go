@@ -32,14 +32,18 @@ type outgoing struct {
 }
 
 func parse(args action.Args) (r outgoing, err error) {
-	if r.URL, err = origin.Parse(args.Get("url")); err != nil {
+	r.URL, err = origin.Parse(args.Get("url"))
+	if err != nil {
 		return r, effect.Refuse(reasons.InvalidURL, "--url: %v", err)
 	}
-	r.method, r.body, r.secret, r.header = strings.ToUpper(cmp.Or(args.Get("method"), "GET")), args.Get("body"), args.Get("secret"), http.Header{}
+	r.method = strings.ToUpper(cmp.Or(args.Get("method"), "GET"))
+	r.body = args.Get("body")
+	r.secret = args.Get("secret")
+	r.header = http.Header{}
 	if !slices.Contains(methods, r.method) {
 		return r, effect.Refuse(reasons.InvalidMethod, "--method must be one of %s", strings.Join(methods, ", "))
 	}
-	if r.fetches() && r.body != "" {
+	if r.readOnly() && r.body != "" {
 		return r, effect.Refuse(reasons.InvalidMethod, "%s takes no --body; add --method POST", r.method)
 	}
 	if query, _ := url.ParseQuery(strings.ReplaceAll(r.Query, ";", "&")); query.Has("_method") {
@@ -70,4 +74,4 @@ func (r outgoing) has(header string) bool {
 	return false
 }
 
-func (r outgoing) fetches() bool { return r.method == http.MethodGet || r.method == http.MethodHead }
+func (r outgoing) readOnly() bool { return r.method == http.MethodGet || r.method == http.MethodHead }

@@ -287,15 +287,15 @@ to = "https://b.example.com"`, redirecting)
 }
 
 func TestSecretIsBoundOnlyToWholeOriginsThatKeepItPrivate(t *testing.T) {
-	const bound = "origins = [\"https://a.example\"]\n"
+	const boundSecret = "origins = [\"https://a.example\"]\n"
 	for keys, says := range map[string]string{
-		bound + `ref = "keychain:k"`:        "",
-		`origins = ["http://[::1]:8080"]`:   "",
-		`origins = ["http://a.example"]`:    "use https",
-		`origins = ["https://*.example"]`:   "no star or path",
-		`origins = ["https://a.example/x"]`: "no star or path",
-		bound + `ref = "file:/etc/key"`:     "never a file",
-		bound + `header = "X-Key: v"`:       "name alone",
+		boundSecret + `ref = "keychain:k"`:    "",
+		`origins = ["http://[::1]:8080"]`:     "",
+		`origins = ["http://a.example"]`:      "use https",
+		`origins = ["https://*.example"]`:     "no star or path",
+		`origins = ["https://a.example/x"]`:   "no star or path",
+		boundSecret + `ref = "file:/etc/key"`: "never a file",
+		boundSecret + `header = "X-Key: v"`:   "name alone",
 	} {
 		if _, err := policy.Parse("policy.toml", "version = 1\n[secret.s]\n"+keys, nil); (err == nil) != (says == "") || err != nil && !strings.Contains(err.Error(), says) {
 			t.Errorf("%s: %v", keys, err)

@@ -25,12 +25,12 @@ func Serve(socket, toBroker *os.File) ([]rpc.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	var turn sync.Mutex // The broker makes one page at a time, however many ask.
+	var mu sync.Mutex // The broker makes one page at a time, however many ask.
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
-		turn.Lock()
+		mu.Lock()
 		page, err := Page.Call(r.Context(), back, struct{}{})
-		turn.Unlock()
+		mu.Unlock()
 		if err != nil {
 			http.Error(w, "the broker did not answer", http.StatusServiceUnavailable)
 			return

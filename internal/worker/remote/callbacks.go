@@ -12,7 +12,7 @@ import (
 	"countersign/pkg/policy"
 )
 
-// What a worker may ask the broker about the job that it has in hand.
+// What a worker may ask the broker about its current job.
 var (
 	admit      = rpc.Method[action.Resolved, admission]{Name: "admit"}
 	admitsEach = rpc.Method[[]string, []bool]{Name: "admits each"}
@@ -26,8 +26,8 @@ type admission struct {
 	Error   *gateError
 }
 
-// gateError stands, in a worker, for an error of the gate's. The error itself stays with
-// the broker, so a worker can hand one back but cannot make one up.
+// gateError is a worker's reference to an error that the gate returned. The error itself stays with
+// the broker, so a worker can return one but cannot forge one.
 type gateError struct {
 	Number int    // from 1
 	Denied string // the reason, if it is a denial
@@ -80,20 +80,20 @@ func (g *gateServer) admit(_ context.Context, r action.Resolved) (admission, err
 		return admission{}, errors.New("too many names were not admitted")
 	}
 	g.errors = append(g.errors, err)
-	stand := &gateError{Number: len(g.errors)}
+	reference := &gateError{Number: len(g.errors)}
 	if denial, ok := errors.AsType[*effect.Denial](err); ok {
-		stand.Denied = denial.Decision.Reason
+		reference.Denied = denial.Decision.Reason
 	}
-	return admission{Error: stand}, nil
+	return admission{Error: reference}, nil
 }
 
 // errorOf returns the error that a worker's verdict stands for, or nil. No callback may still be running.
 func (g *gateServer) errorOf(v Verdict) error {
 	switch {
 	case v.Refusal != nil:
-		return checkWords(v.Refusal.Reason, v.Refusal.Message, v.Refusal)
+		return checkReason(v.Refusal.Reason, v.Refusal.Message, v.Refusal)
 	case v.Deferred != nil:
-		return checkWords(v.Deferred.Reason, v.Deferred.Message, v.Deferred)
+		return checkReason(v.Deferred.Reason, v.Deferred.Message, v.Deferred)
 	case v.Gate < 0 || v.Gate > len(g.errors):
 		return errMalformed
 	case v.Gate > 0:
@@ -105,9 +105,9 @@ func (g *gateServer) errorOf(v Verdict) error {
 // withCallbacks gives a job that has arrived in a worker what could not travel with it.
 func withCallbacks(ctx context.Context, job effect.Job, back *rpc.Line) effect.Job {
 	// These answer at once. An effect that was canceled must still get the true answer, and then stop by itself.
-	lasting := context.WithoutCancel(ctx)
-	job.Gate = gateClient{lasting, back}
-	job.ReadSecret = func(name string) (string, error) { return readSecret.Call(lasting, back, name) }
+	uncanceled := context.WithoutCancel(ctx)
+	job.Gate = gateClient{uncanceled, back}
+	job.ReadSecret = func(name string) (string, error) { return readSecret.Call(uncanceled, back, name) }
 	job.Submit = func(ctx context.Context, args action.Args) (client.Answer, error) {
 		return submit.Call(ctx, back, args)
 	}

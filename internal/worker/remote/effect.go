@@ -158,14 +158,14 @@ type Lister struct {
 // List implements effect.Lister.
 func (l Lister) List(ctx context.Context, ledger string, since time.Time, each func(effect.Entry) error) error {
 	var mu sync.Mutex
-	var own error // each's, which the worker would return as mere text
+	var eachErr error // kept here, since only its text would come back from the worker
 	receive := listed.Handle(func(_ context.Context, entry effect.Entry) (struct{}, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if own == nil {
-			own = each(entry)
+		if eachErr == nil {
+			eachErr = each(entry)
 		}
-		return struct{}{}, own
+		return struct{}{}, eachErr
 	})
 	call := listCall{Action: l.Action, Ledger: ledger, Since: since}
 	stop, err := serveCallbacks(ctx, &call.Attached, receive)
@@ -174,5 +174,5 @@ func (l Lister) List(ctx context.Context, ledger string, since time.Time, each f
 	}
 	_, err = list.Call(ctx, l.Worker(effect.Job{}), call)
 	stop()
-	return cmp.Or(own, err)
+	return cmp.Or(eachErr, err)
 }

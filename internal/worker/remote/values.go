@@ -12,7 +12,7 @@ import (
 	"countersign/pkg/client"
 )
 
-// This file has what a worker replies. It holds only what a worker has a say in: none
+// This file has what a worker replies. The types leave out what a worker may not decide: none
 // can mark a field as trusted. What would enter the log is checked for its shape and size.
 
 type inspected struct {
@@ -58,7 +58,7 @@ const maxText = 64 << 10
 
 var errMalformed = errors.New("the worker's reply breaks the contract of an effect")
 
-func checkWords(reason reasons.Reason, message string, err error) error {
+func checkReason(reason reasons.Reason, message string, err error) error {
 	// guard "workers: a reason is in the table"
 	if !reason.Known() || len(message) > maxText {
 		return errMalformed

@@ -28,7 +28,7 @@ var (
 
 // Target is where a call goes: a [Line], or a worker that is started when it is needed.
 type Target interface {
-	// Use lends call a line. If it has none to lend, its error wraps ErrNotSent.
+	// Use runs call with a line. If there is none, its error wraps ErrNotSent.
 	Use(ctx context.Context, call func(*Line) error) error
 }
 

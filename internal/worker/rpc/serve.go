@@ -21,7 +21,7 @@ type Handler struct {
 func (m Method[Args, Reply]) Handle(do func(context.Context, Args) (Reply, error)) Handler {
 	return Handler{m.Name, func(ctx context.Context, request message) message {
 		var args Args
-		if request.decode(&args) != nil {
+		if err := request.decode(&args); err != nil {
 			return failed("the call is malformed")
 		}
 		received, _ := attachedTo(&args)
@@ -43,27 +43,27 @@ func failed(text string) message {
 }
 
 // Serve answers at most limit calls at once, until the line closes. It then cancels
-// the calls that it has in hand, and waits for their handlers.
+// the calls in progress, and waits for their handlers.
 func (l *Line) Serve(ctx context.Context, limit int, handlers ...Handler) {
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	turns := make(chan struct{}, limit)
+	slots := make(chan struct{}, limit)
 	for {
 		conn, err := l.accept()
 		if err != nil {
 			return
 		}
 		select {
-		case turns <- struct{}{}:
+		case slots <- struct{}{}:
 		default:
 			_ = conn.Close()
 			continue
 		}
 		calls.Go(func() {
-			// The turn is free before the caller hears its answer, and so before its next call.
-			serveOne(ctx, l, conn, handlers, sync.OnceFunc(func() { <-turns }))
+			// The slot is released before the reply is sent, so the caller's next call finds it free.
+			serveOne(ctx, l, conn, handlers, sync.OnceFunc(func() { <-slots }))
 		})
 	}
 }

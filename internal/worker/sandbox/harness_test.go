@@ -89,8 +89,8 @@ func workspace(t testing.TB, s *Spec) string {
 	return dir
 }
 
-func seal(t testing.TB, text string) *Sealed {
-	s := must(Seal(strings.NewReader(text)))
+func seal(t testing.TB, text string) *Frozen {
+	s := must(Freeze(strings.NewReader(text)))
 	t.Cleanup(func() { _ = s.Close() })
 	return s
 }

@@ -6,13 +6,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"countersign/internal/host/disk"
 	"countersign/internal/worker/sandbox/stage"
@@ -30,22 +28,24 @@ const tempSpace = 64 << 20
 // layout collects bubblewrap's arguments, the descriptors that they name, and
 // the Landlock rules that mirror them.
 type layout struct {
-	bare  bool // name no descriptor, so that a shell can run the arguments
-	args  []string
-	plan  stage.Plan
-	files []*os.File // descriptors from stage.FirstFreeFD on
-	owned []*os.File // to close once bubblewrap has started
-	hide  []string   // sorted, so that a folder comes before what it holds
-	late  []string   // mounts to make read-only when all else is in place
+	bare     bool // name no descriptor, so that a shell can run the arguments
+	args     []string
+	plan     stage.Plan
+	files    []*os.File // descriptors from stage.FirstFreeFD on
+	owned    []*os.File // to close once bubblewrap has started
+	hide     []string   // sorted, so that a folder comes before what it holds
+	readOnly []string   // mounts to make read-only when all else is in place
 }
 
 func (l *layout) add(args ...string) { l.args = append(l.args, args...) }
 
+// pass has bubblewrap inherit f, and returns its descriptor there.
 func (l *layout) pass(f *os.File) string {
 	l.files = append(l.files, f)
 	return strconv.Itoa(stage.FirstFreeFD + len(l.files) - 1)
 }
 
+// own has f closed with the layout.
 func (l *layout) own(f *os.File) *os.File {
 	l.owned = append(l.owned, f)
 	return f
@@ -60,10 +60,13 @@ func (l *layout) close() {
 // text passes content as the descriptor argument of option.
 func (l *layout) text(option, content string, rest ...string) error {
 	f, err := memoryFile(strings.NewReader(content))
-	if err == nil {
-		l.add(append([]string{option, l.pass(l.own(f))}, rest...)...)
+	if err != nil {
+		return err
 	}
-	return err
+	l.own(f)
+	l.add(option, l.pass(f))
+	l.add(rest...)
+	return nil
 }
 
 func (l *layout) build(s Spec) error {
@@ -87,7 +90,7 @@ func (l *layout) build(s Spec) error {
 			return err
 		}
 	}
-	for _, path := range append(l.late, "/dev", "/") {
+	for _, path := range append(l.readOnly, "/dev", "/") {
 		l.add("--remount-ro", path)
 	}
 	l.add("--chdir", cmp.Or(s.Dir, "/"))
@@ -137,53 +140,7 @@ func (l *layout) bind(b Bind) error {
 	return l.cover(source, b.Path)
 }
 
-// cover hides whatever must be hidden below source, which is mounted at inside.
-func (l *layout) cover(source, inside string) error {
-	var covered []string
-	for _, path := range l.hide {
-		if path == source {
-			return fmt.Errorf("%s is both shown and hidden", path)
-		}
-		if !disk.Within(path, source) || disk.Within(path, covered...) {
-			continue
-		}
-		info, err := reachable(path)
-		if err != nil {
-			return err
-		}
-		if info == nil {
-			continue
-		}
-		covered = append(covered, path)
-		target := filepath.Join(inside, strings.TrimPrefix(path, source))
-		if info.IsDir() {
-			l.add("--tmpfs", target)
-			l.late = append(l.late, target)
-		} else {
-			l.add("--ro-bind", "/dev/null", target)
-		}
-	}
-	return nil
-}
-
-// reachable returns what is at a path to hide, or nil if it needs no cover: this
-// account cannot reach it, or it has been replaced with a link since it was named.
-func reachable(path string) (fs.FileInfo, error) {
-	info, err := os.Lstat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ELOOP):
-		return nil, nil
-	case err != nil:
-		return nil, err
-	// guard "sandbox: a hidden path swapped for a link gets no cover"
-	case disk.Resolve(path) != path:
-		return nil, nil
-	case info.Mode()&fs.ModeSymlink != 0: // It leads nowhere.
-		return nil, nil
-	}
-	return info, nil
-}
-
+// copies adds the frozen files, and a minimal /etc.
 func (l *layout) copies(files []File) error {
 	// Programs look up their own account, which the host need not list.
 	err := errors.Join(
@@ -204,46 +161,6 @@ func (l *layout) copies(files []File) error {
 		}
 		l.add("--perms", "0555", option, l.pass(l.own(f)), file.Path)
 		l.plan.Read = append(l.plan.Read, file.Path)
-	}
-	return nil
-}
-
-func (s Spec) check() error {
-	if len(s.Argv) == 0 {
-		return errors.New("the program has no argv")
-	}
-	if m := s.Limits; min(int64(m.CPU), m.Memory, m.FileSize, int64(m.Processes)) < 0 {
-		return errors.New("a limit is negative")
-	}
-	for _, path := range s.Hide {
-		if path != filepath.Clean(path) {
-			return fmt.Errorf("%q is not a clean path", path)
-		}
-	}
-	for _, path := range append([]string{s.Path, cmp.Or(s.Dir, "/")}, s.Hide...) {
-		if !filepath.IsAbs(path) {
-			return fmt.Errorf("%q is not an absolute path", path)
-		}
-	}
-	var places []string
-	for _, b := range s.Binds {
-		places = append(places, b.Path)
-	}
-	for _, f := range s.Files {
-		if f.Content == nil || disk.Within(f.Path, "/tmp") {
-			return fmt.Errorf("%q needs sealed content and a place outside /tmp, which the program can change", f.Path)
-		}
-		places = append(places, f.Path)
-	}
-	for i, path := range places {
-		if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == "/" || disk.Within(path, "/proc", "/dev") {
-			return fmt.Errorf("nothing can be placed at %q; use a clean absolute path outside /proc and /dev", path)
-		}
-		for _, other := range places[:i] {
-			if disk.Within(path, other) || disk.Within(other, path) {
-				return fmt.Errorf("%q and %q overlap; give each its own place", other, path)
-			}
-		}
 	}
 	return nil
 }

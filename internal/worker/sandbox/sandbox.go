@@ -91,7 +91,7 @@ type Bind struct {
 // new, such as /sealed/0/build.sh, or cover a file of a system folder. It may
 // not lie in a bind: replacing the host's file would take the cover off.
 type File struct {
-	Content *Sealed
+	Content *Frozen
 	Path    string
 }
 

@@ -36,17 +36,17 @@ func (*Process) Signal(syscall.Signal) error { return errUnsupported }
 // BareArgv refuses.
 func BareArgv(Spec) ([]string, error) { return nil, errUnsupported }
 
-// Sealed is never made on this system.
-type Sealed struct{ SHA256 [32]byte }
+// Frozen is never made on this system.
+type Frozen struct{ SHA256 [32]byte }
 
-// Seal refuses.
-func Seal(io.Reader) (*Sealed, error) { return nil, errUnsupported }
+// Freeze refuses.
+func Freeze(io.Reader) (*Frozen, error) { return nil, errUnsupported }
 
-// SealedFile refuses.
-func SealedFile(*os.File) (*Sealed, error) { return nil, errUnsupported }
+// FrozenFile refuses.
+func FrozenFile(*os.File) (*Frozen, error) { return nil, errUnsupported }
 
 // File has none to return.
-func (*Sealed) File() *os.File { return nil }
+func (*Frozen) File() *os.File { return nil }
 
 // Close has nothing to free.
-func (*Sealed) Close() error { return nil }
+func (*Frozen) Close() error { return nil }

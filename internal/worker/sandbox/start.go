@@ -66,7 +66,7 @@ func start(ctx context.Context, s Spec, host Report, l *layout) (*Process, error
 	p.finish = sync.OnceFunc(func() { close(p.done) })
 	started := make(chan error, 2)
 	go func() {
-		// The signal for a parent's death follows the thread that forked.
+		// --die-with-parent fires when the thread that forked exits, so keep that thread.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer p.finish()
@@ -108,7 +108,7 @@ func (p *Process) follow(ctx context.Context, cmd *exec.Cmd, started chan<- erro
 			p.finish() // The caller need not wait while the namespaces are taken down.
 		}
 	}
-	// Bubblewrap waits for process 1, which the kernel holds until all others are gone.
+	// Bubblewrap waits for process 1, whose exit the kernel delays until all others are gone.
 	err := cmd.Wait()
 	switch {
 	case mayHaveRun:
@@ -155,7 +155,8 @@ func (l *layout) command(ctx context.Context, s Spec, host Report) (*exec.Cmd, *
 	if err != nil {
 		return nil, nil, err
 	}
-	ours, theirs := l.own(os.NewFile(uintptr(pair[0]), "control")), l.own(os.NewFile(uintptr(pair[1]), "control"))
+	ours := l.own(os.NewFile(uintptr(pair[0]), "control"))
+	theirs := l.own(os.NewFile(uintptr(pair[1]), "control"))
 	conn, err := net.FileConn(ours)
 	if err != nil {
 		return nil, nil, err

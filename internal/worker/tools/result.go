@@ -11,7 +11,7 @@ import (
 
 var tooDeep = fmt.Sprintf("the result is nested more than %d levels deep", strictjson.MaxDepth)
 
-// decode returns the object or list that a tool's blocks of text spell, or nil if they spell none.
+// decode parses a tool's blocks of text as a JSON object or list, or returns nil if they are neither.
 func decode(texts []string) (data any, deep bool) {
 	encoded := strings.TrimSpace(strings.Join(texts, ","))
 	if !strings.HasPrefix(encoded, "{") && !strings.HasPrefix(encoded, "[") {
@@ -28,8 +28,8 @@ func decode(texts []string) (data any, deep bool) {
 	return data, false
 }
 
-// resultOf turns a tool's reply into a result of at most so many bytes.
-func resultOf(reply any, hasSensitive bool, most int64) object {
+// resultOf turns a tool's reply into a result of at most maxBytes.
+func resultOf(reply any, hasSensitive bool, maxBytes int64) object {
 	whole, _ := reply.(map[string]any)
 	blocks, _ := whole["content"].([]any)
 	var texts []string
@@ -60,7 +60,7 @@ func resultOf(reply any, hasSensitive bool, most int64) object {
 	if others != nil && !hasSensitive {
 		result["attachments"] = others
 	}
-	if encoded, _ := json.Marshal(result); int64(len(encoded)) > most {
+	if encoded, _ := json.Marshal(result); int64(len(encoded)) > maxBytes {
 		result = map[string]any{"withheld": fmt.Sprintf("the result has %d bytes, which is more than the policy allows; ask for less", len(encoded))}
 	}
 	if kind, _ := whole["resultType"].(string); whole["isError"] == true || kind != "" && kind != "complete" {

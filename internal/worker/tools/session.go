@@ -21,7 +21,7 @@ const (
 	maxDefinitions = 512 << 10 // bytes of all of them, which an approver is shown
 )
 
-// session is the little of MCP that the broker speaks: one request at a time, each sent exactly
+// session is a minimal MCP client: one request at a time, each sent exactly
 // once. An SDK's client would round large numbers, drop parts of a definition and answer from a cache.
 type session struct {
 	in   *bufio.Scanner
@@ -77,13 +77,14 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 			Error      *toolError
 		}
 		message, tooDeep := strictjson.Prune(s.in.Bytes(), strictjson.MaxDepth)
+		decodeErr := json.Unmarshal(message, &m)
 		switch {
-		case json.Unmarshal(message, &m) != nil || m.ID == nil: // a banner, or a notification
+		case decodeErr != nil || m.ID == nil: // a banner, or a notification
 		case m.Method == "ping":
 			err = s.out.Encode(object{"jsonrpc": "2.0", "id": m.ID, "result": object{}})
 		case m.Method != "":
 			err = s.out.Encode(object{"jsonrpc": "2.0", "id": m.ID, "error": object{"code": -32601, "message": "the broker offers no methods"}})
-		case string(m.ID) != strconv.Itoa(s.last):
+		case string(m.ID) != strconv.Itoa(s.last): // the answer to another request
 		case m.Error != nil:
 			return nil, m.Error
 		// guard "plugins: a deep answer is not decoded"
@@ -102,7 +103,7 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 // ValidName matches the name of a tool.
 var ValidName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
 
-// tools returns each tool's definition in its one spelling.
+// tools returns each tool's definition in canonical form.
 func (s *session) tools() (map[string]json.RawMessage, error) {
 	tools, size, params := map[string]json.RawMessage{}, 0, object{}
 	for range MaxTools {
@@ -114,7 +115,7 @@ func (s *session) tools() (map[string]json.RawMessage, error) {
 			Tools      []json.RawMessage
 			NextCursor string
 		}
-		if json.Unmarshal(raw, &page) != nil {
+		if err := json.Unmarshal(raw, &page); err != nil {
 			return nil, errors.New("its list of tools is malformed")
 		}
 		for _, raw := range page.Tools {

@@ -19,7 +19,7 @@ import (
 var (
 	// Open greets the plugin.
 	Open = rpc.Method[struct{}, struct{}]{Name: "open"}
-	// List returns each tool's definition, in its one spelling.
+	// List returns each tool's definition, in canonical form.
 	List = rpc.Method[struct{}, map[string]json.RawMessage]{Name: "list tools"}
 	// Run sends a tool its arguments once, and returns the result for the agent. An error that the tool answers with is a result too.
 	Run = rpc.Method[Call, map[string]any]{Name: "run tool"}
@@ -34,7 +34,7 @@ type Call struct {
 	MaxResult    int64             // bytes
 }
 
-// Scrubber returns what takes a plugin's secrets out of its words.
+// Scrubber returns a scrubber that redacts a plugin's secrets from its output.
 func Scrubber(secrets map[string]string) (hide redact.Scrubber) {
 	for _, name := range slices.Sorted(maps.Keys(secrets)) {
 		hide.Add(secrets[name], "[secret "+name+"]")
@@ -46,22 +46,23 @@ func Scrubber(secrets map[string]string) (hide redact.Scrubber) {
 func Serve(from, to *os.File) []rpc.Handler {
 	s := newSession(from, to)
 	return []rpc.Handler{
-		Open.Handle(func(context.Context, struct{}) (struct{}, error) { return struct{}{}, inFull(s.open()) }),
+		Open.Handle(func(context.Context, struct{}) (struct{}, error) { return struct{}{}, withPluginText(s.open()) }),
 		List.Handle(func(context.Context, struct{}) (map[string]json.RawMessage, error) {
 			tools, err := s.tools()
-			return tools, inFull(err)
+			return tools, withPluginText(err)
 		}),
 		Run.Handle(func(_ context.Context, call Call) (object, error) { return s.run(call) }),
 	}
 }
 
-// maxWords is the most of a plugin's own words in an error. It is past the longest secret, so that the cut leaves the first whole.
-const maxWords = 128 << 10
+// maxErrorText bounds the plugin's text in an error. It exceeds the longest secret, so that a secret
+// near the start is still whole when the text is redacted.
+const maxErrorText = 128 << 10
 
-// inFull adds the plugin's own words to an error, for the broker's log.
-func inFull(err error) error {
+// withPluginText adds the plugin's own words to an error, for the broker's log.
+func withPluginText(err error) error {
 	if answer, ok := errors.AsType[*toolError](err); ok {
-		return fmt.Errorf("%w: %s", err, display.Cut(answer.Text, maxWords))
+		return fmt.Errorf("%w: %s", err, display.Cut(answer.Text, maxErrorText))
 	}
 	return err
 }

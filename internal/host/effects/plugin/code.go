@@ -177,8 +177,8 @@ func openProgram(path string) (*os.File, error) {
 }
 
 // measure identifies a plugin's code, and copies its folder unless into is "".
-// The caller closes the sealed interpreter, if there is one.
-func measure(ctx context.Context, s Setup, into string) (code Code, sealed *sandbox.Sealed, err error) {
+// The caller closes the frozen interpreter, if there is one.
+func measure(ctx context.Context, s Setup, into string) (code Code, sealed *sandbox.Frozen, err error) {
 	if code, err = hashTree(ctx, s.Dir, into); err == nil {
 		code.Interpreter, err = interpreter(s.Argv[0])
 	}
@@ -200,7 +200,7 @@ func measure(ctx context.Context, s Setup, into string) (code Code, sealed *sand
 		return code, nil, err
 	}
 	defer f.Close()
-	if sealed, err = sandbox.Seal(io.LimitReader(disk.Cancelable(ctx, f), maxBytes)); err != nil {
+	if sealed, err = sandbox.Freeze(io.LimitReader(disk.Cancelable(ctx, f), maxBytes)); err != nil {
 		return code, nil, err
 	}
 	code.Binary = hex.EncodeToString(sealed.SHA256[:])

@@ -11,7 +11,7 @@ import (
 	"countersign/internal/worker/effect"
 )
 
-// parseDestinations returns the distinct recipients, each in its one spelling and
+// parseDestinations returns the distinct recipients, each in canonical form and
 // in the order given. Even with an error it returns its best idea of their kind.
 func parseDestinations(values []string) (kind string, to []string, err error) {
 	seen, position := map[string]bool{}, 0

@@ -58,7 +58,8 @@ func New(sms *twilio.Client, smtp *SMTP) (effect.Effect, error) {
 	s := &sender{sms: sms}
 	if smtp != nil {
 		var err error
-		if s.mail, err = newMailer(*smtp); err != nil {
+		s.mail, err = newMailer(*smtp)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	followFor = time.Hour // some carriers never report delivery
-	firstLook = 5 * time.Second
+	pollPeriod = time.Hour // some carriers never report delivery
+	firstPoll  = 5 * time.Second
 )
 
-// fates puts a recipient's state into words.
-var fates = map[string]string{
+// stateMessages puts a recipient's state into words.
+var stateMessages = map[string]string{
 	accepted:    "Twilio accepted the text, but no delivery has been reported",
 	delivered:   "the text was delivered",
 	undelivered: "the text was undelivered",
@@ -66,8 +66,8 @@ func (s *sender) observeTexts(ctx context.Context, job effect.Job) (effect.Obser
 	case count[undelivered]+count[notSent] == len(to):
 		seen.Effect = client.Reversed
 		lines = append(lines, "nobody got it")
-	case count[accepted] > 0 && age < followFor:
-		seen.Again = max(firstLook, age/2)
+	case count[accepted] > 0 && age < pollPeriod:
+		seen.Again = max(firstPoll, age/2)
 		lines = append(lines, "the broker will look again, so check the status later")
 	}
 	if count[delivered] > 0 {
@@ -80,13 +80,13 @@ func (s *sender) observeTexts(ctx context.Context, job effect.Job) (effect.Obser
 // observeText returns the state of one recipient's text, and words for it.
 func (s *sender) observeText(ctx context.Context, job effect.Job, ref, to string) (state, words string, err error) {
 	if ref == notSent || ref == unknown {
-		return ref, fates[ref], nil
+		return ref, stateMessages[ref], nil
 	}
-	sid, created, _ := strings.Cut(ref, respelt)
+	sid, created, _ := strings.Cut(ref, refSeparator)
 	m, err := s.sms.Fetch(ctx, sid)
-	no, _ := errors.AsType[*twilio.Refused](err)
-	if no != nil && no.Status == http.StatusNotFound {
-		return unknown, fates[unknown], nil
+	refused, _ := errors.AsType[*twilio.Refused](err)
+	if refused != nil && refused.Status == http.StatusNotFound {
+		return unknown, stateMessages[unknown], nil
 	}
 	if err != nil {
 		return "", "", err
@@ -95,7 +95,7 @@ func (s *sender) observeText(ctx context.Context, job effect.Job, ref, to string
 	if state == undelivered {
 		return state, "the text was " + m.Failure(), nil
 	}
-	return state, fates[state], nil
+	return state, stateMessages[state], nil
 }
 
 // stateOf judges a text that was meant for to. Created is the difference that Twilio's create reply showed, if one was recorded.
@@ -104,14 +104,14 @@ func stateOf(m twilio.Message, to, created string, approvers []string) string {
 	switch {
 	case m.To == to:
 	case created == "" && alike:
-		// Twilio respelt it after its create reply, or the Ref was stored before differences were.
+		// Twilio reformatted the number after its create reply, or the Ref was stored before differences were.
 	// guard "message: a read-back agrees with the create reply"
 	case created != difference(to, m.To):
 		return misdirected
 	case !alike && reachesAny(m.To, approvers):
 		return misdirected
 	case !alike:
-		// Twilio has said so from the start, so it may be a spelling that Alike does not know. It is no proof of delivery.
+		// Twilio has said so from the start, so it may be a spelling that PhonesAlike does not know. It is no proof of delivery.
 		return unknown
 	}
 	switch {

@@ -14,11 +14,11 @@ import (
 	"countersign/internal/worker/providers/twilio"
 )
 
-// queueFor is short because the switch cannot recall a queued text, and Twilio would keep one for hours.
-const queueFor = 15 * time.Minute
+// queueLifetime is short because the switch cannot recall a queued text, and Twilio would keep one for hours.
+const queueLifetime = 15 * time.Minute
 
-// respelt stands in a Ref between a text's SID and the difference that Twilio's create reply showed.
-const respelt = "~"
+// refSeparator stands in a Ref between a text's SID and the difference that Twilio's create reply showed.
+const refSeparator = "~"
 
 // sendTexts sends one text to each recipient. The Ref lists, by position and
 // joined by commas, each text's refOf, or its state if it has no SID.
@@ -28,18 +28,18 @@ func (s *sender) sendTexts(ctx context.Context, job effect.Job) (effect.Outcome,
 	refs := slices.Clone(states)
 	var failure error
 	for i, phone := range to {
-		m, err := s.sms.Send(ctx, phone, job.Call.Args.Get("body"), queueFor)
+		m, err := s.sms.Send(ctx, phone, job.Call.Args.Get("body"), queueLifetime)
 		if err == nil {
 			states[i], refs[i] = accepted, refOf(m, phone)
 			continue
 		}
-		no, _ := errors.AsType[*twilio.Refused](err)
-		if no != nil && no.Status != http.StatusTooManyRequests {
-			failure = effect.Refuse(reasons.ProviderRefused, "Twilio refused the text (HTTP %d, error %d); nothing was sent, so %s", no.Status, no.Code, adviceFor(no))
+		refused, _ := errors.AsType[*twilio.Refused](err)
+		if refused != nil && refused.Status != http.StatusTooManyRequests {
+			failure = effect.Refuse(reasons.ProviderRefused, "Twilio refused the text (HTTP %d, error %d); nothing was sent, so %s", refused.Status, refused.Code, adviceFor(refused))
 			continue
 		}
 		switch {
-		case no == nil && !errors.Is(err, twilio.ErrNotSent):
+		case refused == nil && !errors.Is(err, twilio.ErrNotSent):
 			states[i], refs[i] = unknown, unknown
 			failure = err
 		case errors.Is(ctx.Err(), context.Canceled):
@@ -57,9 +57,9 @@ func (s *sender) sendTexts(ctx context.Context, job effect.Job) (effect.Outcome,
 }
 
 // adviceFor blames the number only where Twilio's error dictionary does.
-func adviceFor(no *twilio.Refused) string {
+func adviceFor(refused *twilio.Refused) string {
 	const invalidNumber, optedOut, notMobile = 21211, 21610, 21614
-	switch no.Code {
+	switch refused.Code {
 	case invalidNumber, notMobile:
 		return "check the number"
 	case optedOut:
@@ -73,11 +73,12 @@ func refOf(m twilio.Message, to string) string {
 	if m.To == to {
 		return m.SID
 	}
-	return m.SID + respelt + difference(to, m.To)
+	return m.SID + refSeparator + difference(to, m.To)
 }
 
-// difference gives three lengths: of the start that theirs shares with ours, of its own middle, and of the end that it shares.
-// A Ref is logged, so it may hold neither digits of a phone nor their hash, which is quickly reversed.
+// difference describes how Twilio's form of a number differs from ours, as the lengths of the common prefix,
+// the differing middle and the common suffix. A Ref is logged, so it may contain neither a phone's digits nor
+// their hash, which is quickly reversed.
 func difference(ours, theirs string) string {
 	shorter := min(len(ours), len(theirs))
 	start, end := 0, 0

@@ -161,7 +161,7 @@ func TestReadBackFollowsDelivery(t *testing.T) {
 			t.Errorf("%s: %+v", tc.statuses, seen)
 		}
 	}
-	job.Claimed = job.Claimed.Add(-followFor)
+	job.Claimed = job.Claimed.Add(-pollPeriod)
 	if seen := observed(t, e, job); seen.Effect != client.Unconfirmed || seen.Again != 0 {
 		t.Errorf("followed for ever: %+v", seen)
 	}

@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	sessionFor = time.Minute
-	goodbyeFor = time.Second
-	maxReplies = 1 << 20 // bytes in a whole session
+	sessionTimeout = time.Minute
+	quitTimeout    = time.Second
+	maxReplies     = 1 << 20 // bytes in a whole session
 )
 
 const tellAdmin = "tell the broker's administrator"
@@ -72,17 +72,17 @@ func newMailer(s SMTP) (*mailer, error) {
 // send gives one email to all its recipients or to none. A server delivers
 // nothing before the final dot, so every failure up to there is a refusal.
 func (m *mailer) send(ctx context.Context, job effect.Job) (effect.Outcome, error) {
-	outcome, err := m.converse(ctx, job)
-	no, _ := errors.AsType[*effect.Refusal](err)
-	if no != nil && no.Reason == reasons.ProviderUnavailable && errors.Is(ctx.Err(), context.Canceled) {
+	outcome, err := m.deliver(ctx, job)
+	refused, _ := errors.AsType[*effect.Refusal](err)
+	if refused != nil && refused.Reason == reasons.ProviderUnavailable && errors.Is(ctx.Err(), context.Canceled) {
 		// The server is not to blame.
 		return effect.Outcome{}, errStopped
 	}
 	return outcome, err
 }
 
-func (m *mailer) converse(ctx context.Context, job effect.Job) (effect.Outcome, error) {
-	ctx, cancel := context.WithTimeout(ctx, sessionFor)
+func (m *mailer) deliver(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, sessionTimeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", m.Address)
 	if err != nil {
@@ -107,8 +107,8 @@ func (m *mailer) converse(ctx context.Context, job effect.Job) (effect.Outcome, 
 		}
 		return effect.Outcome{}, refusal("the message", "change the message or "+tellAdmin, err)
 	}
-	// The message is accepted, whatever comes of the goodbye.
-	_ = conn.SetDeadline(time.Now().Add(goodbyeFor))
+	// The message is accepted, even if QUIT fails.
+	_ = conn.SetDeadline(time.Now().Add(quitTimeout))
 	_ = session.Quit()
 	return effect.Outcome{Ref: id, Result: Result{Kind: kindEmail, Recipients: slices.Repeat([]string{accepted}, len(to))}}, nil
 }
@@ -144,8 +144,8 @@ func (m *mailer) offer(session *smtp.Client, to []string, text []byte) (io.Close
 	if err := session.Mail(m.from.Address); err != nil {
 		return nil, refusal("the sender", tellAdmin, err)
 	}
-	for i, address := range to {
-		if err := session.Rcpt(address); err != nil {
+	for i, recipient := range to {
+		if err := session.Rcpt(recipient); err != nil {
 			return nil, refusal(fmt.Sprintf("recipient %d", i+1), "correct that address or leave it out", err)
 		}
 	}
@@ -162,7 +162,7 @@ func (m *mailer) offer(session *smtp.Client, to []string, text []byte) (io.Close
 	return data, nil
 }
 
-// replyCode returns the number of the server's no, or 0 if err is not one.
+// replyCode returns the number of the server's refusal, or 0 if err is not one.
 func replyCode(err error) int {
 	var reply *textproto.Error
 	if errors.As(err, &reply) && reply.Code >= 400 && reply.Code < 600 {
@@ -171,7 +171,7 @@ func replyCode(err error) int {
 	return 0
 }
 
-// refusal words a failure at one step. The advice is for a permanent no from the server.
+// refusal describes a failure at one step. The advice is for a permanent refusal from the server.
 func refusal(step, advice string, err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)

@@ -18,12 +18,12 @@ const (
 	actionBlocked    sdk.ErrorCode = "action_blocked"
 )
 
-// keyRefused holds the codes with which a 403 only says that the key may not do this. A missing permission has no code.
-var keyRefused = []sdk.ErrorCode{
+// keyRefusedCodes holds the codes with which a 403 only says that the key may not do this. A missing permission has no code.
+var keyRefusedCodes = []sdk.ErrorCode{
 	"", sdk.ErrorCodeAccountInvalid, sdk.ErrorCodeAPIKeyExpired, sdk.ErrorCodePlatformAPIKeyExpired, sdk.ErrorCodeSecretKeyRequired,
 }
 
-// sendAgain ends advice to try again. A key goes on returning the request that failed.
+// sendAgain is the end of any advice to retry. The agent's old --key would keep returning the request that failed.
 const sendAgain = "submit it again, with a new key if it had one"
 
 // createError says what the failure of a POST proves. It returns a *effect.Refusal only if no attempt under
@@ -31,13 +31,13 @@ const sendAgain = "submit it again, with a new key if it had one"
 func createError(err error, job effect.Job) error {
 	e, ok := errors.AsType[*sdk.Error](err)
 	if !ok || e.Type == sdk.ErrorTypeIdempotency || e.Code == sdk.ErrorCodeIdempotencyKeyInUse {
-		return fault(err)
+		return safeError(err)
 	}
 	status := e.HTTPStatusCode
 	// Stripe checks the key, the rate and the parameters before it looks up the idempotency key, so a
-	// fresh refusal says nothing about an earlier attempt. A replay is that idempotency key's one result.
-	replayed := e.LastResponse != nil && e.LastResponse.Header.Get("Idempotent-Replayed") == "true"
-	final := !job.Resend || replayed
+	// fresh refusal says nothing about an earlier attempt. A cached reply is that idempotency key's one result.
+	cached := e.LastResponse != nil && e.LastResponse.Header.Get("Idempotent-Replayed") == "true"
+	final := !job.Resend || cached
 
 	switch {
 	// guard "stripe: a held call is not a refusal"
@@ -48,29 +48,29 @@ func createError(err error, job effect.Job) error {
 				"do not submit it again, and ask for its status later",
 		}
 	// guard "stripe: an unknown 403 is not a refusal"
-	case status == http.StatusForbidden && e.Code != actionBlocked && !slices.Contains(keyRefused, e.Code):
+	case status == http.StatusForbidden && e.Code != actionBlocked && !slices.Contains(keyRefusedCodes, e.Code):
 		return unclear(e)
 	// guard "stripe: a resend may be behind its own held attempt"
-	case job.Resend && anotherIsHeld(e, job): // The refund that is held may be this request's first attempt.
+	case job.Resend && blockedByHeldRefund(e, job): // The refund that is held may be this request's first attempt.
 		return unclear(e)
 	case e.Type == sdk.ErrorTypeAPI:
-		return fault(err)
+		return safeError(err)
 	case status == http.StatusPaymentRequired && e.Type == sdk.ErrorTypeCard: // A decline comes only from executing.
 		return refusal(e, job)
-	case final && slices.Contains(refusing, status):
+	case final && slices.Contains(refusalStatuses, status):
 		return refusal(e, job)
 	}
-	return fault(err)
+	return safeError(err)
 }
 
-// refusing holds the HTTP statuses with which Stripe turns a call down.
-var refusing = []int{
+// refusalStatuses holds the HTTP statuses with which Stripe turns a call down.
+var refusalStatuses = []int{
 	http.StatusBadRequest, http.StatusUnauthorized, http.StatusPaymentRequired,
 	http.StatusForbidden, http.StatusNotFound, http.StatusTooManyRequests,
 }
 
-// anotherIsHeld reports whether an error is the one that a refund gets while another of the same charge waits for Stripe's reviewer.
-func anotherIsHeld(e *sdk.Error, job effect.Job) bool {
+// blockedByHeldRefund reports whether an error is the one that a refund gets while another of the same charge waits for Stripe's reviewer.
+func blockedByHeldRefund(e *sdk.Error, job effect.Job) bool {
 	return isID(job.Plan.Resource, "ch", "py") && e.HTTPStatusCode == http.StatusBadRequest && e.Code == "" && e.Param != "amount"
 }
 
@@ -106,7 +106,7 @@ func refusal(e *sdk.Error, job effect.Job) error {
 		return effect.Refuse(reasons.NotFound, "Stripe no longer has something that the request names: check the ids")
 	case e.Param == "amount", e.Code == sdk.ErrorCodeAmountTooLarge, e.Code == sdk.ErrorCodeAmountTooSmall:
 		return effect.Refuse(reasons.AmountRefused, "Stripe refused the amount (%s): it is below Stripe's minimum, or more than is allowed or left", code(e))
-	case anotherIsHeld(e, job):
+	case blockedByHeldRefund(e, job):
 		return effect.Refuse(reasons.ProviderRefused, "Stripe refused this refund without saying why, as it does while an earlier refund "+
 			"of the same charge waits for its reviewer: ask for the status of any such request, or tell an operator")
 	}

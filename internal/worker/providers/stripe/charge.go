@@ -18,7 +18,7 @@ const methodFact = "payment_method"
 type chargeKind struct{ *Client }
 
 func (chargeKind) Name(job effect.Job) (request.Plan, error) {
-	plan := named(job, "customer")
+	plan := planFor(job, "customer")
 	if !isID(plan.Resource, "cus") {
 		return plan, badID("customer", "a customer (cus_...)")
 	}
@@ -43,7 +43,7 @@ func (k chargeKind) Inspect(ctx context.Context, job effect.Job, plan request.Pl
 	}
 	shown := method.ID
 	if method.Card != nil {
-		shown += fmt.Sprintf(" (%s ending in %s)", word(method.Card.Brand), word(method.Card.Last4))
+		shown += fmt.Sprintf(" (%s ending in %s)", safeCode(method.Card.Brand), safeCode(method.Card.Last4))
 	}
 	plan.Facts = map[string]string{methodFact: method.ID}
 	plan.Summary = fmt.Sprintf("charge %s to customer %s", amount, id)
@@ -93,7 +93,7 @@ func (k chargeKind) methodOf(ctx context.Context, customer *sdk.Customer, id str
 	case missing(err):
 		return nil, notTheirs
 	case err != nil:
-		return nil, fault(err)
+		return nil, safeError(err)
 	case method.ID != id || method.Customer == nil || method.Customer.ID != customer.ID:
 		return nil, notTheirs
 	}

@@ -81,13 +81,13 @@ func New(s Settings) (*Client, error) {
 }
 
 // Refund returns the effect of stripe.refund. It is also an effect.Lister.
-func (c *Client) Refund() effect.Effect { return mover{refundKind{c}} }
+func (c *Client) Refund() effect.Effect { return paymentEffect{refundKind{c}} }
 
 // Charge returns the effect of stripe.charge. It is also an effect.Lister.
-func (c *Client) Charge() effect.Effect { return mover{chargeKind{c}} }
+func (c *Client) Charge() effect.Effect { return paymentEffect{chargeKind{c}} }
 
 // Transfer returns the effect of stripe.transfer. It is also an effect.Lister.
-func (c *Client) Transfer() effect.Effect { return mover{transferKind{c}} }
+func (c *Client) Transfer() effect.Effect { return paymentEffect{transferKind{c}} }
 
 // Effects returns all three, by action.
 func (c *Client) Effects() map[string]effect.Effect {
@@ -101,7 +101,7 @@ func (c *Client) Ping(ctx context.Context) error {
 	if err == nil || httpStatus(err) == http.StatusForbidden {
 		return nil
 	}
-	return fault(err)
+	return safeError(err)
 }
 
 // Live reports whether the key moves real money.

@@ -28,7 +28,7 @@ func showPayer(plan *request.Plan, ch *sdk.Charge) {
 	case fee.Minor > 0: // A direct charge, read with the connected account's own key.
 		show("Who pays", "this account, from its own balance")
 	case ch.SourceTransfer != nil:
-		show("Who paid the charge", fmt.Sprintf("another Stripe account, by transfer %s, and not a customer", word(ch.SourceTransfer.ID)))
+		show("Who paid the charge", fmt.Sprintf("another Stripe account, by transfer %s, and not a customer", safeCode(ch.SourceTransfer.ID)))
 	}
 	if fee.Minor > 0 {
 		show("Application fee", fmt.Sprintf("%s, which this refund does not return", fee))
@@ -39,9 +39,9 @@ func showPayer(plan *request.Plan, ch *sdk.Charge) {
 func sellerOf(ch *sdk.Charge) string {
 	switch {
 	case ch.TransferData != nil && ch.TransferData.Destination != nil:
-		return "connected account " + word(ch.TransferData.Destination.ID)
+		return "connected account " + safeCode(ch.TransferData.Destination.ID)
 	case ch.OnBehalfOf != nil:
-		return "connected account " + word(ch.OnBehalfOf.ID)
+		return "connected account " + safeCode(ch.OnBehalfOf.ID)
 	case ch.TransferData != nil, ch.Transfer != nil, ch.TransferGroup != "": // A group marks separate charges and transfers.
 		return "any connected account"
 	}

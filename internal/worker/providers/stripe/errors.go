@@ -15,11 +15,11 @@ import (
 
 var errUnreadable = errors.New("stripe: the reply could not be understood")
 
-var wordShape = regexp.MustCompile(`^[A-Za-z0-9_]{1,64}$`)
+var codeShape = regexp.MustCompile(`^[A-Za-z0-9_]{1,64}$`)
 
-// word lets one of Stripe's codes into our messages, and nothing that is not shaped like one.
-func word[S ~string](code S) string {
-	if !wordShape.MatchString(string(code)) {
+// safeCode returns one of Stripe's codes for use in a message, or "unspecified" if the text does not look like one.
+func safeCode[S ~string](code S) string {
+	if !codeShape.MatchString(string(code)) {
 		return "unspecified"
 	}
 	return string(code)
@@ -32,9 +32,9 @@ func httpStatus(err error) int {
 	return 0
 }
 
-// fault rewords an error from the SDK, and never wraps one: its text is the
+// safeError rewords an error from the SDK, and never wraps one: its text is the
 // whole reply, which can hold a client_secret or part of the key.
-func fault(err error) error {
+func safeError(err error) error {
 	if e, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("stripe: no usable reply: %w", e.Err)
 	}
@@ -50,12 +50,12 @@ func fault(err error) error {
 	return fmt.Errorf("stripe: HTTP %d (%s)", e.HTTPStatusCode, code(e))
 }
 
-// code leaves out the decline code, which can say that a card is stolen and is not for the customer's ears.
+// code leaves out the decline code, which can say that a card is stolen and must not reach the customer.
 func code(e *sdk.Error) string {
 	if e.Code == "" {
-		return word(e.Type)
+		return safeCode(e.Type)
 	}
-	return word(e.Code)
+	return safeCode(e.Code)
 }
 
 // missing reports whether Stripe said that an id names nothing. It calls an account that is not connected invalid.
@@ -64,12 +64,12 @@ func missing(err error) bool {
 	return ok && (e.Code == sdk.ErrorCodeResourceMissing || e.Code == sdk.ErrorCodeAccountInvalid)
 }
 
-// fetchError words the failure to fetch something that a call names.
+// fetchError describes the failure to fetch something that a call names.
 func fetchError(err error, noun, id string) error {
 	if missing(err) {
 		return notFound(noun, id)
 	}
-	return fault(err)
+	return safeError(err)
 }
 
 func notFound(noun, id string) error {

@@ -72,7 +72,7 @@ func TestStripeMockAcceptsEveryRequestShape(t *testing.T) {
 		_, err := r.Observe(ctx, job)
 		must(t, err)
 		must(t, r.Effect.(effect.Lister).List(ctx, "ours", time.Now(), func(effect.Entry) error { return nil }))
-		_ = r.Effect.(mover).page(sdk.ListParams{Context: ctx, StartingAfter: &r.ref}, query{})
+		_ = r.Effect.(paymentEffect).page(sdk.ListParams{Context: ctx, StartingAfter: &r.ref}, query{})
 	}
 	_, err := refundKind{c}.released(ctx, &sdk.Charge{Amount: 100}, payment{id: "re_2", amount: money(100, "usd")})
 	must(t, err)

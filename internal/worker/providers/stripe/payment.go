@@ -1,11 +1,9 @@
 package stripe
 
 import (
-	"context"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	sdk "github.com/stripe/stripe-go/v76"
 
@@ -70,11 +68,11 @@ type result struct {
 }
 
 func (p payment) outcome() effect.Outcome {
-	return effect.Outcome{Ref: p.id, Result: result{p.id, p.amount.Decimal(), p.amount.Currency, p.target, word(p.status)}}
+	return effect.Outcome{Ref: p.id, Result: result{p.id, p.amount.Decimal(), p.amount.Currency, p.target, safeCode(p.status)}}
 }
 
 func money(minor int64, currency sdk.Currency) action.Money {
-	return action.Money{Minor: minor, Currency: strings.ToUpper(word(currency))}
+	return action.Money{Minor: minor, Currency: strings.ToUpper(safeCode(currency))}
 }
 
 func currencyParam(m action.Money) *string { return sdk.String(strings.ToLower(m.Currency)) }
@@ -91,57 +89,8 @@ func badID(flag, want string) error {
 	return effect.Refuse(reasons.NotFound, "--%s is not a Stripe id of the right kind: give %s", flag, want)
 }
 
-// query selects payments. Its zero fields select everything.
-type query struct {
-	since  time.Time
-	target string
-	group  string // transfers only
-}
-
-func (q query) created() *sdk.RangeQueryParams {
-	if q.since.Unix() <= 0 {
-		return nil
-	}
-	return &sdk.RangeQueryParams{GreaterThanOrEqual: q.since.Unix()}
-}
-
-func optional(s string) *string {
-	if s == "" {
-		return nil
-	}
-	return &s
-}
-
-// walk visits every payment that q selects, or fails. It turns the pages itself,
-// because the SDK's iterator panics on an empty page that promises more.
-func walk(ctx context.Context, k kind, q query, each func(payment) error) error {
-	for after := ""; ; {
-		it := k.page(sdk.ListParams{Context: ctx, Limit: sdk.Int64(100), Single: true, StartingAfter: optional(after)}, q)
-		last := after
-		for it.Next() {
-			p := reduce(it.Current())
-			if !isID(p.id) {
-				return errUnreadable
-			}
-			if err := each(p); err != nil {
-				return err
-			}
-			last = p.id
-		}
-		switch {
-		case it.Err() != nil:
-			return fault(it.Err())
-		case !it.Meta().HasMore:
-			return nil
-		case last == after:
-			return errUnreadable
-		}
-		after = last
-	}
-}
-
-// reduce returns the payment in one of the SDK's objects, or one without an id.
-func reduce(object any) (p payment) {
+// toPayment returns the payment in one of the SDK's objects, or one without an id.
+func toPayment(object any) (p payment) {
 	if r, ok := object.(*sdk.Refund); ok && r != nil {
 		return fromRefund(r)
 	}

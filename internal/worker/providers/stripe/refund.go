@@ -16,9 +16,10 @@ import (
 
 type refundKind struct{ *Client }
 
-// Name leaves a PaymentIntent provisional. The money is named by its charge, so that the other id is no way round a grant or a limit.
+// Name marks a PaymentIntent as provisional, and Inspect replaces it with its charge. Grants and limits
+// then see one id for a payment, whichever the agent gave.
 func (refundKind) Name(job effect.Job) (request.Plan, error) {
-	plan := named(job, "charge")
+	plan := planFor(job, "charge")
 	plan.Provisional = isID(plan.Resource, "pi")
 	if !plan.Provisional && !isID(plan.Resource, "ch", "py") {
 		return plan, badID("charge", "a charge (ch_... or py_...) or a PaymentIntent (pi_...)")
@@ -77,7 +78,7 @@ func (k refundKind) Inspect(ctx context.Context, job effect.Job, plan request.Pl
 		return plan, effect.Refuse(reasons.ExceedsRefundable, "only %s of charge %s is left to refund: ask for that or less", left, ch.ID)
 	}
 
-	// No fact may move with our own refunds, or one approved refund would make its neighbour stale.
+	// The facts leave out our own refunds. Otherwise one approved refund would make the next one's approval stale.
 	plan.Facts = map[string]string{
 		"captured":           money(ch.AmountCaptured, ch.Currency).String(),
 		"disputed":           strconv.FormatBool(ch.Disputed),

@@ -26,7 +26,7 @@ func (k refundKind) refundsOf(ctx context.Context, ch *sdk.Charge, ledger string
 		return sum, nil
 	}
 	var oldest payment
-	err := walk(ctx, k, query{target: ch.ID}, func(p payment) error {
+	err := eachPayment(ctx, k, query{target: ch.ID}, func(p payment) error {
 		if p.failed() {
 			return nil
 		}
@@ -61,7 +61,7 @@ func (k refundKind) released(ctx context.Context, ch *sdk.Charge, oldest payment
 		// The key may not read the balance. A release is far more likely, and Stripe refuses a refund of more than is left.
 		return uncaptured, nil
 	case err != nil:
-		return 0, fault(err)
+		return 0, safeError(err)
 	case r.BalanceTransaction != nil && r.BalanceTransaction.ReportingCategory == sdk.BalanceTransactionReportingCategoryRefund:
 		return 0, nil
 	}

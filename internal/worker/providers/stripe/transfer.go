@@ -14,15 +14,15 @@ import (
 type transferKind struct{ *Client }
 
 func (transferKind) Name(job effect.Job) (request.Plan, error) {
-	plan := named(job, "destination")
+	plan := planFor(job, "destination")
 	if !isID(plan.Resource, "acct") {
 		return plan, badID("destination", "a connected account (acct_...)")
 	}
 	return plan, nil
 }
 
-// Inspect checks that the destination is connected. The balance is no fact, as
-// every payment moves it; Stripe checks it when the transfer is made.
+// Inspect checks that the destination is connected. The balance is not among the facts, as
+// every payment changes it; Stripe checks it when the transfer is made.
 func (k transferKind) Inspect(ctx context.Context, _ effect.Job, plan request.Plan) (request.Plan, error) {
 	id, amount := plan.Resource, plan.Amount
 	account, err := k.accounts.GetByID(id, &sdk.AccountParams{Params: sdk.Params{Context: ctx}})
@@ -45,7 +45,7 @@ func (k transferKind) create(p sdk.Params, job effect.Job) (any, error) {
 	return k.transfers.New(&sdk.TransferParams{
 		Params: p, Metadata: tags(job),
 		Amount: &job.Plan.Amount.Minor, Currency: currencyParam(job.Plan.Amount),
-		Destination: &job.Plan.Resource, TransferGroup: sdk.String(key(job)),
+		Destination: &job.Plan.Resource, TransferGroup: sdk.String(idempotencyKey(job)),
 	})
 }
 

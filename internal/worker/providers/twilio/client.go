@@ -72,7 +72,8 @@ func New(s Settings) (*Client, error) {
 		texts:      trouble{kind: "text"},
 	}
 	if s.BaseURL != "" {
-		if c.simulator = origin.Simulator(s.BaseURL); c.simulator == nil {
+		c.simulator = origin.Simulator(s.BaseURL)
+		if c.simulator == nil {
 			return nil, errors.New("twilio: base_url is for a simulator and must be a loopback address, such as http://127.0.0.1:7001")
 		}
 	}

@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// describeFor is short because a description that arrived late would stand beside another request's code.
-	describeFor = 2 * time.Minute
+	// descriptionLifetime is short because a description that arrived late would stand beside another request's code.
+	descriptionLifetime = 2 * time.Minute
 
 	// A text is read back this many times at most, after pauses that double: some 16 seconds in all.
-	deliveryLooks = 6
+	deliveryPolls = 6
 	firstPause    = 250 * time.Millisecond
-	// deliveryWait bounds those looks, so that the code can still be sent while the phone is held.
+	// deliveryWait bounds the polling, so that the code can still be sent within the broker's time limit for this phone.
 	deliveryWait = 20 * time.Second
 )
 
@@ -44,7 +44,7 @@ func (c *Client) Describe(ctx context.Context, phone, text string, essential boo
 }
 
 func (c *Client) describe(ctx context.Context, phone, text string, wait bool) error {
-	m, err := c.Send(ctx, phone, text, describeFor)
+	m, err := c.Send(ctx, phone, text, descriptionLifetime)
 	switch {
 	case err != nil:
 		err = sendFailure(err)
@@ -56,26 +56,26 @@ func (c *Client) describe(ctx context.Context, phone, text string, wait bool) er
 		go c.watchDelivery(context.WithoutCancel(ctx), m)
 		return nil
 	}
-	c.texts.note(err)
+	c.texts.record(err)
 	return err
 }
 
-// watchDelivery follows a text that no code waits for, so that Trouble can tell of its fate. Learning nothing is no trouble.
+// watchDelivery polls a text that no code waits for, so that Trouble can report a failure. A missing report is not one.
 func (c *Client) watchDelivery(ctx context.Context, m Message) {
-	m, _ = c.follow(ctx, m)
+	m, _ = c.pollDelivery(ctx, m)
 	switch {
 	case m.Delivered():
-		c.texts.note(nil)
+		c.texts.record(nil)
 	case m.Undelivered():
 		err := undelivered(m)
 		slog.Warn("a code went out without its description", "error", err)
-		c.texts.note(err)
+		c.texts.record(err)
 	}
 }
 
 // awaitDelivery returns nil only if m has arrived.
 func (c *Client) awaitDelivery(ctx context.Context, m Message) error {
-	m, err := c.follow(ctx, m)
+	m, err := c.pollDelivery(ctx, m)
 	switch {
 	case m.Delivered():
 		return nil
@@ -91,19 +91,20 @@ func (c *Client) awaitDelivery(ctx context.Context, m Message) error {
 	return fmt.Errorf("%w: %w", verifier.ErrUndeliverable, errNoReport)
 }
 
-// follow reads m back until its fate is known or the looks run out. It returns the last that it saw, and the last look's error.
-func (c *Client) follow(ctx context.Context, m Message) (Message, error) {
+// pollDelivery fetches m until it is delivered or undelivered, or the attempts run out. It returns the last
+// state that it saw, and the last attempt's error.
+func (c *Client) pollDelivery(ctx context.Context, m Message) (Message, error) {
 	ctx, cancel := context.WithTimeout(ctx, deliveryWait)
 	defer cancel()
 	var err error
-	for look := range deliveryLooks {
+	for attempt := range deliveryPolls {
 		if m.Delivered() || m.Undelivered() || deniedAccess(err) {
 			break
 		}
 		select {
 		case <-ctx.Done():
 			return m, ctx.Err()
-		case <-time.After(c.firstPause << look):
+		case <-time.After(c.firstPause << attempt):
 		}
 		var seen Message
 		seen, err = c.Fetch(ctx, m.SID)

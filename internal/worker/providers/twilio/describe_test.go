@@ -22,9 +22,9 @@ func TestAnEssentialTextCountsOnlyOnceDelivered(t *testing.T) {
 		{simulator.Delivery{Status: "undelivered", ErrorCode: 30034}, "10DLC", 1},
 		{simulator.Delivery{Status: "undelivered", ErrorCode: 30032}, "toll-free", 1},
 		{simulator.Delivery{Status: "failed", ErrorCode: 30008}, "30008", 1},
-		{simulator.Delivery{Status: "queued"}, "no delivery report", deliveryLooks},
-		{simulator.Delivery{Status: "sent"}, "no delivery report", deliveryLooks},
-		{simulator.Delivery{Status: "something_new"}, "no delivery report", deliveryLooks},
+		{simulator.Delivery{Status: "queued"}, "no delivery report", deliveryPolls},
+		{simulator.Delivery{Status: "sent"}, "no delivery report", deliveryPolls},
+		{simulator.Delivery{Status: "something_new"}, "no delivery report", deliveryPolls},
 	} {
 		c, sim := simulated(t, simulator.VerifyOptions{})
 		sim.SetDelivery(tc.delivery)
@@ -51,7 +51,7 @@ func TestAnEssentialTextThatCannotBeReadBackDoesNotCount(t *testing.T) {
 	sim.Arm(simulator.Fault{Kind: simulator.FailBefore, Path: readBack, Times: 2})
 	wantErr(t, c.Describe(t.Context(), oncall, "refund", true), nil)
 
-	sim.Arm(simulator.Fault{Kind: simulator.FailBefore, Path: readBack, Times: deliveryLooks})
+	sim.Arm(simulator.Fault{Kind: simulator.FailBefore, Path: readBack, Times: deliveryPolls})
 	if err := c.Describe(t.Context(), oncall, "refund", true); !lost(err) {
 		t.Errorf("an outage must be tried again later: %v", err)
 	}
@@ -117,9 +117,9 @@ func TestAYesIsForThePhoneThatTheStartReplyNamed(t *testing.T) {
 }
 
 // wantTrouble checks that a client's trouble holds some words or, for "", that it has none.
-func wantTrouble(t *testing.T, c *Client, words string) {
+func wantTrouble(t *testing.T, c *Client, message string) {
 	t.Helper()
-	if got := c.Trouble().String(); !strings.Contains(got, words) || words == "" && got != "" {
-		t.Errorf("the trouble is %q, want %q", got, words)
+	if got := c.Trouble().String(); !strings.Contains(got, message) || message == "" && got != "" {
+		t.Errorf("the trouble is %q, want %q", got, message)
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 const maxReply = 256 << 10
 
-// Refused is Twilio's definite no: it did not act.
+// Refused is Twilio's definite refusal: it did not act.
 type Refused struct {
 	Status int // HTTP
 	Code   int // in Twilio's error dictionary

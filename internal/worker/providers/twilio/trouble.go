@@ -19,24 +19,24 @@ func (c *Client) Trouble() verifier.Trouble {
 type trouble struct {
 	kind string
 
-	mu    sync.Mutex
-	words string
+	mu      sync.Mutex
+	message string
 }
 
-// note keeps a definite outcome. Twilio being busy or silent says nothing either way, and the broker tries again by itself.
-func (t *trouble) note(err error) {
+// record keeps a definite outcome. Twilio being busy or silent says nothing either way, and the broker tries again by itself.
+func (t *trouble) record(err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
 	case err == nil:
-		t.words = ""
+		t.message = ""
 	case errors.Is(err, verifier.ErrUndeliverable):
-		t.words = fmt.Sprintf("the last %s to an approver failed at %s: %v", t.kind, time.Now().UTC().Format(time.RFC3339), err)
+		t.message = fmt.Sprintf("the last %s to an approver failed at %s: %v", t.kind, time.Now().UTC().Format(time.RFC3339), err)
 	}
 }
 
 func (t *trouble) last() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.words
+	return t.message
 }

@@ -59,7 +59,7 @@ func (c *Client) Service(ctx context.Context) (Service, error) {
 // Start implements verifier.Verifier.
 func (c *Client) Start(ctx context.Context, ch verifier.Challenge) (verifier.Started, error) {
 	started, err := c.start(ctx, ch)
-	c.codes.note(err)
+	c.codes.record(err)
 	return started, err
 }
 
@@ -191,7 +191,7 @@ func failure(err error) error {
 	return err
 }
 
-// sendFailure is failure for an operation that sends to a phone, where any other definite no means that nothing will arrive.
+// sendFailure is failure for an operation that sends to a phone, where any other definite refusal means that nothing will arrive.
 func sendFailure(err error) error {
 	var refused *Refused
 	if errors.Is(err, errNoService) || errors.Is(err, errBadText) ||

@@ -41,11 +41,13 @@ func accessOf(f *node) (access, error) {
 		m := uint16(a.mode)
 		a.rules = []rule{{Tag: tagOwner, Perm: m >> 6}, {Tag: tagOwningGroup, Perm: m >> 3 & 7}, {Tag: tagOther, Perm: m & 7}}
 		return a, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return a, err
 	}
 	data := make([]byte, max(size, 4))
-	if size, err = unix.Fgetxattr(f.fd(), accessACL, data); err != nil {
+	size, err = unix.Fgetxattr(f.fd(), accessACL, data)
+	if err != nil {
 		return a, err
 	}
 	a.rules = make([]rule, (size-4)/8)
@@ -56,9 +58,10 @@ func accessOf(f *node) (access, error) {
 // apply gives a new file this access. Only root can give a file away, so
 // an owner or a group that cannot be kept gets a rule in the ACL instead.
 func (a access) apply(f *node) error {
-	groupKept := f.file.Chown(-1, int(a.gid)) == nil
-	ownerKept := f.file.Chown(int(a.uid), -1) == nil
-	data, err := binary.Append(binary.LittleEndian.AppendUint32(nil, aclVersion), binary.LittleEndian, a.moved(ownerKept, groupKept))
+	groupErr := f.file.Chown(-1, int(a.gid))
+	ownerErr := f.file.Chown(int(a.uid), -1)
+	groupKept, ownerKept := groupErr == nil, ownerErr == nil
+	data, err := binary.Append(binary.LittleEndian.AppendUint32(nil, aclVersion), binary.LittleEndian, a.rulesForNewOwner(ownerKept, groupKept))
 	if err == nil {
 		err = unix.Fsetxattr(f.fd(), accessACL, data, 0) // This sets the mode too, and drops what the folder passed down.
 	}
@@ -72,8 +75,8 @@ func (a access) apply(f *node) error {
 	return f.file.Chmod(a.mode)
 }
 
-// moved returns the rules under which everyone has the access that they had, on a file with another owner or group.
-func (a access) moved(ownerKept, groupKept bool) []rule {
+// rulesForNewOwner returns the rules under which everyone has the access that they had, on a file with another owner or group.
+func (a access) rulesForNewOwner(ownerKept, groupKept bool) []rule {
 	if ownerKept && groupKept {
 		return a.rules
 	}
@@ -99,45 +102,12 @@ func (a access) moved(ownerKept, groupKept bool) []rule {
 	}
 	var rules []rule
 	for r, perm := range perms {
-		if rules = append(rules, rule{r.Tag, perm, r.ID}); r.Tag != tagOwner && r.Tag != tagOther {
+		rules = append(rules, rule{r.Tag, perm, r.ID})
+		if r.Tag != tagOwner && r.Tag != tagOther {
 			mask |= perm
 		}
 	}
 	rules = append(rules, rule{Tag: tagMask, Perm: mask})
 	slices.SortFunc(rules, func(a, b rule) int { return cmp.Or(cmp.Compare(a.Tag, b.Tag), cmp.Compare(a.ID, b.ID)) })
 	return rules
-}
-
-// birth is the mode of a new file or folder.
-type birth struct {
-	mode     fs.FileMode
-	narrowed bool // by its folder's default ACL, which the kernel applies
-}
-
-// birthIn opens a new file or folder as widely as the folder that holds it, but never lets everyone write.
-func birthIn(dir *node, isFolder bool) (birth, error) {
-	parent, err := dir.open()
-	if err != nil {
-		return birth{}, err
-	}
-	defer parent.close()
-	size, err := unix.Fgetxattr(parent.fd(), defaultACL, nil)
-	hasACL := err == nil && size > 0
-	switch {
-	case hasACL && isFolder:
-		return birth{dir.Mode().Perm() | 0o700, true}, nil
-	case hasACL:
-		return birth{0o666, true}, nil
-	case isFolder:
-		return birth{mode: dir.Mode()&0o775 | 0o700}, nil
-	}
-	return birth{mode: dir.Mode()&0o664 | 0o600}, nil
-}
-
-// finish gives back what the umask took. A worker has none, so it never needs to set a folder's setgid bit, which it may not.
-func (b birth) finish(n *node) error {
-	if b.narrowed || n.Mode().Perm() == b.mode {
-		return nil
-	}
-	return n.file.Chmod(b.mode | n.Mode()&fs.ModeSetgid)
 }

@@ -22,8 +22,8 @@ func (Delete) Name(job effect.Job) (request.Plan, error) { return name(job) }
 
 // Inspect binds what would be lost, and shows it.
 func (Delete) Inspect(ctx context.Context, job effect.Job, named request.Plan) (request.Plan, error) {
-	return inspect(job, named, "delete", false, func(plan *request.Plan, at *place, limit int64) error {
-		old, err := at.look(ctx, limit)
+	return inspect(job, named, "delete", false, func(plan *request.Plan, at *location, limit int64) error {
+		old, err := at.snapshot(ctx, limit)
 		switch {
 		case err != nil:
 			return err
@@ -36,7 +36,7 @@ func (Delete) Inspect(ctx context.Context, job effect.Job, named request.Plan) (
 		plan.Preview = append(plan.Preview, describe("Deletes", old))
 		switch {
 		case old.state == folder:
-			return empty(at.leaf)
+			return checkEmpty(at.leaf)
 		case old.size > maxContent:
 			plan.Preview = append(plan.Preview, request.Field{Label: "Diff", Value: "NOT SHOWN: the file has more than 4 MiB"})
 		case old.size > 0:
@@ -46,15 +46,17 @@ func (Delete) Inspect(ctx context.Context, job effect.Job, named request.Plan) (
 	})
 }
 
-func empty(pinned *node) error {
+func checkEmpty(pinned *node) error {
 	dir, err := pinned.open()
 	if err != nil {
 		return err
 	}
 	defer dir.close()
-	if _, err = dir.file.Readdirnames(1); err == nil {
+	_, err = dir.file.Readdirnames(1)
+	if err == nil {
 		return errNotEmpty
-	} else if errors.Is(err, io.EOF) {
+	}
+	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
@@ -62,28 +64,16 @@ func empty(pinned *node) error {
 
 // Perform implements effect.Effect.
 func (Delete) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
-	unlock, err := lock(ctx, job)
-	if err != nil {
-		return effect.Outcome{}, refusal(err)
-	}
-	defer unlock()
-	at, err := visit(job.Root, job.Plan.Resource)
-	if err != nil {
-		return effect.Outcome{}, refusal(err)
-	}
-	defer at.close()
-	old, err := at.unchanged(ctx, job)
-	flags := 0
-	if old.state == folder {
-		flags = unix.AT_REMOVEDIR
-	}
-	if err == nil {
-		err = unix.Unlinkat(at.dir.fd(), at.names[0], flags)
-	}
-	if err != nil {
-		return effect.Outcome{}, refusal(err)
-	}
-	return conclude(ctx, job, at.dir), nil
+	return change(ctx, job, func(at *location, old snapshot) (effect.Outcome, error) {
+		flags := 0
+		if old.state == folder {
+			flags = unix.AT_REMOVEDIR
+		}
+		if err := unix.Unlinkat(at.dir.fd(), at.names[0], flags); err != nil {
+			return effect.Outcome{}, err
+		}
+		return syncAndConfirm(ctx, job, at.dir), nil
+	})
 }
 
 // Observe implements effect.Effect.

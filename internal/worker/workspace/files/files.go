@@ -41,12 +41,12 @@ func name(job effect.Job) (request.Plan, error) {
 		return plan, effect.Refuse(reasons.WorkspaceUnavailable, "you have no workspace; ask an administrator for one")
 	}
 	var err error
-	plan.Resource, err = below(job.Root, job.Call.Args.Get("path"))
+	plan.Resource, err = relativeTo(job.Root, job.Call.Args.Get("path"))
 	return plan, err
 }
 
-// examiner fills in the plan of an admitted call from what is at its place. The limit is the grant's max_bytes.
-type examiner func(plan *request.Plan, at *place, limit int64) error
+// examiner fills in the plan of an admitted call from what is at its location. The limit is the grant's max_bytes.
+type examiner func(plan *request.Plan, at *location, limit int64) error
 
 // inspect finds where a named path leads and, if the gate admits that, examines it.
 // A path that the caller may not use is denied alike, whatever is on the disk.
@@ -66,7 +66,7 @@ func inspect(job effect.Job, named request.Plan, verb string, lastLink bool, exa
 	if named.Resource != plan.Resource {
 		plan.Preview = append(plan.Preview, request.Field{Label: "Through a link", Value: named.Resource})
 	}
-	at, err := visit(job.Root, plan.Resource)
+	at, err := walkAdmitted(job.Root, plan.Resource)
 	if err != nil {
 		return plan, refusalAlong(job, trail, err)
 	}
@@ -77,8 +77,8 @@ func inspect(job effect.Job, named request.Plan, verb string, lastLink bool, exa
 	return plan, nil
 }
 
-// refusalAlong words an error at the end of a trail of links. That also tells of each
-// link on the way, so a caller who may not use one of them gets the gate's denial instead.
+// refusalAlong is refusal for an error at the end of a trail of links. The error would reveal where each
+// link leads, so a caller who may not use one of them gets the gate's denial instead.
 func refusalAlong(job effect.Job, trail []string, err error) error {
 	for _, spelling := range trail {
 		if _, denial := job.Gate.Admit(action.Resolved{Resource: spelling}); denial != nil {
@@ -88,9 +88,9 @@ func refusalAlong(job effect.Job, trail []string, err error) error {
 	return refusal(err)
 }
 
-// visit walks to a path that was admitted as a real one, and so must lead through no link.
-func visit(root, resource string) (*place, error) {
-	at, err := reach(root, resource)
+// walkAdmitted walks to a path that was admitted as a real one, and so must lead through no link.
+func walkAdmitted(root, resource string) (*location, error) {
+	at, err := walk(root, resource)
 	if err == nil && at.leaf != nil && at.leaf.isLink() && !at.found() {
 		at.close()
 		return nil, errChanged
@@ -98,7 +98,7 @@ func visit(root, resource string) (*place, error) {
 	return at, err
 }
 
-// refusal words an error after which nothing has changed. It repeats no path.
+// refusal turns an error that left the disk unchanged into a *effect.Refusal. Its message quotes no path.
 func refusal(err error) error {
 	if _, refused := errors.AsType[*effect.Refusal](err); refused || err == nil {
 		return err

@@ -18,8 +18,8 @@ import (
 // maxSteps bounds the folders that Locate holds open. It is os.Root's own bound.
 const maxSteps = 255
 
-// peek returns the kind of a name in a folder, as in S_IFMT, and for a link its target.
-func peek(dir int, name string) (kind uint32, target string, err error) {
+// lstatAt returns the kind of a name in a folder, as in S_IFMT, and for a link its target.
+func lstatAt(dir int, name string) (kind uint32, target string, err error) {
 	var st unix.Stat_t
 	if err := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return 0, "", err
@@ -44,7 +44,7 @@ func firstLink(root string, names []string) (int, string, error) {
 	}
 	defer func() { dir.close() }()
 	for i, name := range names {
-		kind, target, err := peek(dir.fd(), name)
+		kind, target, err := lstatAt(dir.fd(), name)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			return -1, "", nil
@@ -80,7 +80,7 @@ func follow(root, clean string, lastLink bool) (trail []string, err error) {
 		if !path.IsAbs(target) {
 			target = path.Join(path.Join(names[:i]...), target)
 		}
-		clean, err = below(root, path.Join(target, path.Join(names[i+1:]...)))
+		clean, err = relativeTo(root, path.Join(target, path.Join(names[i+1:]...)))
 		if err != nil {
 			return trail, err
 		}
@@ -112,7 +112,7 @@ func Locate(root *os.File, relative string) (string, error) {
 			folders, found = folders[:last], found[:last]
 			continue
 		}
-		kind, target, err := peek(folders[last].fd(), name)
+		kind, target, err := lstatAt(folders[last].fd(), name)
 		switch {
 		case err != nil:
 			return "", err

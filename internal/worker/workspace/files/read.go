@@ -28,19 +28,20 @@ func (Read) Name(job effect.Job) (request.Plan, error) { return name(job) }
 
 // Inspect reads no content.
 func (Read) Inspect(_ context.Context, job effect.Job, named request.Plan) (request.Plan, error) {
-	return inspect(job, named, "read", true, func(_ *request.Plan, at *place, limit int64) error {
+	return inspect(job, named, "read", true, func(_ *request.Plan, at *location, limit int64) error {
 		if !at.found() {
 			return errNotFound
-		} else if at.leaf.IsDir() {
+		}
+		if at.leaf.IsDir() {
 			return nil
 		}
-		return at.usable(min(limit, maxContent))
+		return at.checkRegular(min(limit, maxContent))
 	})
 }
 
 // Perform returns a file's content, or a folder's listing.
 func (Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
-	at, err := visit(job.Root, job.Plan.Resource)
+	at, err := walkAdmitted(job.Root, job.Plan.Resource)
 	if err != nil {
 		return effect.Outcome{}, refusal(err)
 	}
@@ -100,7 +101,7 @@ func list(ctx context.Context, job effect.Job, pinned *node, limit int64) (entri
 	}
 	entries = []entry{}
 	for i, e := range all {
-		if !admitted[i] || !nameable(e.Name()) {
+		if !admitted[i] || !validName(e.Name()) {
 			continue
 		}
 		limit -= int64(len(e.Name()))

@@ -25,7 +25,8 @@ func contentOf(args action.Args) ([]byte, error) {
 	text, encoded := args["content"], args["content-base64"]
 	if len(text)+len(encoded) != 1 {
 		return nil, effect.Refuse(reasons.Invalid, `give either --content or --content-base64; for an empty file, --content ""`)
-	} else if len(text) == 1 {
+	}
+	if len(text) == 1 {
 		return []byte(text[0]), nil
 	}
 	content, err := base64.StdEncoding.DecodeString(encoded[0])
@@ -56,13 +57,15 @@ func (Write) Inspect(ctx context.Context, job effect.Job, named request.Plan) (r
 		return named, err
 	}
 	asked := job.Call.Args.Get("path")
-	return inspect(job, named, "write", true, func(plan *request.Plan, at *place, limit int64) (err error) {
-		old, limit := snapshot{state: absent}, min(limit, maxContent)
+	return inspect(job, named, "write", true, func(plan *request.Plan, at *location, limit int64) (err error) {
+		old := snapshot{state: absent}
+		limit = min(limit, maxContent)
 		switch {
 		case int64(len(content)) > limit:
 			return errTooLarge
 		case at.found():
-			if old, err = at.load(ctx, limit); err != nil {
+			old, err = at.load(ctx, limit)
+			if err != nil {
 				return err
 			}
 		case at.leaf != nil:
@@ -88,29 +91,16 @@ func (Write) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error
 	if err != nil || hashOf(content) != job.Plan.Facts["new"] {
 		return effect.Outcome{}, errChanged
 	}
-	unlock, err := lock(ctx, job)
-	if err != nil {
-		return effect.Outcome{}, refusal(err)
-	}
-	defer unlock()
-	at, err := visit(job.Root, job.Plan.Resource)
-	if err != nil {
-		return effect.Outcome{}, refusal(err)
-	}
-	defer at.close()
-	old, err := at.unchanged(ctx, job)
-	if err != nil {
-		return effect.Outcome{}, refusal(err)
-	}
-	var outcome effect.Outcome
-	err = inFolder(at.dir, at.names[:len(at.names)-1], func(dir *node) error {
-		err := replace(ctx, job, dir, content, old)
-		if err == nil {
-			outcome = conclude(ctx, job, dir)
-		}
-		return err
+	return change(ctx, job, func(at *location, old snapshot) (outcome effect.Outcome, err error) {
+		err = inFolder(at.dir, at.names[:len(at.names)-1], func(dir *node) error {
+			if err := replace(ctx, job, dir, content, old); err != nil {
+				return err
+			}
+			outcome = syncAndConfirm(ctx, job, dir)
+			return nil
+		})
+		return outcome, err
 	})
-	return outcome, refusal(err)
 }
 
 // Observe implements effect.Effect.
@@ -123,11 +113,11 @@ func inFolder(dir *node, names []string, do func(*node) error) (err error) {
 	if len(names) == 0 {
 		return do(dir)
 	}
-	born, err := birthIn(dir, true)
+	create, err := createModeIn(dir, true)
 	if err != nil {
 		return err
 	}
-	err = unix.Mkdirat(dir.fd(), names[0], uint32(born.mode))
+	err = unix.Mkdirat(dir.fd(), names[0], uint32(create.mode))
 	made := err == nil
 	if !made && !errors.Is(err, fs.ErrExist) {
 		return err
@@ -143,7 +133,10 @@ func inFolder(dir *node, names []string, do func(*node) error) (err error) {
 	}
 	defer next.close()
 	if made {
-		if err := errors.Join(born.finish(next), dir.sync()); err != nil {
+		if err := create.finish(next); err != nil {
+			return err
+		}
+		if err := dir.sync(); err != nil {
 			return err
 		}
 	}
@@ -151,24 +144,27 @@ func inFolder(dir *node, names []string, do func(*node) error) (err error) {
 }
 
 func replace(ctx context.Context, job effect.Job, dir *node, content []byte, old snapshot) (err error) {
-	name, staging, born := path.Base(job.Plan.Resource), stagingPrefix+rand.Text(), birth{mode: 0o600}
+	name := path.Base(job.Plan.Resource)
+	staging := stagingPrefix + rand.Text()
+	create := createMode{mode: 0o600}
 	if old.state == absent {
-		born, err = birthIn(dir, false)
+		create, err = createModeIn(dir, false)
 		if err != nil {
 			return err
 		}
 	}
-	f, err := openAt(dir.fd(), staging, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, uint32(born.mode))
+	f, err := openAt(dir.fd(), staging, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, uint32(create.mode))
 	if err != nil {
 		return err
 	}
 	defer func() {
-		if f.close(); err != nil {
+		f.close()
+		if err != nil {
 			_ = unix.Unlinkat(dir.fd(), staging, 0)
 		}
 	}()
 	if old.state == absent {
-		err = born.finish(f)
+		err = create.finish(f)
 	} else {
 		err = old.access.apply(f)
 	}
@@ -182,8 +178,9 @@ func replace(ctx context.Context, job effect.Job, dir *node, content []byte, old
 		return err
 	}
 	// Syncing is slow, so the old file is checked again, as late as it can be.
-	at := &place{dir: dir, names: []string{name}}
-	if at.leaf, err = dir.child(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	at := &location{dir: dir, names: []string{name}}
+	at.leaf, err = dir.child(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	defer at.leaf.close()

@@ -30,7 +30,7 @@ var errTooLarge = effect.Refuse(reasons.TooLarge, "the program and its scripts h
 // content is a file as it was read once.
 type content struct {
 	name   string
-	inside string // where the program finds the sealed copy
+	inside string // where the program finds the frozen copy
 	digest string
 	size   int64
 	head   []byte // up to maxShown bytes
@@ -47,28 +47,28 @@ func (c *content) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// read hashes a file, and with keep gives the sandbox a copy that nobody can change.
-func (l *launch) read(f *os.File, name string, keep bool) (content, error) {
-	c, room := content{name: name, inside: name}, maxHashed-l.hashed
+// read hashes a file, and with freeze gives the sandbox a copy that nobody can change.
+func (l *launch) read(f *os.File, name string, freeze bool) (content, error) {
+	c, remaining := content{name: name, inside: name}, maxHashed-l.hashed
 	info, err := f.Stat()
 	if err != nil {
 		return c, err
 	}
-	if info.Size() > room {
+	if info.Size() > remaining {
 		return c, errTooLarge
 	}
 	// guard "programs: hashing stops with its context"
-	source := io.TeeReader(io.LimitReader(disk.Cancelable(l.ctx, f), room+1), &c)
-	if keep {
-		sealed, err := sandbox.Seal(source)
+	source := io.TeeReader(io.LimitReader(disk.Cancelable(l.ctx, f), remaining+1), &c)
+	if freeze {
+		frozen, err := sandbox.Freeze(source)
 		if err != nil {
 			return c, err
 		}
 		if !disk.Within(name, system...) {
 			c.inside = fmt.Sprintf("/sealed/%d/%s", len(l.spec.Files), filepath.Base(name))
 		}
-		c.digest = hex.EncodeToString(sealed.SHA256[:])
-		l.spec.Files = append(l.spec.Files, sandbox.File{Content: sealed, Path: c.inside})
+		c.digest = hex.EncodeToString(frozen.SHA256[:])
+		l.spec.Files = append(l.spec.Files, sandbox.File{Content: frozen, Path: c.inside})
 	} else {
 		hash := sha256.New()
 		if _, err := io.Copy(hash, source); err != nil {
@@ -77,19 +77,21 @@ func (l *launch) read(f *os.File, name string, keep bool) (content, error) {
 		c.digest = hex.EncodeToString(hash.Sum(nil))
 	}
 	l.hashed += c.size
-	if c.size > room {
+	if c.size > remaining {
 		return c, errTooLarge
 	}
 	return c, nil
 }
 
-// seal reads a file that will run.
-func (l *launch) seal(f *os.File, name string) (content, error) { return l.read(f, name, l.keep) }
+// readProgram reads a file that will run.
+func (l *launch) readProgram(f *os.File, name string) (content, error) {
+	return l.read(f, name, l.freeze)
+}
 
-// arguments binds each file of the workspace that an argument names. A script
-// is replaced by its sealed copy. Any other file stays where it is, since the
+// bindArguments binds each file of the workspace that an argument names. A script
+// is replaced by its frozen copy. Any other file stays where it is, since the
 // program may be meant to change it.
-func (l *launch) arguments() error {
+func (l *launch) bindArguments() error {
 	wantsScript := interpreter.Is(l.names[0]) && !strings.HasPrefix(l.names[0], "./")
 	for i, word := range l.spec.Argv[1:] {
 		if _, ok := l.workspace.local(word); !ok {
@@ -125,7 +127,7 @@ func namesNoFile(err error) bool {
 }
 
 func (l *launch) bind(i int, f *os.File, name string, script bool) error {
-	c, err := l.read(f, name, script && l.keep)
+	c, err := l.read(f, name, script && l.freeze)
 	fact := fmt.Sprint("argument ", i)
 	switch {
 	case !script && errors.Is(err, errTooLarge):

@@ -9,16 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"countersign/internal/host/disk"
 	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
-
-// maxInterpreters is how many #! lines the kernel follows.
-const maxInterpreters = 4
 
 var (
 	// system is where programs lie that the sandbox shows in their own place.
@@ -58,14 +54,14 @@ func (l *launch) admit() error {
 	return err
 }
 
-// executable hashes the program that was admitted.
-func (l *launch) executable() error {
+// bindExecutable hashes the program that was admitted.
+func (l *launch) bindExecutable() error {
 	var c content
 	var err error
 	if strings.HasPrefix(l.names[0], "./") {
-		c, err = l.sealFromWorkspace(l.spec.Argv[0])
+		c, err = l.readFromWorkspace(l.spec.Argv[0])
 	} else {
-		c, err = l.sealInstalled(l.names[0])
+		c, err = l.readInstalled(l.names[0])
 	}
 	if err != nil {
 		return err
@@ -84,7 +80,7 @@ func (l *launch) executable() error {
 	if bytes.HasPrefix(c.head, []byte("#!")) && filepath.Dir(l.names[0]) == filepath.Dir(c.inside) {
 		l.spec.Path = l.names[0] // A script learns its name from the path.
 	}
-	return l.interpreters(c, 0)
+	return l.bindInterpreters(c, 0)
 }
 
 // lookUp returns where a bare name is in Path, or else where it would be.
@@ -99,8 +95,8 @@ func lookUp(name string) string {
 
 func runnable(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Mode()&0o111 != 0 }
 
-// sealFromWorkspace takes a program of the workspace, if the word still leads to the name that was admitted.
-func (l *launch) sealFromWorkspace(word string) (content, error) {
+// readFromWorkspace takes a program of the workspace, if the word still leads to the name that was admitted.
+func (l *launch) readFromWorkspace(word string) (content, error) {
 	missing := effect.Refuse(reasons.NotFound, "that is no executable file in your workspace that the broker can read; a link out of the workspace does not count")
 	f, name, err := l.workspace.open(word, 0)
 	if err != nil {
@@ -111,7 +107,7 @@ func (l *launch) sealFromWorkspace(word string) (content, error) {
 	if err != nil || !runnable(info) || "./"+name != l.names[0] {
 		return content{}, missing
 	}
-	return l.seal(f, l.names[0])
+	return l.readProgram(f, l.names[0])
 }
 
 // spellings returns a path with the system's own folder links followed, and then its other spellings.
@@ -149,8 +145,8 @@ func (l *launch) match(targets []string) error {
 	return nil
 }
 
-// sealInstalled takes a program from outside the workspace, where neither the agent nor its programs may have a say.
-func (l *launch) sealInstalled(path string) (content, error) {
+// readInstalled takes a program from outside the workspace, which neither the agent nor its programs can change.
+func (l *launch) readInstalled(path string) (content, error) {
 	f, err := l.host.OpenInstalled(l.ctx, path)
 	switch {
 	case errors.Is(err, errNotInstalled):
@@ -165,53 +161,5 @@ func (l *launch) sealInstalled(path string) (content, error) {
 	if err != nil {
 		return content{}, errNotFound
 	}
-	return l.seal(f, at)
-}
-
-// interpreters binds the program that a #! line names, and the one that env would find for it.
-func (l *launch) interpreters(script content, depth int) error {
-	line, ok := bytes.CutPrefix(script.head, []byte("#!"))
-	if !ok {
-		return nil
-	}
-	line, _, _ = bytes.Cut(line, []byte("\n"))
-	words := strings.Fields(string(line))
-	refuse := func(why string) error { return effect.Refuse(reasons.InvalidScript, "the script's #! line %s", why) }
-	switch {
-	case bytes.HasSuffix(line, []byte("\r")):
-		return refuse("ends in a carriage return; save it with LF line endings")
-	case len(words) == 0 || len(line) > 250 || depth == maxInterpreters || bytes.ContainsFunc(line, func(r rune) bool { return r > '~' || r < ' ' && r != '\t' }):
-		return refuse("is empty, too long, not plain text, or leads through too many others")
-	}
-	paths := words[:1]
-	if filepath.Base(words[0]) == "env" {
-		rest := words[1:]
-		if len(rest) > 0 && rest[0] == "-S" {
-			rest = rest[1:]
-		}
-		if len(rest) == 0 || !plainWord.MatchString(rest[0]) || strings.ContainsAny(rest[0], "/=") || rest[0][0] == '-' {
-			return refuse("must give env the bare name of an interpreter")
-		}
-		paths = []string{words[0], lookUp(rest[0])}
-	}
-	for _, path := range paths {
-		if path != filepath.Clean(path) || !disk.Within(path, system...) || !disk.Within(resolved(path), system...) {
-			return refuse("must name an interpreter under /usr or /bin")
-		}
-		if l.plan.Facts["interpreter "+resolved(path)] != "" {
-			continue
-		}
-		c, err := l.sealInstalled(path)
-		if err == errNotFound { //nolint:errorlint // It is never wrapped.
-			return refuse("names an interpreter that is not installed")
-		} else if err != nil {
-			return err
-		}
-		l.plan.Facts["interpreter "+c.name] = c.digest
-		l.show("Interpreter", c.String())
-		if err := l.interpreters(c, depth+1); err != nil {
-			return err
-		}
-	}
-	return nil
+	return l.readProgram(f, at)
 }

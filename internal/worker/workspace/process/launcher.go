@@ -18,7 +18,7 @@ import (
 type Host interface {
 	// Probe says what sandbox there is.
 	Probe(context.Context) (sandbox.Report, error)
-	// OpenInstalled opens a program outside the workspace, where neither the agent nor its programs have a say.
+	// OpenInstalled opens a program outside the workspace, which neither the agent nor its programs can change.
 	OpenInstalled(ctx context.Context, path string) (*os.File, error)
 	// Run returns when the program's whole tree is gone. After any error but errRunLost, nothing ran.
 	Run(context.Context, Program) (Exit, error)
@@ -119,7 +119,8 @@ func (l Launcher) Run(ctx context.Context, p Program) (Exit, error) {
 	if err != nil {
 		return Exit{}, err
 	}
-	defer time.AfterFunc(timeoutOf(l.Job), func() { stop(errTimeout) }).Stop()
+	timer := time.AfterFunc(timeoutOf(l.Job), func() { stop(errTimeout) })
+	defer timer.Stop()
 	exit := started.Wait()
 	return Exit{exit, errors.Is(context.Cause(ctx), errTimeout)}, nil
 }
@@ -149,7 +150,7 @@ func (l Launcher) bind(read *os.File) (sandbox.Bind, error) {
 	if err != nil {
 		return sandbox.Bind{}, err
 	}
-	ours, _ := root.Stat() // Without it, the two are not the same.
+	ours, _ := root.Stat() // After an error, SameFile reports false.
 	theirs, _ := read.Stat()
 	path, err := location(root)
 	// guard "workers: only the job's own workspace is mounted"

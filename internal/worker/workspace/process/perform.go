@@ -7,12 +7,10 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"countersign/internal/request/reasons"
-	"countersign/internal/text/redact"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
 	"countersign/pkg/client"
@@ -20,16 +18,6 @@ import (
 
 // maxOutput keeps an answer within one message, even if JSON escapes every byte.
 const maxOutput = 1 << 20
-
-// Result is what the agent is told. None of it is trusted.
-type Result struct {
-	ExitCode  int    `json:"exit_code"`        // 128 plus the signal, if one ended it
-	Signal    int    `json:"signal,omitempty"` // 9 also when it used up its CPU time
-	Stdout    string `json:"stdout"`
-	Stderr    string `json:"stderr"`
-	Truncated bool   `json:"truncated"`
-	Stopped   string `json:"stopped,omitempty"` // why the broker ended it: timeout, output or canceled
-}
 
 var (
 	errTimeout     = errors.New("timeout")
@@ -65,7 +53,7 @@ func (s Spawn) Perform(ctx context.Context, job effect.Job) (effect.Outcome, err
 
 // perform returns an error only if nothing ran, or with errRunLost.
 func (s Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
-	l := &launch{ctx: ctx, job: job, host: s.Host, keep: true}
+	l := &launch{ctx: ctx, job: job, host: s.Host, freeze: true}
 	defer l.close()
 	if err := l.prepare(); err != nil {
 		return Result{}, err
@@ -78,7 +66,9 @@ func (s Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
 		return Result{}, err
 	}
 	for _, pair := range []string{"PATH=" + Path, "HOME=/tmp", "LANG=C.UTF-8"} {
-		if name := pair[:strings.IndexByte(pair, '=')+1]; !slices.ContainsFunc(l.spec.Env, func(set string) bool { return strings.HasPrefix(set, name) }) {
+		name, _, _ := strings.Cut(pair, "=")
+		alreadySet := slices.ContainsFunc(l.spec.Env, func(set string) bool { return strings.HasPrefix(set, name+"=") })
+		if !alreadySet {
 			l.spec.Env = append(l.spec.Env, pair)
 		}
 	}
@@ -91,26 +81,8 @@ func (s Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
 	return r, err
 }
 
-// addSecrets puts the secrets in the environment, and returns what takes them out of the output.
-func (l *launch) addSecrets() (scrubber redact.Scrubber, err error) {
-	for _, name := range l.plan.Secrets {
-		s := l.job.Secrets[name]
-		value, err := l.job.ReadSecret(name)
-		if err == nil && (len(value) < redact.Shortest || strings.Contains(value, "\x00")) {
-			err = errors.New("it is too short to be scrubbed from output, or holds a NUL")
-		}
-		if err != nil {
-			slog.Warn("cannot use a secret", "secret", name, "error", err)
-			return scrubber, effect.Refuse(reasons.SecretUnavailable, "secret %s cannot be used, so nothing ran; tell an administrator", name)
-		}
-		scrubber.Add(value, "[secret "+name+"]")
-		l.spec.Env = append(l.spec.Env, s.Env+"="+value)
-	}
-	return scrubber, nil
-}
-
 // run returns when the whole tree is gone.
-func (l *launch) run(room int) (r Result, err error) {
+func (l *launch) run(remaining int) (r Result, err error) {
 	ctx, stop := context.WithCancelCause(l.ctx)
 	defer stop(nil)
 	input := l.job.Call.Args.Get("stdin")
@@ -132,7 +104,7 @@ func (l *launch) run(room int) (r Result, err error) {
 		return r, err
 	}
 
-	out := &output{room: room, full: func() { stop(errOutput) }}
+	out := &output{remaining: remaining, full: func() { stop(errOutput) }}
 	var streams sync.WaitGroup
 	if input != "" {
 		streams.Go(func() {
@@ -156,7 +128,7 @@ func (l *launch) run(room int) (r Result, err error) {
 		return Result{}, err
 	}
 
-	r.ExitCode, r.Signal, r.Truncated = exit.Code, int(exit.Signal), out.room < 0
+	r.ExitCode, r.Signal, r.Truncated = exit.Code, int(exit.Signal), out.remaining < 0
 	switch {
 	case !exit.Stopped:
 	case exit.TimedOut:
@@ -167,56 +139,4 @@ func (l *launch) run(room int) (r Result, err error) {
 		r.Stopped = "canceled"
 	}
 	return r, nil
-}
-
-// output is the room that a program's two streams share.
-type output struct {
-	mu   sync.Mutex
-	room int // below zero once something was dropped
-	full func()
-}
-
-// collect reads a stream until it ends or the room does. It keeps the whole, so that a secret cannot hide between two reads.
-func (o *output) collect(stream io.Reader) string {
-	var kept strings.Builder
-	for chunk := make([]byte, 16<<10); ; {
-		n, err := stream.Read(chunk)
-		o.mu.Lock()
-		kept.Write(chunk[:max(min(n, o.room), 0)])
-		o.room -= n
-		over := o.room < 0
-		o.mu.Unlock()
-		if over {
-			o.full()
-		}
-		if over || err != nil {
-			return kept.String()
-		}
-	}
-}
-
-// message is how the program ended, for the agent.
-func (r Result) message() string {
-	const partly = ", and may have done part of its work"
-	switch {
-	case r.Stopped == errTimeout.Error():
-		return "the program was killed at its timeout" + partly
-	case r.Stopped == errOutput.Error():
-		return "the program was cut off for too much output" + partly
-	case r.Stopped != "":
-		return "the program was stopped by the switch, or because its run, its grant or the broker ended" + partly
-	case r.Signal != 0:
-		return "the program was ended by signal " + strconv.Itoa(r.Signal) + partly
-	case r.Truncated:
-		return "the program exited with " + strconv.Itoa(r.ExitCode) + ", and its output was cut short; what it did was not checked"
-	}
-	return "the program exited with " + strconv.Itoa(r.ExitCode) + "; what it did was not checked"
-}
-
-// detail is how the program ended, for the log.
-func (r Result) detail() string {
-	if r.Stopped != "" {
-		return "stopped: " + r.Stopped
-	}
-	return "exit " + strconv.Itoa(r.ExitCode)
 }

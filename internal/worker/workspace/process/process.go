@@ -26,13 +26,13 @@ const Path = "/usr/local/bin:/usr/bin:/bin"
 // Spawn is the effect. Its zero value can only name calls.
 type Spawn struct{ Host Host }
 
-// launch is one look at all that a call would run. Inspect takes one to make
-// the plan, and Perform another, which keeps the bytes that it hashes.
+// launch resolves and hashes all that a call would run. Inspect uses one to make the plan.
+// Perform uses another, which also freezes the bytes that it hashes, so that exactly those run.
 type launch struct {
-	ctx  context.Context
-	job  effect.Job
-	host Host
-	keep bool
+	ctx    context.Context
+	job    effect.Job
+	host   Host
+	freeze bool
 
 	plan      request.Plan
 	spec      sandbox.Spec
@@ -80,7 +80,7 @@ func (l *launch) readCall() error {
 	l.plan.Attributes = map[string][]string{"args": argv[1:]}
 	l.plan.Secrets = slices.Compact(slices.Sorted(slices.Values(l.job.Call.Args["secret"])))
 	l.spec = sandbox.Spec{Argv: slices.Clone(argv), Dir: "/tmp"}
-	return l.environment()
+	return l.readEnvironment()
 }
 
 // prepare has the program admitted, and only then tries the sandbox and reads what would run.
@@ -102,7 +102,7 @@ func (l *launch) prepare() error {
 		return errNoSandbox
 	}
 	l.show("Command", quote(l.job.Call.Args["argv"]))
-	for _, step := range []func() error{l.enter, l.executable, l.arguments, l.secrets} {
+	for _, step := range []func() error{l.openWorkspace, l.bindExecutable, l.bindArguments, l.checkSecrets} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -137,49 +137,6 @@ func (l *launch) close() {
 	}
 }
 
-var envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-
-func (l *launch) environment() error {
-	var names []string
-	for _, pair := range l.job.Call.Args["env"] {
-		name, value, ok := strings.Cut(pair, "=")
-		switch {
-		case !ok || !envName.MatchString(name) || strings.Contains(value, "\x00"):
-			return effect.Refuse(reasons.InvalidEnv, "write --env as NAME=VALUE, with only letters, digits and _ in the name")
-		case slices.Contains(names, name):
-			return effect.Refuse(reasons.InvalidEnv, "--env sets %.40s twice; keep one", name)
-		case name == "PATH" || name == "GCONV_PATH" || strings.HasPrefix(name, "LD_"):
-			return effect.Refuse(reasons.InvalidEnv, "%.40s would change which code runs, so no grant allows it; leave it out", name)
-		}
-		names = append(names, name)
-		l.spec.Env = append(l.spec.Env, pair)
-		l.plan.Values = append(l.plan.Values, request.Value{Arg: "env", Text: name}, request.Value{Arg: "env", Text: value})
-	}
-	slices.Sort(names)
-	l.plan.Attributes["env"], l.plan.Facts["env"] = names, strings.Join(names, " ")
-	return nil
-}
-
-// secrets checks what each secret is bound to. It reads none.
-func (l *launch) secrets() error {
-	taken := slices.Clone(l.plan.Attributes["env"])
-	for _, name := range l.plan.Secrets {
-		s := l.job.Secrets[name]
-		switch {
-		case s == nil || !slices.ContainsFunc(l.names, func(n string) bool { return slices.Contains(s.Executables, n) }):
-			return effect.Refuse(reasons.SecretNotBound, "no secret called %.40q may be given to this program", name)
-		case strings.HasPrefix(l.names[0], "./") && len(l.options.Words["digest"]) == 0:
-			return effect.Refuse(reasons.SecretNotBound, "a program in the workspace can be rewritten, so it gets a secret only if its grant has a digest; ask an administrator")
-		case slices.Contains(taken, s.Env):
-			return effect.Refuse(reasons.InvalidEnv, "secret %s goes in %s, which is already set; leave one out", name, s.Env)
-		}
-		taken = append(taken, s.Env)
-		l.plan.Facts["secret "+name] = s.Env
-		l.show("Secret", name+", as "+s.Env)
-	}
-	return nil
-}
-
 func (l *launch) describe() {
 	args := l.job.Call.Args
 	if env := args["env"]; env != nil {
@@ -209,8 +166,8 @@ func (l *launch) describe() {
 	for _, word := range args["argv"][1:] {
 		l.plan.Values = append(l.plan.Values, request.Value{Arg: "argv", Text: word})
 	}
-	// A reusable approval covers calls with equal attributes. This one has no
-	// values for a pattern to judge; its name keeps a changed script or input out.
+	// A reusable approval covers calls with equal attributes. This attribute has no values, so no pattern
+	// judges it. Its name is a digest, so the approval does not cover a changed script or input.
 	// guard "programs: a reusable approval binds the script"
 	l.plan.Attributes[action.Digest(nil, "process", l.plan.Facts, args["env"], args["stdin"])] = nil
 }
@@ -219,18 +176,18 @@ func (l *launch) show(label, value string) {
 	l.plan.Preview = append(l.plan.Preview, request.Field{Label: label, Value: value})
 }
 
-// unchanged reports whether this look found what the decision rested on.
+// unchanged reports whether the program and its files are as they were at the decision.
 func (l *launch) unchanged() bool {
 	return l.plan.Resource == l.job.Plan.Resource && maps.Equal(l.plan.Facts, l.job.Plan.Facts)
 }
 
-var plainWord = regexp.MustCompile(`^[\w./=:,+@%-]+$`)
+var unquotedWord = regexp.MustCompile(`^[\w./=:,+@%-]+$`)
 
 // quote shows where each word begins and ends.
 func quote(words []string) string {
 	shown := slices.Clone(words)
 	for i, word := range words {
-		if !plainWord.MatchString(word) {
+		if !unquotedWord.MatchString(word) {
 			shown[i] = strconv.Quote(word)
 		}
 	}

@@ -155,13 +155,13 @@ func TestHashingStopsInTheMiddleOfAFile(t *testing.T) {
 	if err := os.Truncate(script, size); err != nil {
 		t.Fatal(err)
 	}
-	for _, keep := range []bool{false, true} {
+	for _, freeze := range []bool{false, true} {
 		f, err := os.Open(script)
 		if err != nil {
 			t.Fatal(err)
 		}
 		l := &launch{ctx: &endsAfter{t.Context(), 10}}
-		c, err := l.read(f, "./job.sh", keep)
+		c, err := l.read(f, "./job.sh", freeze)
 		_ = f.Close()
 		if !errors.Is(err, context.Canceled) || c.size == 0 || c.size == size {
 			t.Errorf("it read %d bytes: %v", c.size, err)

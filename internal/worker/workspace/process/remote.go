@@ -20,11 +20,11 @@ var (
 	runProgram    = rpc.Method[packedProgram, Exit]{Name: "run", Errors: []error{sandbox.ErrUnavailable}}
 )
 
-// packedProgram is a Program whose files are attached: stdout, stderr, stdin if any, the workspace if any, and the sealed ones.
+// packedProgram is a Program whose files are attached: stdout, stderr, stdin if any, the workspace if any, and the frozen ones.
 type packedProgram struct {
 	rpc.Attached
 	Path, Dir              string
-	Argv, Env, Sealed      []string
+	Argv, Env, Frozen      []string
 	HasInput, HasWorkspace bool
 }
 
@@ -32,7 +32,7 @@ func pack(p Program) packedProgram {
 	packed := packedProgram{Path: p.Path, Dir: p.Dir, Argv: p.Argv, Env: p.Env, HasInput: p.Stdin != nil, HasWorkspace: p.Workspace != nil}
 	packed.Files = slices.DeleteFunc([]*os.File{p.Stdout, p.Stderr, p.Stdin, p.Workspace}, func(f *os.File) bool { return f == nil })
 	for _, f := range p.Files {
-		packed.Sealed = append(packed.Sealed, f.Path)
+		packed.Frozen = append(packed.Frozen, f.Path)
 		packed.Files = append(packed.Files, f.Content.File())
 	}
 	return packed
@@ -48,19 +48,19 @@ func (packed packedProgram) unpack() (Program, error) {
 	if packed.HasWorkspace {
 		places = append(places, &p.Workspace)
 	}
-	if len(packed.Files) != len(places)+len(packed.Sealed) {
+	if len(packed.Files) != len(places)+len(packed.Frozen) {
 		return p, errors.New("the program has the wrong number of files")
 	}
 	// A stream that named a folder would be a way out of the sandbox.
 	// guard "workers: a program's streams are pipes"
-	if slices.ContainsFunc(packed.Files[:streams], isNoPipe) {
+	if slices.ContainsFunc(packed.Files[:streams], notPipe) {
 		return p, errors.New("a stream is not a pipe")
 	}
 	for i, place := range places {
 		*place = packed.Files[i]
 	}
-	for i, path := range packed.Sealed {
-		content, err := sandbox.SealedFile(packed.Files[len(places)+i])
+	for i, path := range packed.Frozen {
+		content, err := sandbox.FrozenFile(packed.Files[len(places)+i])
 		if err != nil {
 			return p, err
 		}
@@ -69,7 +69,7 @@ func (packed packedProgram) unpack() (Program, error) {
 	return p, nil
 }
 
-func isNoPipe(f *os.File) bool {
+func notPipe(f *os.File) bool {
 	info, err := f.Stat()
 	return err != nil || info.Mode().Type() != fs.ModeNamedPipe
 }

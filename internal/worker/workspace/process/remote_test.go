@@ -63,9 +63,9 @@ func TestOneClaimRunsOneProgram(t *testing.T) {
 func TestAWorkerCannotWidenItsSandbox(t *testing.T) {
 	root := t.TempDir()
 	own, other := must(os.Open(root)), must(os.Open(t.TempDir()))
-	sealed := must(sandbox.Seal(strings.NewReader("content")))
+	frozen := must(sandbox.Freeze(strings.NewReader("content")))
 	unsealed := must(os.Create(filepath.Join(root, "file")))
-	for _, f := range []*os.File{own, other, sealed.File(), unsealed} {
+	for _, f := range []*os.File{own, other, frozen.File(), unsealed} {
 		defer f.Close()
 	}
 	const stdout, workspace, content = 0, 2, 3
@@ -75,7 +75,7 @@ func TestAWorkerCannotWidenItsSandbox(t *testing.T) {
 		"another folder":      {workspace: other},
 		"a file that changes": {content: unsealed},
 	} {
-		packed := pack(Program{Stdout: pipe(t), Stderr: pipe(t), Workspace: own, Files: []sandbox.File{{Content: sealed, Path: "/sealed/0/x"}}})
+		packed := pack(Program{Stdout: pipe(t), Stderr: pipe(t), Workspace: own, Files: []sandbox.File{{Content: frozen, Path: "/sealed/0/x"}}})
 		for i, f := range swap {
 			packed.Files[i] = f
 		}

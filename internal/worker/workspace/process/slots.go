@@ -9,7 +9,7 @@ import (
 	"countersign/internal/worker/effect"
 )
 
-// How many programs run at once. One subject cannot take every place.
+// How many programs run at once. One subject cannot take every slot.
 const (
 	maxRunning    = 16
 	maxPerSubject = 4
@@ -21,7 +21,7 @@ type Queue struct {
 	slots slots
 }
 
-// Perform waits for a place, and then performs.
+// Perform waits for a slot, and then performs.
 func (q *Queue) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
 	release, err := q.slots.take(ctx, job.Caller.Subject, timeoutOf(job))
 	if err != nil {
@@ -31,15 +31,15 @@ func (q *Queue) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 	return q.Effect.Perform(ctx, job)
 }
 
-// slots hands out the places. Its zero value is ready.
+// slots hands out the slots. Its zero value is ready.
 type slots struct {
 	mu       sync.Mutex
 	all      chan struct{}
 	subjects map[string]chan struct{}
 }
 
-// take waits for a place, for as long as patience lasts.
-func (s *slots) take(ctx context.Context, subject string, patience time.Duration) (release func(), err error) {
+// take waits for a slot, for at most timeout.
+func (s *slots) take(ctx context.Context, subject string, timeout time.Duration) (release func(), err error) {
 	s.mu.Lock()
 	if s.all == nil {
 		s.all, s.subjects = make(chan struct{}, maxRunning), map[string]chan struct{}{}
@@ -50,21 +50,21 @@ func (s *slots) take(ctx context.Context, subject string, patience time.Duration
 	queues := []chan struct{}{s.subjects[subject], s.all}
 	s.mu.Unlock()
 
-	held := 0
+	taken := 0
 	release = func() {
-		for _, queue := range queues[:held] {
+		for _, queue := range queues[:taken] {
 			<-queue
 		}
 	}
-	late := time.After(max(patience, time.Second))
+	deadline := time.After(max(timeout, time.Second))
 	for _, queue := range queues {
 		select {
 		case queue <- struct{}{}:
-			held++
+			taken++
 		case <-ctx.Done():
 			release()
 			return nil, errInterrupted
-		case <-late:
+		case <-deadline:
 			release()
 			return nil, effect.Refuse(reasons.Busy, "too many programs are running, so this one did not start; try again when one has ended")
 		}

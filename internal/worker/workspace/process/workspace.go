@@ -30,7 +30,7 @@ type workspace struct {
 var errNotFile = errors.New("it is not a regular file")
 
 // findWorkspace learns where the caller's workspace and the folder to run in really are, which
-// the program's name depends on. It opens neither, and leaves it to enter to say what is wrong.
+// the program's name depends on. It opens neither, and leaves it to openWorkspace to say what is wrong.
 func (l *launch) findWorkspace() {
 	if l.job.Root == "" {
 		return
@@ -58,8 +58,8 @@ func (l *launch) findWorkspace() {
 	}
 }
 
-// enter opens the workspace, if the caller has one, and checks the folder to run in.
-func (l *launch) enter() error {
+// openWorkspace opens the workspace, if the caller has one, and checks the folder to run in.
+func (l *launch) openWorkspace() error {
 	w, dir := l.workspace, l.job.Call.Args.Get("dir")
 	switch {
 	case w == nil && dir != "":
@@ -137,7 +137,7 @@ func (w *workspace) local(word string) (string, bool) {
 	return "", false
 }
 
-// open returns a file or folder of the workspace, and its one true name there.
+// open returns a file or folder of the workspace, and its path there with all links resolved.
 func (w *workspace) open(word string, kind fs.FileMode) (*os.File, string, error) {
 	path, ok := w.local(word)
 	if !ok {
@@ -158,9 +158,11 @@ func (w *workspace) open(word string, kind fs.FileMode) (*os.File, string, error
 
 // openKind does not open a pipe or a device, nor wait on one that is swapped in.
 func openKind(stat func(string) (fs.FileInfo, error), open func(string, int, fs.FileMode) (*os.File, error), path string, kind fs.FileMode) (*os.File, error) {
-	if info, err := stat(path); err != nil {
+	info, err := stat(path)
+	if err != nil {
 		return nil, err
-	} else if info.Mode().Type() != kind {
+	}
+	if info.Mode().Type() != kind {
 		return nil, errNotFile
 	}
 	f, err := open(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)

@@ -63,7 +63,8 @@ func findHeader(text []byte, key string) (best header) {
 func trimRow(row []string) []string {
 	width := 0
 	for i := range row {
-		if row[i] = strings.TrimSpace(row[i]); row[i] != "" {
+		row[i] = strings.TrimSpace(row[i])
+		if row[i] != "" {
 			width = i + 1
 		}
 	}
@@ -91,14 +92,17 @@ func (x *index) readCSV(key string) error {
 		row, err := h.rest.Read()
 		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
 			return x.errorf(syntax.StartLine, `a quote is out of place or never closed; put the whole cell in quotes, and write each " inside it as ""`)
-		} else if errors.Is(err, io.EOF) {
+		}
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		line, _ := h.rest.FieldPos(0)
 		end := int(h.rest.InputOffset())
-		switch row = trimRow(row); {
+		row = trimRow(row)
+		switch {
 		case column >= len(row) || row[column] == "": // an empty row, or totals
 		case end-start > maxRecord:
 			x.fault(row[column], line, "the row is longer than the limit of 1 MiB; shorten it")

@@ -20,7 +20,8 @@ func (x *index) readJSONLines(key string) error {
 	x.decode = decodeObject
 	n, end := 0, 0
 	for line := range bytes.Lines(x.text) {
-		n, end = n+1, end+len(line)
+		n++
+		end += len(line)
 		if len(line) > maxRecord {
 			return x.errorf(n, "the line is longer than the limit of 1 MiB; shorten it")
 		}

@@ -59,7 +59,7 @@ func (s *Store) Lookup(ctx context.Context, src Source, key string) (map[string]
 	if err := x.faults[key]; err != nil {
 		return nil, err
 	}
-	at, ok := x.places[key]
+	at, ok := x.spans[key]
 	if !ok {
 		return nil, ErrNotFound
 	}

@@ -76,14 +76,17 @@ func selectOne(ctx context.Context, db *sql.DB, text string, key any) ([]string,
 		if record != nil {
 			return nil, nil, fmt.Errorf("%w: the query gives more than one row for a key; make it select by a unique column", ErrRecord)
 		}
-		if record, err = scan(rows, fields); err != nil {
+		record, err = scan(rows, fields)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
 	if err := rows.Err(); err != nil {
 		return nil, nil, err
 	}
-	if _, err := db.ExecContext(ctx, "EXPLAIN "+text); err == nil {
+	// With no argument given, only a query that has no parameter compiles.
+	_, err = db.ExecContext(ctx, "EXPLAIN "+text)
+	if err == nil {
 		return nil, nil, errors.New("the query does not use the key; add a condition such as WHERE id = ?")
 	}
 	return fields, record, nil
@@ -134,7 +137,8 @@ func fromSQL(cell any) (any, error) {
 			return cell, nil
 		}
 		var value any
-		if newDecoder(text).Decode(&value) != nil || deeper(value, maxNesting-1) {
+		err := newDecoder(text).Decode(&value)
+		if err != nil || deeper(value, maxNesting-1) {
 			return nil, errTooDeep
 		}
 		return value, nil

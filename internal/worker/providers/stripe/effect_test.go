@@ -72,7 +72,7 @@ func TestEveryCurrencyClassMovesTheExactAmount(t *testing.T) {
 
 func TestALostOutcomeIsUnknownAndNeverPaysTwice(t *testing.T) {
 	for _, r := range []struct {
-		fault       simulator.Kind
+		safeError   simulator.Kind
 		first       int // payments made by the first attempt
 		resend      string
 		afterResend int
@@ -82,10 +82,10 @@ func TestALostOutcomeIsUnknownAndNeverPaysTwice(t *testing.T) {
 		{simulator.FailBefore, 0, "unknown", 0},
 		{simulator.FailAfter, 1, "unknown", 1},
 	} {
-		eachKind(t, string(r.fault), func(t *testing.T, s subject) {
+		eachKind(t, string(r.safeError), func(t *testing.T, s subject) {
 			// Resolving leaves a connection open, on which Go would resend by itself.
 			job := planned(t, s, ask("r1", "5.00 USD", s.arg, s.target))
-			s.sim.Arm(simulator.Fault{Kind: r.fault, Method: "POST"})
+			s.sim.Arm(simulator.Fault{Kind: r.safeError, Method: "POST"})
 			_, err := s.Perform(t.Context(), job)
 			expect(t, err, "unknown")
 			if n := s.sim.Calls("POST", ""); n != 1 || len(s.moved()) != r.first {

@@ -1,4 +1,4 @@
-// Package display keeps text from agents and users as text, wherever a person reads it.
+// Package display formats untrusted text so that it cannot control a terminal or mislead the person who reads it.
 package display
 
 import (

@@ -26,7 +26,7 @@ const (
 )
 
 // kind is what differs between refunds, charges and transfers. Its create and
-// get return the SDK's own objects and errors, for reduce and fault.
+// get return the SDK's own objects and errors, for toPayment and safeError.
 type kind interface {
 	Name(job effect.Job) (request.Plan, error)
 	Inspect(ctx context.Context, job effect.Job, plan request.Plan) (request.Plan, error)
@@ -37,23 +37,23 @@ type kind interface {
 	failsWithin() time.Duration
 }
 
-// mover makes an effect of a kind.
-type mover struct{ kind }
+// paymentEffect adds the steps that all kinds share, which makes a kind an effect.Effect.
+type paymentEffect struct{ kind }
 
-var _ effect.Lister = mover{}
+var _ effect.Lister = paymentEffect{}
 
-// named returns the plan of a call whose target is in this argument.
-func named(job effect.Job, arg string) request.Plan {
+// planFor returns the plan of a call whose target is in this argument.
+func planFor(job effect.Job, arg string) request.Plan {
 	return request.Plan{Resolved: action.Resolved{Resource: job.Call.Args.Get(arg), Amount: job.Call.Money()}}
 }
 
-// key names a request at Stripe: its idempotency key, and a transfer's group.
-func key(job effect.Job) string { return keyPrefix(job.Ledger) + job.ID }
+// idempotencyKey identifies a request at Stripe. It also serves as a transfer's group.
+func idempotencyKey(job effect.Job) string { return keyPrefix(job.Ledger) + job.ID }
 
 func keyPrefix(ledger string) string { return "countersign:" + ledger + ":" }
 
 // Perform sends the stored plan once. It never reads job.Call, so the agent's words cannot reach Stripe.
-func (m mover) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+func (m paymentEffect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
 	// Without an amount Stripe refunds the whole charge, and without the ids two requests share a key.
 	if job.ID == "" || job.Ledger == "" || job.Plan.Amount.Minor <= 0 || !isID(job.Plan.Resource) {
 		return effect.Outcome{}, errors.New("stripe: the stored request is incomplete, so it was not sent")
@@ -64,7 +64,7 @@ func (m mover) Perform(ctx context.Context, job effect.Job) (effect.Outcome, err
 	if job.Resend && time.Since(job.Claimed) > resendWindow {
 		return effect.Outcome{}, errors.New("stripe: too late to send again, as the idempotency key may have expired: check the Stripe Dashboard")
 	}
-	object, err := m.create(sdk.Params{Context: ctx, IdempotencyKey: sdk.String(key(job))}, job)
+	object, err := m.create(sdk.Params{Context: ctx, IdempotencyKey: sdk.String(idempotencyKey(job))}, job)
 	// guard "stripe: an open PaymentIntent has not failed"
 	if intent := openIntent(err, job); intent != nil {
 		object, err = intent, nil
@@ -72,7 +72,7 @@ func (m mover) Perform(ctx context.Context, job effect.Job) (effect.Outcome, err
 	if err != nil {
 		return effect.Outcome{}, createError(err, job)
 	}
-	p := reduce(object)
+	p := toPayment(object)
 	switch {
 	case !isID(p.id):
 		return effect.Outcome{}, errUnreadable
@@ -96,13 +96,13 @@ func failure(p payment) error {
 
 func describeFailure(p payment) string {
 	if p.failure == "" {
-		return fmt.Sprintf("Stripe shows %s as %s", p.id, word(p.status))
+		return fmt.Sprintf("Stripe shows %s as %s", p.id, safeCode(p.status))
 	}
-	return fmt.Sprintf("Stripe shows %s as %s (%s)", p.id, word(p.status), word(p.failure))
+	return fmt.Sprintf("Stripe shows %s as %s (%s)", p.id, safeCode(p.status), safeCode(p.failure))
 }
 
 // Observe compares what Stripe holds now with the stored plan.
-func (m mover) Observe(ctx context.Context, job effect.Job) (effect.Observation, error) {
+func (m paymentEffect) Observe(ctx context.Context, job effect.Job) (effect.Observation, error) {
 	found, err := m.find(ctx, job)
 	if err != nil {
 		return effect.Observation{}, err
@@ -127,11 +127,11 @@ func (m mover) Observe(ctx context.Context, job effect.Job) (effect.Observation,
 	case p.status == succeeded:
 		seen.Effect = client.Confirmed
 		if left := m.failsWithin() - max(age, 0); left > 0 {
-			// Waiting as long as it has already stood doubles the gap each time.
+			// Exponential backoff: wait for as long as the payment is old.
 			seen.Again = max(min(age, 7*day, left), time.Hour)
 		}
 	default:
-		seen.Effect, seen.Detail = client.Unconfirmed, fmt.Sprintf("Stripe shows %s as %s", p.id, word(p.status))
+		seen.Effect, seen.Detail = client.Unconfirmed, fmt.Sprintf("Stripe shows %s as %s", p.id, safeCode(p.status))
 		if p.status == "requires_action" {
 			seen.Message = "Stripe is waiting for the customer to act, so the money has not moved yet and still can; do not repeat it, and tell a person"
 		}
@@ -142,11 +142,11 @@ func (m mover) Observe(ctx context.Context, job effect.Job) (effect.Observation,
 
 // find returns the payments that Stripe holds for a request. One without the request's tag is never among them,
 // however alike: it could be a person's or another request's, while Stripe still holds this one for a reviewer.
-func (m mover) find(ctx context.Context, job effect.Job) ([]payment, error) {
+func (m paymentEffect) find(ctx context.Context, job effect.Job) ([]payment, error) {
 	if job.Ref == "" {
 		var found []payment
-		q := query{since: job.Claimed.Add(-clockSlack), target: job.Plan.Resource, group: key(job)}
-		err := walk(ctx, m.kind, q, func(p payment) error {
+		q := query{since: job.Claimed.Add(-clockSlack), target: job.Plan.Resource, group: idempotencyKey(job)}
+		err := eachPayment(ctx, m.kind, q, func(p payment) error {
 			// guard "stripe: only a tagged payment settles a request"
 			if id := p.request(job.Ledger); id != "" && id == job.ID {
 				found = append(found, p)
@@ -163,9 +163,9 @@ func (m mover) find(ctx context.Context, job effect.Job) ([]payment, error) {
 		return nil, nil
 	}
 	if err != nil {
-		return nil, fault(err)
+		return nil, safeError(err)
 	}
-	p := reduce(object)
+	p := toPayment(object)
 	if p.id != job.Ref {
 		return nil, errUnreadable
 	}
@@ -178,18 +178,18 @@ func differences(p payment, plan request.Plan) string {
 		all = append(all, fmt.Sprintf("the amount is %s, but %s was authorized", p.amount, plan.Amount))
 	}
 	if p.target != plan.Resource {
-		all = append(all, fmt.Sprintf("the target is %s, but %s was authorized", word(p.target), plan.Resource))
+		all = append(all, fmt.Sprintf("the target is %s, but %s was authorized", safeCode(p.target), plan.Resource))
 	}
 	// Stripe clears the payment method of a PaymentIntent that fails.
 	if want := plan.Facts[methodFact]; p.method != want && !p.failed() {
-		all = append(all, fmt.Sprintf("the payment method is %s, but %s was authorized", word(p.method), want))
+		all = append(all, fmt.Sprintf("the payment method is %s, but %s was authorized", safeCode(p.method), want))
 	}
 	return strings.Join(all, "; ")
 }
 
 // List implements effect.Lister.
-func (m mover) List(ctx context.Context, ledger string, since time.Time, each func(effect.Entry) error) error {
-	return walk(ctx, m.kind, query{since: since}, func(p payment) error {
+func (m paymentEffect) List(ctx context.Context, ledger string, since time.Time, each func(effect.Entry) error) error {
+	return eachPayment(ctx, m.kind, query{since: since}, func(p payment) error {
 		return each(effect.Entry{
 			Ref: p.id, Request: p.request(ledger), Resource: p.target, Amount: p.amount,
 			Created: time.Unix(p.created, 0).UTC(), Void: p.failed() || p.status == reversed,

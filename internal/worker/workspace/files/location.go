@@ -27,28 +27,28 @@ var (
 	errChanged  = effect.Refuse(reasons.Changed, "the path changed after it was decided on, so nothing was done; look again, then ask again")
 )
 
-// place is how far a path leads without following a link.
-type place struct {
+// location is the result of walking a path as far as it exists, without following a link.
+type location struct {
 	dir   *node    // the last folder on the way
 	names []string // the rest of the path, below dir
 	leaf  *node    // what names[0] is; nil if there is nothing
 }
 
-func (p *place) close() {
+func (p *location) close() {
 	p.dir.close()
 	p.leaf.close()
 }
 
 // found reports whether the whole path exists.
-func (p *place) found() bool { return p.leaf != nil && len(p.names) == 1 }
+func (p *location) found() bool { return p.leaf != nil && len(p.names) == 1 }
 
-// reach walks a clean path down from the root, and stops at the first name that is not a folder.
-func reach(root, clean string) (*place, error) {
+// walk walks a clean path down from the root, and stops at the first name that is not a folder.
+func walk(root, clean string) (*location, error) {
 	dir, err := openRoot(root)
 	if err != nil {
 		return nil, err
 	}
-	p := &place{dir: dir, names: split(clean)}
+	p := &location{dir: dir, names: split(clean)}
 	for {
 		p.leaf, err = p.dir.child(p.names[0])
 		switch {
@@ -65,10 +65,11 @@ func reach(root, clean string) (*place, error) {
 	}
 }
 
-// below returns the one spelling of a path relative to the root. It removes ..
+// relativeTo returns the canonical form of a path relative to the root. It removes ..
 // without looking at the disk, or a/../b would tell whether a exists.
-func below(root, p string) (string, error) {
-	if p = path.Clean(p); path.IsAbs(p) {
+func relativeTo(root, p string) (string, error) {
+	p = path.Clean(p)
+	if path.IsAbs(p) {
 		rest, ok := strings.CutPrefix(p+"/", strings.TrimSuffix(path.Clean(root), "/")+"/")
 		if !ok {
 			return "", errOutside
@@ -81,13 +82,13 @@ func below(root, p string) (string, error) {
 		return "", errOutside
 	case len(names) > maxDepth:
 		return "", effect.Refuse(reasons.InvalidPath, "that path is more than %d folders deep", maxDepth)
-	case slices.ContainsFunc(names, func(name string) bool { return !nameable(name) }):
+	case slices.ContainsFunc(names, func(name string) bool { return !validName(name) }):
 		return "", effect.Refuse(reasons.InvalidPath, "each name in a path must be one line of UTF-8 text, of at most 255 bytes, that does not start with %s", stagingPrefix)
 	}
 	return p, nil
 }
 
-// nameable reports whether a name is the same after passing through JSON, the log and a person's screen.
-func nameable(name string) bool {
+// validName reports whether a name is the same after passing through JSON, the log and a person's screen.
+func validName(name string) bool {
 	return len(name) <= 255 && utf8.ValidString(name) && !strings.ContainsFunc(name, unicode.IsControl) && !strings.HasPrefix(name, stagingPrefix)
 }

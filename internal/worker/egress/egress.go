@@ -28,7 +28,7 @@ func New() Effect {
 	return Effect{Lookup: net.DefaultResolver.LookupNetIP, Dial: new(net.Dialer).DialContext}
 }
 
-// Name says all that there is to decide on. The host is looked up only after the claim, since a lookup already tells its owner something.
+// Name returns the complete plan. The host is resolved only after the claim, since a DNS query already leaks data to the name's owner.
 func (Effect) Name(job effect.Job) (plan request.Plan, err error) {
 	args := job.Call.Args
 	r, err := parse(args)
@@ -39,10 +39,10 @@ func (Effect) Name(job effect.Job) (plan request.Plan, err error) {
 		return plan, err
 	}
 	plan.Attributes = map[string][]string{"methods": {r.method}}
-	if len(naming(job, plan)) == 0 {
+	if len(matchingPatterns(job, plan)) == 0 {
 		return plan, effect.Refuse(reasons.NoGrant, "no grant allows this method and URL; see 'countersign-request grants'")
 	}
-	if listed(job.Egress, r.Origin()) {
+	if inEgress(job.Egress, r.Origin()) {
 		plan.Destinations = []string{r.Origin()}
 	}
 	plan.Summary = r.method + " to " + r.Origin()
@@ -63,20 +63,21 @@ func (Effect) Name(job effect.Job) (plan request.Plan, err error) {
 	if r.secret == "" {
 		return plan, nil
 	}
-	s, err := bound(job, r)
+	s, err := boundSecret(job, r)
 	if err != nil {
 		return plan, err
 	}
-	plan.Secrets, plan.Summary = []string{r.secret}, plan.Summary+" with secret "+r.secret
+	plan.Secrets = []string{r.secret}
+	plan.Summary += " with secret " + r.secret
 	plan.Preview = append(plan.Preview, request.Field{Label: "Secret", Value: r.secret + ", in the header " + s.Header})
 	return plan, nil
 }
 
-// naming returns the patterns by which the deciding grant names the resource.
-func naming(job effect.Job, plan request.Plan) (patterns []string) {
+// matchingPatterns returns the patterns by which the deciding grant names the resource.
+func matchingPatterns(job effect.Job, plan request.Plan) (patterns []string) {
 	if g := job.Gate.Match(plan.Resolved); g != nil {
 		for _, p := range g.Resources {
-			if p.Match(plan.Resource) && origin.Sound(string(p)) {
+			if p.Match(plan.Resource) && origin.SafeWildcards(string(p)) {
 				patterns = append(patterns, string(p))
 			}
 		}
@@ -84,15 +85,15 @@ func naming(job effect.Job, plan request.Plan) (patterns []string) {
 	return patterns
 }
 
-// listed reports whether an [[egress]] names an origin. The grant is enough to reach one, so only
-// then is it a destination; and the policy releases no handle to a call that has no destination.
-func listed(egress []policy.Pattern, to string) bool {
+// inEgress reports whether an [[egress]] table names an origin. A grant alone allows the request, but the origin
+// counts as a destination only if it is named there, and handles are released only to destinations.
+func inEgress(egress []policy.Pattern, to string) bool {
 	found := false
 	for _, pattern := range egress {
 		if !pattern.Match(to) {
 			continue
 		}
-		if !origin.Sound(string(pattern)) {
+		if !origin.SafeWildcards(string(pattern)) {
 			return false
 		}
 		found = true
@@ -100,8 +101,8 @@ func listed(egress []policy.Pattern, to string) bool {
 	return found
 }
 
-// bound returns the request's secret, if it may go there. One that does not exist gets the same answer as one bound elsewhere.
-func bound(job effect.Job, r outgoing) (*policy.Secret, error) {
+// boundSecret returns the request's secret, if it may go there. One that does not exist gets the same answer as one bound elsewhere.
+func boundSecret(job effect.Job, r outgoing) (*policy.Secret, error) {
 	s := job.Secrets[r.secret]
 	if s == nil || !slices.Contains(s.Origins, r.Origin()) {
 		return nil, effect.Refuse(reasons.SecretNotBound, "no secret of that name is bound to this origin")
@@ -116,7 +117,7 @@ func bound(job effect.Job, r outgoing) (*policy.Secret, error) {
 func (Effect) Observe(_ context.Context, job effect.Job) (effect.Observation, error) {
 	r, err := parse(job.Call.Args)
 	// guard "network: a lost POST does not fail"
-	if err == nil && r.fetches() {
+	if err == nil && r.readOnly() {
 		return effect.Observation{}, noReply(r)
 	}
 	return effect.Observation{}, effect.ErrNoTrace
