@@ -31,7 +31,8 @@ type step struct {
 
 // walk returns everything that the kernel passes through to open path, links included. The last is the file itself.
 func walk(path string) (steps []step, err error) {
-	if path, err = filepath.Abs(path); err != nil {
+	path, err = filepath.Abs(path)
+	if err != nil {
 		return nil, err
 	}
 	at, rest := "/", strings.Split(path, "/")
@@ -55,14 +56,22 @@ func walk(path string) (steps []step, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if rest = append(strings.Split(target, "/"), rest...); filepath.IsAbs(target) {
+		rest = append(strings.Split(target, "/"), rest...)
+		if filepath.IsAbs(target) {
 			at = "/"
 		}
 	}
 	return steps, nil
 }
 
-// may reports whether the account has a permission (4, 2 or 1), or as the owner could give itself that.
+// The permission bits, as they are for others.
+const (
+	mayRead  = 4
+	mayWrite = 2
+	mayEnter = 1
+)
+
+// may reports whether the account has a permission, or as the owner could give itself that.
 func (a Access) may(s step, bit fs.FileMode) bool {
 	if a.uid == 0 || a.uid == s.uid {
 		return true
@@ -94,7 +103,7 @@ func (r Route) ChangeableBy(a Access) (string, error) {
 	for i, s := range r.steps {
 		// In a sticky folder, such as /tmp, only an entry's owner can replace it.
 		guarded := s.mode&fs.ModeSticky != 0 && s.uid != a.uid && i < len(r.steps)-1
-		if a.may(s, 2) && !guarded {
+		if a.may(s, mayWrite) && !guarded {
 			return s.path, nil
 		}
 	}
@@ -107,7 +116,7 @@ func (r Route) ReadableBy(a Access) (bool, error) {
 		return false, r.err
 	}
 	last := len(r.direct) - 1
-	return a.may(r.direct[last], 4) && !slices.ContainsFunc(r.direct[:last], func(s step) bool { return !a.may(s, 1) }), nil
+	return a.may(r.direct[last], mayRead) && !slices.ContainsFunc(r.direct[:last], func(s step) bool { return !a.may(s, mayEnter) }), nil
 }
 
 // Change is ChangeableBy, for one account.

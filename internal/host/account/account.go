@@ -44,15 +44,21 @@ func BecomeOwner(dir string) error {
 	for _, id := range Groups(uid) {
 		groups = append(groups, int(id))
 	}
-	if err = syscall.Setgroups(groups); err == nil {
-		if err = syscall.Setgid(int(gid)); err == nil {
-			err = syscall.Setuid(int(uid))
-		}
-	}
-	if err != nil {
+	if err := setIDs(int(uid), int(gid), groups); err != nil {
 		return fmt.Errorf("cannot become uid %d, the owner of %s: %w", uid, dir, err)
 	}
 	return nil
+}
+
+// setIDs changes the uid last, since the other changes need root.
+func setIDs(uid, gid int, groups []int) error {
+	if err := syscall.Setgroups(groups); err != nil {
+		return err
+	}
+	if err := syscall.Setgid(gid); err != nil {
+		return err
+	}
+	return syscall.Setuid(uid)
 }
 
 // Groups returns an account's groups, its primary one first. An account with

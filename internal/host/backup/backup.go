@@ -51,7 +51,8 @@ func Restore(o ledger.Options, from io.Reader, by string, peer request.Peer) (th
 
 	// The copy is made safe before it is moved into place, so no crash can leave it running as it was.
 	staged := o
-	if staged.StateDir, err = os.MkdirTemp(o.StateDir, ".restore-*"); err != nil {
+	staged.StateDir, err = os.MkdirTemp(o.StateDir, ".restore-*")
+	if err != nil {
 		return 0, "", err
 	}
 	defer os.RemoveAll(staged.StateDir)
@@ -67,7 +68,8 @@ func Restore(o ledger.Options, from io.Reader, by string, peer request.Peer) (th
 		through = tx.Rewound(by, peer)
 		return nil
 	})
-	if l.Close(); err != nil {
+	l.Close()
+	if err != nil {
 		return 0, "", err
 	}
 	// For a moment there is no ledger. After a crash there, a broker would make an empty one, with full budgets.
@@ -105,7 +107,8 @@ func unpack(from io.Reader, dir string) error {
 	if err == nil {
 		err = cutChecksum(f, size)
 	}
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+	err = errors.Join(err, f.Sync(), f.Close())
+	if err != nil {
 		return err
 	}
 	db, err := sql.Open("sqlite", disk.SQLiteName(f.Name(), "rw", "secure_delete(ON)"))
@@ -135,7 +138,8 @@ func moveAside(stateDir string) (kept string, err error) {
 			continue
 		}
 		if kept == "" {
-			if kept, err = os.MkdirTemp(stateDir, "replaced-"+strconv.FormatInt(time.Now().Unix(), 10)+"-*"); err != nil {
+			kept, err = os.MkdirTemp(stateDir, "replaced-"+strconv.FormatInt(time.Now().Unix(), 10)+"-*")
+			if err != nil {
 				return "", err
 			}
 		}

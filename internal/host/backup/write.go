@@ -81,7 +81,7 @@ func writeDatabase(f *os.File, stateDir string) error {
 	if err != nil {
 		return err
 	}
-	if err := claim(conn, f); err != nil {
+	if err := checkSameFile(conn, f); err != nil {
 		return err
 	}
 	if err := copyLedger(conn, source, string(key)); err != nil {
@@ -107,9 +107,9 @@ func becomeReader(source string) error {
 
 var errReplaced = errors.New("the file was replaced as it was made; choose a folder that no other account can write to")
 
-// claim checks that conn writes to the empty file f. SQLite opened it by name, and whoever
+// checkSameFile checks that conn writes to the empty file f. SQLite opened it by name, and whoever
 // can write to its folder could have put another file there, to be given the signing key.
-func claim(conn *sql.Conn, f *os.File) error {
+func checkSameFile(conn *sql.Conn, f *os.File) error {
 	ctx := context.Background()
 	var pages int
 	if err := conn.QueryRowContext(ctx, `PRAGMA page_count`).Scan(&pages); err != nil {

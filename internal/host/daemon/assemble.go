@@ -40,8 +40,8 @@ type Parts struct {
 // Close stops the workers.
 func (p *Parts) Close() { p.workers.Close() }
 
-// idleFor is how long a workspace's worker stays without a job. There may be thousands of workspaces.
-const idleFor = 5 * time.Minute
+// workspaceIdleTimeout is how long a workspace's worker stays without a job. There may be thousands of workspaces.
+const workspaceIdleTimeout = 5 * time.Minute
 
 // Assemble gives each action its effect, and each effect that does I/O its worker.
 func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, error) {
@@ -63,7 +63,7 @@ func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, 
 		"tool.call":       tool.Call{Host: p.plugins},
 		"host.use":        hook.Use{},
 
-		"net.connect": remote.Effect{Local: egress.New(), Worker: p.always(worker.Setup{Kind: worker.Egress})},
+		"net.connect": remote.Effect{Local: egress.New(), Worker: p.sharedWorker(worker.Setup{Kind: worker.Egress})},
 	}
 	p.addWorkspaces(c)
 	if err := p.addProviders(providers); err != nil {
@@ -72,8 +72,8 @@ func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, 
 	return p, nil
 }
 
-// always sends every job to the one worker that has this setup.
-func (p *Parts) always(setup worker.Setup) func(effect.Job) rpc.Target {
+// sharedWorker sends every job to the one worker that has this setup.
+func (p *Parts) sharedWorker(setup worker.Setup) func(effect.Job) rpc.Target {
 	w := p.workers.Worker(supervisor.Spec{Setup: setup})
 	return func(effect.Job) rpc.Target { return w }
 }
@@ -100,13 +100,13 @@ func (p *Parts) workspaceWorker(job effect.Job) rpc.Target {
 		}
 		return []confine.Place{{File: root, Access: confine.UseFolder}}
 	}
-	return p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Workspace}, Of: job.Root, Places: places, Idle: idleFor})
+	return p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Workspace}, Of: job.Root, Places: places, Idle: workspaceIdleTimeout})
 }
 
 // addProviders gives each provider a worker with its own credentials alone.
 func (p *Parts) addProviders(providers Providers) error {
 	if providers.Stripe != nil {
-		stripeWorker := p.always(worker.Setup{Kind: worker.Stripe, Stripe: providers.stripe})
+		stripeWorker := p.sharedWorker(worker.Setup{Kind: worker.Stripe, Stripe: providers.stripe})
 		for name, local := range providers.Stripe.Effects() {
 			p.Effects[name] = remote.Lister{Effect: remote.Effect{Local: local, Worker: stripeWorker}, Action: name}
 		}
@@ -122,10 +122,10 @@ func (p *Parts) addProviders(providers Providers) error {
 	// Without its provider, a message is refused here: there is no worker to start.
 	byKind := message.ByKind{Effect: local, SMS: local, Email: local}
 	if providers.Twilio != nil {
-		byKind.SMS = remote.Effect{Local: local, Worker: p.always(worker.Setup{Kind: worker.SMS, Twilio: providers.twilio})}
+		byKind.SMS = remote.Effect{Local: local, Worker: p.sharedWorker(worker.Setup{Kind: worker.SMS, Twilio: providers.twilio})}
 	}
 	if providers.SMTP != nil {
-		byKind.Email = remote.Effect{Local: local, Worker: p.always(worker.Setup{Kind: worker.Email, SMTP: *providers.SMTP})}
+		byKind.Email = remote.Effect{Local: local, Worker: p.sharedWorker(worker.Setup{Kind: worker.Email, SMTP: *providers.SMTP})}
 	}
 	p.Effects["message.send"] = byKind
 	return nil

@@ -20,8 +20,8 @@ import (
 	"countersign/internal/worker/checkpoints"
 )
 
-// lastCall is how long a stopping broker waits to ship its last checkpoint.
-const lastCall = 3 * time.Second
+// finalShipTimeout is how long a stopping broker waits to ship its last checkpoint.
+const finalShipTimeout = 3 * time.Second
 
 type deliver func(signed []byte, size int64) error
 
@@ -54,12 +54,15 @@ func shipCheckpoints(c *config.Config, l *ledger.Ledger, workers *supervisor.Sup
 		checks = append(checks, health.Check{Name: "the checkpoints' " + name, Look: state.Look})
 		shippers.Go(func() { ship(l, state, send, k.Every, stopping) })
 	}
-	go func() { shippers.Wait(); close(finished) }()
+	go func() {
+		shippers.Wait()
+		close(finished)
+	}()
 	return func() {
 		close(stopping)
 		select {
 		case <-finished:
-		case <-time.After(lastCall):
+		case <-time.After(finalShipTimeout):
 			slog.Warn("the last checkpoint was not shipped in time")
 		}
 	}, checks, nil

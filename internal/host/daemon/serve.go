@@ -13,13 +13,11 @@ import (
 	"slices"
 	"time"
 
-	"countersign/internal/host/account"
 	"countersign/internal/host/config"
 	"countersign/internal/host/effects/plugin"
 	"countersign/internal/host/effects/schedule"
 	"countersign/internal/host/health"
 	"countersign/internal/monitor"
-	"countersign/internal/monitor/keys"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/wire"
@@ -27,7 +25,7 @@ import (
 	"countersign/pkg/audit"
 )
 
-// System is what a broker asks of the operating system, and believes.
+// System is what a broker trusts the operating system for: the time, and who is on a socket.
 type System struct {
 	Now    func() time.Time // if nil, the ledger reads the wall clock itself
 	PeerOf func(*net.UnixConn) (request.Peer, error)
@@ -50,7 +48,7 @@ func Serve(ctx context.Context, c *config.Config, system *System, checks ...heal
 	if conn, err := net.Dial("unix", filepath.Join(c.PublicDir, wire.OperatorSocket)); err == nil {
 		return errors.Join(fmt.Errorf("another broker is listening in %s; stop it, or choose another public_dir", c.PublicDir), conn.Close())
 	}
-	if err := plugin.Sweep(c); err != nil {
+	if err := plugin.RemoveStaleCopies(c); err != nil {
 		return err
 	}
 	providers, err := ReadProviders(c)
@@ -134,88 +132,6 @@ func Serve(ctx context.Context, c *config.Config, system *System, checks ...heal
 	b.Serve(serving, sockets)
 	slog.Info("stopped")
 	return nil
-}
-
-// Prepare makes the folders. Started as root on a state directory of another account's, the broker becomes that account.
-func Prepare(c *config.Config) error {
-	if err := errors.Join(makeDir(filepath.Dir(c.StateDir), 0o755), makeDir(c.StateDir, 0o700)); err != nil {
-		return err
-	}
-	uid, gid, err := account.Owner(c.StateDir)
-	if _, missing := os.Stat(c.PublicDir); err == nil && missing != nil {
-		if err = makeDir(c.PublicDir, 0o755); err == nil && account.Self() == 0 {
-			err = os.Lchown(c.PublicDir, int(uid), int(gid))
-		}
-	}
-	if err == nil {
-		err = account.BecomeOwner(c.StateDir)
-	}
-	if err == nil && uid != account.Self() {
-		err = fmt.Errorf("%s belongs to uid %d; run the broker as that account, or give the folder to this one", c.StateDir, uid)
-	}
-	if err != nil {
-		return err
-	}
-	if info, err := os.Stat(c.StateDir); err == nil && info.Mode()&0o077 != 0 {
-		// A folder that someone has just made for the broker holds nothing to have leaked.
-		if _, err := os.Stat(filepath.Join(c.StateDir, keys.File)); err == nil {
-			return fmt.Errorf("other accounts can enter %s, which holds the signing key; run chmod 700 on it", c.StateDir)
-		}
-		if err := os.Chmod(c.StateDir, 0o700); err != nil {
-			return err
-		}
-	}
-	return makeDir(filepath.Dir(filepath.Join(c.PublicDir, wire.AgentSocket)), 0o755)
-}
-
-// makeDir makes a folder that is missing, and its parents, with a mode that no umask narrows.
-func makeDir(path string, mode fs.FileMode) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := makeDir(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	if err := os.Mkdir(path, mode); err != nil {
-		return fmt.Errorf("%w; create it, owned by the broker's account", err)
-	}
-	return os.Chmod(path, mode)
-}
-
-// adopt makes the policy file active if the ledger has no policy. After that, a restart changes nothing.
-func adopt(c *config.Config, l *ledger.Ledger) error {
-	var active *ledger.Version
-	if err := l.Read(func(tx *ledger.ReadTx) error { active = tx.Active(); return nil }); err != nil {
-		return err
-	}
-	if active != nil {
-		if source, err := config.ReadFile(c.Policy); err == nil && differs(active, source) {
-			slog.Warn("the policy file is not the active policy; only 'countersign-broker policy apply' changes that", "file", c.Policy, "active", active.Version)
-		}
-		// A ledger that opens but cannot be written is served all the same: each request is told why it fails.
-		_ = l.Write(func(tx *ledger.Tx) error { tx.Publish(); return nil })
-		return nil
-	}
-	_, source, err := c.LoadPolicy(c.Policy)
-	if err != nil {
-		return err
-	}
-	return l.Write(func(tx *ledger.Tx) error {
-		if tx.Publish(); tx.Policy == 0 {
-			tx.Activate(&ledger.Version{How: "adopted", AppliedBy: "broker", Peer: request.Self(), Source: source})
-		}
-		return nil
-	})
-}
-
-// differs reports whether source is another policy than the active one, leaving comments aside.
-func differs(active *ledger.Version, source string) bool {
-	if source == active.Source {
-		return false
-	}
-	old, err := monitor.ParseActive(active)
-	now, invalid := monitor.ParseActive(&ledger.Version{Source: source})
-	return err != nil || invalid != nil || len(old.Diff(now)) > 0
 }
 
 // listen opens a socket in place of any that was there.

@@ -58,5 +58,6 @@ func Locate(path string) (string, error) {
 
 func onlyRootChanges(dir string) bool {
 	var st syscall.Stat_t
-	return syscall.Lstat(dir, &st) == nil && st.Mode&syscall.S_IFMT == syscall.S_IFDIR && st.Uid == 0 && st.Mode&0o022 == 0
+	err := syscall.Lstat(dir, &st)
+	return err == nil && st.Mode&syscall.S_IFMT == syscall.S_IFDIR && st.Uid == 0 && st.Mode&0o022 == 0
 }

@@ -52,7 +52,7 @@ func (e *exam) workers(host confine.Support) {
 }
 
 func (e *exam) running(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var h operator.Health
 	err := operator.Call(ctx, e.config.PublicDir, operator.Message{Op: "health"}, &h)
@@ -82,7 +82,7 @@ func (e *exam) running(ctx context.Context) {
 	}
 	if e.policy != nil {
 		for _, key := range slices.Sorted(maps.Keys(e.policy.Workspaces)) {
-			if root := e.policy.Workspaces[key].Root; confined(filepath.Join(e.config.PublicDir, wire.OperatorSocket), root) {
+			if root := e.policy.Workspaces[key].Root; readOnlyForService(filepath.Join(e.config.PublicDir, wire.OperatorSocket), root) {
 				e.add("broker", Warn, fmt.Sprintf("its service does not let it write to %s, the root of workspace %s", root, key),
 					"move the workspace below /srv, or add ReadWritePaths="+root+" with 'systemctl edit countersign' (below /home, ProtectHome=no too) and restart it")
 			}
@@ -97,7 +97,7 @@ func (e *exam) unreachable() {
 		e.add("broker", Warn, "it has not been started yet", start)
 		return
 	}
-	conn, err := net.DialTimeout("unix", filepath.Join(e.config.PublicDir, wire.AgentSocket), patience)
+	conn, err := net.DialTimeout("unix", filepath.Join(e.config.PublicDir, wire.AgentSocket), callTimeout)
 	if err != nil {
 		e.add("broker", Fail, "it is not running", start)
 		return

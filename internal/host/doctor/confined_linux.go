@@ -6,14 +6,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// confined reports whether this account can write to dir, and the process that listens on socket, with the mounts that it sees, cannot.
-func confined(socket, dir string) bool {
+// readOnlyForService reports whether this account can write to dir, and the process that listens on socket, with the mounts that it sees, cannot.
+func readOnlyForService(socket, dir string) bool {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return false
 	}
 	defer func() { _ = unix.Close(fd) }()
-	if unix.Connect(fd, &unix.SockaddrUnix{Name: socket}) != nil {
+	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: socket}); err != nil {
 		return false
 	}
 	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)

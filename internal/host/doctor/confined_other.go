@@ -2,5 +2,5 @@
 
 package doctor
 
-// confined is false where a service has no mounts of its own.
-func confined(_, _ string) bool { return false }
+// readOnlyForService is false where a service has no mounts of its own.
+func readOnlyForService(_, _ string) bool { return false }

@@ -60,21 +60,32 @@ type exam struct {
 // what follows meets the same refusals as the broker would.
 func Examine(ctx context.Context, path string, sources Sources) Report {
 	e := &exam{}
-	if e.load(path) && e.findBroker() {
-		e.loadPolicy()
-		e.accounts()
-		e.folders()
-		e.secretFiles()
-		if e.become() {
-			e.readable(ctx, sources)
-			e.include("database", health.Database(e.config))
-			e.providers(ctx)
-			e.workers(confine.Supported())
-			e.sandbox()
-			e.running(ctx)
-		}
+	e.run(ctx, path, sources)
+	failed := slices.ContainsFunc(e.findings, func(f Finding) bool { return f.Status == Fail })
+	return Report{OK: !failed, Findings: e.findings}
+}
+
+// run makes the checks, and stops at a failure that the later ones depend on.
+func (e *exam) run(ctx context.Context, path string, sources Sources) {
+	if ok := e.load(path); !ok {
+		return
 	}
-	return Report{!slices.ContainsFunc(e.findings, func(f Finding) bool { return f.Status == Fail }), e.findings}
+	if ok := e.findBroker(); !ok {
+		return
+	}
+	e.loadPolicy()
+	e.accounts()
+	e.folders()
+	e.secretFiles()
+	if ok := e.becomeBroker(); !ok {
+		return
+	}
+	e.readable(ctx, sources)
+	e.include("database", health.Database(e.config))
+	e.providers(ctx)
+	e.workers(confine.Supported())
+	e.sandbox()
+	e.running(ctx)
 }
 
 func (e *exam) add(check string, status Status, message, fix string) {
@@ -135,12 +146,13 @@ func (e *exam) load(path string) bool {
 
 func (e *exam) loadPolicy() {
 	var err error
-	if e.policy, _, err = e.config.LoadPolicy(e.config.Policy); err != nil {
+	e.policy, _, err = e.config.LoadPolicy(e.config.Policy)
+	if err != nil {
 		e.explain("policy", Fail, err.Error(), "edit "+e.config.Policy)
 	}
 }
 
-func (e *exam) become() bool {
+func (e *exam) becomeBroker() bool {
 	if err := account.BecomeOwner(e.config.StateDir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		e.add("accounts", Fail, err.Error(), "run this as "+name(e.broker))
 		return false

@@ -13,8 +13,8 @@ import (
 	"countersign/internal/worker/providers/twilio"
 )
 
-// patience bounds each question to a provider or to the broker.
-const patience = 15 * time.Second
+// callTimeout bounds each question to a provider or to the broker.
+const callTimeout = 15 * time.Second
 
 // minCodeLength keeps five guesses at a code to one chance in 200,000.
 const minCodeLength = 6
@@ -29,7 +29,7 @@ func (e *exam) providers(ctx context.Context) {
 	if c.Stripe != nil {
 		if p, ok := e.connect("stripe", func(only *config.Config) { only.Stripe = c.Stripe }); ok {
 			stripeOK = true
-			ctx, cancel := context.WithTimeout(ctx, patience)
+			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
 			if err := p.Stripe.Ping(ctx); err != nil {
 				e.add("stripe", Fail, err.Error(), "put a current key in "+string(c.Stripe.Key)+", and check that this host can reach Stripe with no proxy")

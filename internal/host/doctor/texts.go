@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// textsFor is how long a text says anything about the sender.
-	textsFor = 7 * 24 * time.Hour
+	// maxTextAge is how long a text says anything about the sender.
+	maxTextAge = 7 * 24 * time.Hour
 	// reportWithin is how long a delivery report may take before its absence counts.
 	reportWithin = time.Minute
 
@@ -75,7 +75,7 @@ func latestTexts(recent []twilio.Message, now time.Time) []twilio.Message {
 	for _, m := range recent {
 		age := now.Sub(m.Created)
 		underWay := !m.Delivered() && !m.Undelivered() && age < reportWithin
-		if age > textsFor || underWay || seen[m.To] {
+		if age > maxTextAge || underWay || seen[m.To] {
 			continue
 		}
 		seen[m.To] = true

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	capacity  = 1 << 20         // bytes that may wait, beside as many that are being written
-	patience  = 2 * time.Second // how long one line may take before the reader counts as stalled
-	retry     = time.Second     // the pause after a write that failed
-	flushWait = time.Second
+	capacity   = 1 << 20         // bytes that may wait, beside as many that are being written
+	stallAfter = 2 * time.Second // how long one line may take before the reader counts as stalled
+	retry      = time.Second     // the pause after a write that failed
+	flushWait  = time.Second
 )
 
 // Buffer is a writer that never blocks. Each Write is one line, which is passed on whole, or dropped and counted.
@@ -89,7 +89,7 @@ func (b *Buffer) Trouble() error {
 	switch {
 	case b.failure != nil:
 		return fmt.Errorf("the broker's stderr cannot be written (%w), so its lines are dropped; %s", b.failure, advice)
-	case !b.writing.IsZero() && time.Since(b.writing) > patience:
+	case !b.writing.IsZero() && time.Since(b.writing) > stallAfter:
 		return fmt.Errorf("nobody has read the broker's stderr for %s, and %d lines have been dropped; %s",
 			time.Since(b.writing).Round(time.Second), b.dropped, advice)
 	}
@@ -129,7 +129,7 @@ func (b *Buffer) take() (lines [][]byte, dropped int) {
 // send writes the lines, and then a notice of those that were dropped. It returns how many lines are still unaccounted for.
 func (b *Buffer) send(lines [][]byte, dropped int) (lost int) {
 	for i, line := range lines {
-		if b.write(line) != nil {
+		if err := b.write(line); err != nil {
 			return len(lines) - i + dropped
 		}
 	}
@@ -138,7 +138,7 @@ func (b *Buffer) send(lines [][]byte, dropped int) (lost int) {
 	}
 	var notice bytes.Buffer
 	slog.New(slog.NewJSONHandler(&notice, nil)).Warn("log lines were dropped, since stderr did not take them", "dropped", dropped)
-	if b.write(notice.Bytes()) != nil {
+	if err := b.write(notice.Bytes()); err != nil {
 		return dropped
 	}
 	return 0

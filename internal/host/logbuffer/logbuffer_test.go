@@ -81,7 +81,7 @@ func TestStalledReaderBlocksNobodyAndEveryLineIsAccountedFor(t *testing.T) {
 		if err := b.Trouble(); err != nil {
 			t.Fatalf("after a short pause: %v", err)
 		}
-		time.Sleep(patience)
+		time.Sleep(stallAfter)
 		if err := b.Trouble(); err == nil || !strings.Contains(err.Error(), "nobody has read") {
 			t.Fatalf("after a long one: %v", err)
 		}

@@ -10,36 +10,36 @@ import (
 
 const (
 	service = "countersign"
-	// patience bounds a call, since a locked keychain waits for a person who may not be there.
-	patience = 20 * time.Second
+	// keychainTimeout bounds a call, since a locked keychain waits for a person who may not be there.
+	keychainTimeout = 20 * time.Second
 )
 
 // keychain is the account's OS keychain. That cannot be listed, so the folder holds an empty file for each name.
 type keychain struct{ folder }
 
 func (k keychain) get(name string) (string, error) {
-	return ask(func() (string, error) { return keyring.Get(service, name) })
+	return callKeychain(func() (string, error) { return keyring.Get(service, name) })
 }
 
 func (k keychain) set(name, value string) error {
-	if _, err := ask(func() (string, error) { return "", keyring.Set(service, name, value) }); err != nil {
+	if _, err := callKeychain(func() (string, error) { return "", keyring.Set(service, name, value) }); err != nil {
 		return err
 	}
 	return replace(k.path(name), nil)
 }
 
 func (k keychain) remove(name string) error {
-	_, err := ask(func() (string, error) { return "", keyring.Delete(service, name) })
+	_, err := callKeychain(func() (string, error) { return "", keyring.Delete(service, name) })
 	if err != nil && !errors.Is(err, ErrNotSet) {
 		return err
 	}
-	if unlisted := k.folder.remove(name); !errors.Is(unlisted, ErrNotSet) {
-		return unlisted
+	if listErr := k.folder.remove(name); !errors.Is(listErr, ErrNotSet) {
+		return listErr
 	}
 	return err
 }
 
-func ask(call func() (string, error)) (string, error) {
+func callKeychain(call func() (string, error)) (string, error) {
 	type reply struct {
 		value string
 		err   error
@@ -53,11 +53,12 @@ func ask(call func() (string, error)) (string, error) {
 	case r := <-replies:
 		if errors.Is(r.err, keyring.ErrNotFound) {
 			return "", ErrNotSet
-		} else if r.err != nil {
+		}
+		if r.err != nil {
 			return "", fmt.Errorf("cannot use this account's keychain (%s); unlock it, or use vault: instead", r.err.Error())
 		}
 		return r.value, nil
-	case <-time.After(patience):
+	case <-time.After(keychainTimeout):
 		return "", errors.New("this account's keychain did not answer; unlock it, or use vault: instead")
 	}
 }

@@ -85,8 +85,8 @@ func (r Resolver) stores() map[string]store {
 	return map[string]store{"vault": r.vault(), "keychain": r.keychain()}
 }
 
-// in does something to a stored secret. A reference that is malformed may be a value, so it is not repeated.
-func (r Resolver) in(ref Ref, do func(s store, name string) error) error {
+// withStore calls do with the store and the name of a reference. A reference that is malformed may be a value, so it is not repeated.
+func (r Resolver) withStore(ref Ref, do func(s store, name string) error) error {
 	kind, name := ref.Stored()
 	if kind == "" {
 		return errors.New("a stored secret is vault:NAME or keychain:NAME, with up to 64 letters, digits and _ - . @")
@@ -107,7 +107,7 @@ func (r Resolver) Read(ref Ref) (value string, err error) {
 	if ref.File() != "" {
 		return ref.Read()
 	}
-	err = r.in(ref, func(s store, name string) (err error) {
+	err = r.withStore(ref, func(s store, name string) (err error) {
 		// guard "secrets: a provider's key is reserved"
 		if r.Reserves(ref) {
 			return errors.New("the broker's config uses it, so no policy may; store another under a new name")
@@ -120,7 +120,7 @@ func (r Resolver) Read(ref Ref) (value string, err error) {
 
 // Set stores a secret, in place of any earlier one of that name.
 func (r Resolver) Set(ref Ref, value string) error {
-	return r.in(ref, func(s store, name string) error {
+	return r.withStore(ref, func(s store, name string) error {
 		switch {
 		case ref == r.VaultKey:
 			return errors.New("it is the vault's key, and the vault would be lost; choose another name")
@@ -135,7 +135,7 @@ func (r Resolver) Set(ref Ref, value string) error {
 
 // Delete removes a stored secret.
 func (r Resolver) Delete(ref Ref) error {
-	return r.in(ref, func(s store, name string) error {
+	return r.withStore(ref, func(s store, name string) error {
 		if ref == r.VaultKey {
 			return errors.New("it is the vault's key, and the vault would be lost; remove vault_key from the config first")
 		}

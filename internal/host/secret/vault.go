@@ -24,7 +24,8 @@ func (v vault) get(name string) (string, error) {
 	sealed, err := os.ReadFile(v.path(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", ErrNotSet
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	key, err := v.identity()
@@ -55,7 +56,8 @@ func (v vault) set(name, value string) error {
 		return err
 	}
 	_, err = io.WriteString(w, name+"\n"+value)
-	if err = errors.Join(err, w.Close()); err != nil {
+	err = errors.Join(err, w.Close())
+	if err != nil {
 		return err
 	}
 	return replace(v.path(name), sealed.Bytes())
@@ -71,7 +73,8 @@ func (v vault) identity() (*age.X25519Identity, error) {
 	}
 	if errors.Is(err, ErrNotSet) || errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the vault's key %s: %w; put it back, or delete the vault's secrets and set them again", v.key, fs.ErrNotExist)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("the vault's key: %w", err)
 	}
 	// The parser's error could quote the key.
@@ -97,10 +100,11 @@ func (v vault) identityOrNew() (*age.X25519Identity, error) {
 		return nil, err
 	}
 	key, err := v.identity()
-	if names, unlisted := v.names(); !errors.Is(err, fs.ErrNotExist) || len(names) > 0 || unlisted != nil {
+	if names, listErr := v.names(); !errors.Is(err, fs.ErrNotExist) || len(names) > 0 || listErr != nil {
 		return key, err
 	}
-	if key, err = age.GenerateX25519Identity(); err != nil {
+	key, err = age.GenerateX25519Identity()
+	if err != nil {
 		return nil, err
 	}
 	if _, name := v.key.Stored(); name != "" {

@@ -17,7 +17,8 @@ const maxLogLine = 16 << 10
 // under the worker's name, so that none can pass for the monitor's own.
 func relayLog(name string, stderr io.Reader) {
 	in := bufio.NewReaderSize(stderr, maxLogLine)
-	for cut := false; ; {
+	cut := false // whether this is the rest of a line that was too long
+	for {
 		line, more, err := in.ReadLine()
 		if err != nil {
 			return
@@ -35,7 +36,9 @@ func relayLine(name string, line []byte) {
 		Msg   string
 	}
 	var fields map[string]any
-	if json.Unmarshal(line, &head) != nil || json.Unmarshal(line, &fields) != nil { // The runtime's own words, as when it crashes.
+	headErr := json.Unmarshal(line, &head)
+	fieldsErr := json.Unmarshal(line, &fields)
+	if headErr != nil || fieldsErr != nil { // Not from slog: a crash dump, for example.
 		slog.Error("a worker wrote", "worker", name, "text", string(line))
 		return
 	}

@@ -31,14 +31,14 @@ type Process struct {
 	kill   context.CancelFunc
 	done   chan struct{}
 
-	mu        sync.Mutex
-	holders   int
-	retired   bool // it gets no new call, and is stopped when the last returns
-	idleFor   time.Duration
-	idleTimer *time.Timer
+	mu          sync.Mutex
+	references  int
+	retired     bool // it gets no new call, and is stopped when the last returns
+	idleTimeout time.Duration
+	idleTimer   *time.Timer
 }
 
-// launch starts a worker's process, which is held once.
+// launch starts a worker's process, which has one reference.
 func launch(spec Spec, places []confine.Place) (*Process, error) {
 	line, theirs, err := rpc.NewLine()
 	if err != nil {
@@ -46,7 +46,7 @@ func launch(spec Spec, places []confine.Place) (*Process, error) {
 	}
 	defer theirs.Close()
 	life, kill := context.WithCancel(context.Background())
-	p := &Process{name: spec.name(), line: line, places: identify(places), kill: kill, done: make(chan struct{}), holders: 1, idleFor: spec.Idle}
+	p := &Process{name: spec.name(), line: line, places: identify(places), kill: kill, done: make(chan struct{}), references: 1, idleTimeout: spec.Idle}
 	cmd, err := command(life, spec, theirs, places)
 	if err == nil {
 		started := make(chan error)
@@ -98,7 +98,7 @@ func environment() []string {
 
 // run starts the command, passes its log on, and waits for its end.
 func (p *Process) run(life context.Context, cmd *exec.Cmd, started chan<- error) {
-	// The signal for a parent's death follows the thread that forked.
+	// Pdeathsig fires when the thread that forked exits, so keep that thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	stderr, err := cmd.StderrPipe()
@@ -171,14 +171,14 @@ func (p *Process) Ended() bool {
 	}
 }
 
-// hold keeps the process from being stopped as idle or replaced until release. It fails if it is too late for that.
-func (p *Process) hold() bool {
+// retain keeps the process from being stopped as idle or replaced until release. It fails if it is too late for that.
+func (p *Process) retain() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.retired || p.Ended() {
 		return false
 	}
-	p.holders++
+	p.references++
 	if p.idleTimer != nil {
 		p.idleTimer.Stop()
 	}
@@ -188,13 +188,13 @@ func (p *Process) hold() bool {
 func (p *Process) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.holders--
+	p.references--
 	switch {
-	case p.holders > 0:
+	case p.references > 0:
 	case p.retired:
 		p.kill()
-	case p.idleFor > 0:
-		p.idleTimer = time.AfterFunc(p.idleFor, p.retire)
+	case p.idleTimeout > 0:
+		p.idleTimer = time.AfterFunc(p.idleTimeout, p.retire)
 	}
 }
 
@@ -202,7 +202,7 @@ func (p *Process) retire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.retired = true
-	if p.holders == 0 {
+	if p.references == 0 {
 		p.kill()
 	}
 }

@@ -28,9 +28,9 @@ type Supervisor struct {
 	all    map[*Process]bool // also those that were replaced, and still finish their calls
 }
 
-// slot holds the current process of one worker. Whoever holds turn may replace it.
+// slot holds the current process of one worker. Whoever has lock may replace it.
 type slot struct {
-	turn    chan struct{}
+	lock    chan struct{}
 	process atomic.Pointer[Process]
 }
 
@@ -92,8 +92,8 @@ func (w Worker) Running() *Process {
 func (w Worker) acquire(ctx context.Context) (*Process, error) {
 	s := w.supervisor.slot(w.spec.name())
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.lock <- struct{}{}:
+		defer func() { <-s.lock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -102,8 +102,10 @@ func (w Worker) acquire(ctx context.Context) (*Process, error) {
 
 	if p := s.process.Load(); p != nil {
 		// guard "workers: one whose places have changed is replaced"
-		if p.hasPlaces(places) && p.hold() {
-			return p, nil
+		if p.hasPlaces(places) {
+			if ok := p.retain(); ok {
+				return p, nil
+			}
 		}
 		p.retire()
 	}
@@ -122,7 +124,7 @@ func (s *Supervisor) slot(name string) *slot {
 		s.slots = map[string]*slot{}
 	}
 	if s.slots[name] == nil {
-		s.slots[name] = &slot{turn: make(chan struct{}, 1)}
+		s.slots[name] = &slot{lock: make(chan struct{}, 1)}
 	}
 	return s.slots[name]
 }
@@ -134,13 +136,13 @@ func (s *Supervisor) Start(ctx context.Context, spec Spec) (*Process, error) {
 	return s.start(ctx, spec, places)
 }
 
-// start returns a process that is ready, and is held once.
+// start returns a process that is ready, and has one reference.
 func (s *Supervisor) start(ctx context.Context, spec Spec, places []confine.Place) (*Process, error) {
 	p, err := launch(spec, places)
 	if err != nil {
 		return nil, err
 	}
-	if !s.track(p) {
+	if ok := s.track(p); !ok {
 		p.Stop()
 		return nil, errors.New("the broker is stopping")
 	}

@@ -9,5 +9,5 @@ import (
 
 func ownProgram() (string, error) { return os.Executable() }
 
-// attributes keep a key at the broker's terminal from hitting a worker. It ends by itself when its line closes.
+// attributes keep Ctrl-C at the broker's terminal from reaching a worker. It ends by itself when its line closes.
 func attributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }

@@ -167,7 +167,7 @@ func (l *layout) command(ctx context.Context, s Spec, host Report) (*exec.Cmd, *
 	cmd.Env, cmd.Dir = stage.Env, "/"
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = null, null, new(bytes.Buffer)
 	cmd.ExtraFiles = append([]*os.File{self, plan, theirs, cmp.Or(s.Stdin, null), cmp.Or(s.Stdout, null), cmp.Or(s.Stderr, null)}, l.files...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // A key at the caller's terminal must not hit bubblewrap.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C at the caller's terminal must not reach bubblewrap.
 	// Killing bubblewrap would leave nobody to wait for the tree, so it is the last resort.
 	cmd.Cancel, cmd.WaitDelay = control.CloseWrite, 30*time.Second
 	return cmd, control, nil

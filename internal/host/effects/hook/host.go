@@ -1,6 +1,6 @@
 // Package hook is host.use: a decision on a tool that an agent's host would run
 // itself. Nothing is carried out, and the broker looks at no file of the host's,
-// so every fact is the caller's word.
+// so it cannot verify what the caller reports.
 package hook
 
 import (
@@ -36,8 +36,11 @@ type input map[string]json.RawMessage
 
 func (in input) text(name string) (text string, ok bool) {
 	raw := in[name]
-	ok = len(raw) > 0 && raw[0] == '"' && json.Unmarshal(raw, &text) == nil
-	return text, ok
+	if len(raw) == 0 || raw[0] != '"' {
+		return "", false
+	}
+	err := json.Unmarshal(raw, &text)
+	return text, err == nil
 }
 
 // Use is the effect of host.use.
@@ -49,10 +52,11 @@ func (Use) Name(job effect.Job) (request.Plan, error) {
 	tool, target := args.Get("tool"), args.Get("path")
 	var plan request.Plan
 	var in input
+	inputErr := json.Unmarshal([]byte(args.Get("input")), &in)
 	switch {
 	case !toolName.MatchString(tool):
 		return plan, effect.Refuse(reasons.InvalidTool, "a tool's name has only letters, digits and _ . : -")
-	case json.Unmarshal([]byte(args.Get("input")), &in) != nil || in == nil:
+	case inputErr != nil || in == nil:
 		return plan, effect.Refuse(reasons.InvalidInput, "the tool's input must be a JSON object")
 	case target != "" && (!path.IsAbs(target) || target != path.Clean(target) && target != path.Clean(target)+"/"):
 		return plan, effect.Refuse(reasons.InvalidPath, "the path must be absolute, with no . or .. in it")
@@ -80,15 +84,15 @@ func nameBash(plan *request.Plan, in input) {
 	line, _ := in.text("command")
 	command := notSimple
 	plan.Summary = fmt.Sprintf("let the host run a shell script of %d bytes, which is not shown here", len(line))
-	if words := simpleCommand(line); words != nil && plainBash(in) {
-		command = spell(words)
+	if words := simpleCommand(line); words != nil && onlyRunsCommand(in) {
+		command = joinWords(words)
 		plan.Resource, plan.Summary = "Bash/"+words[0], "let the host run: "+command
 	}
 	plan.Attributes = map[string][]string{"commands": {command}}
 }
 
-// plainBash reports whether the input asks for no more than a command, such as to leave the host's sandbox.
-func plainBash(in input) bool {
+// onlyRunsCommand reports whether the input has no option that does more, such as to leave the host's sandbox.
+func onlyRunsCommand(in input) bool {
 	for name, value := range in {
 		if !slices.Contains([]string{"command", "description", "timeout", "run_in_background"}, name) && string(value) != "false" {
 			return false

@@ -22,7 +22,7 @@ func TestOnlyLiteralCommandsAreSimple(t *testing.T) {
 		`git commit -m "it's; a > b"`:  `git commit -m 'it'"'"'s; a > b'`,
 		`git log HEAD~1 '' '$(x)' été`: "git log HEAD~1 '' '$(x)' été",
 	} {
-		if got := spell(simpleCommand(line)); got != want {
+		if got := joinWords(simpleCommand(line)); got != want {
 			t.Errorf("%q is spelt %q", line, got)
 		}
 	}

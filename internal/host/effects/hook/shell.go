@@ -58,14 +58,15 @@ func bare(word string) bool {
 	return word != "" && !strings.ContainsFunc(word, func(r rune) bool { return !literal(r) && r != '~' })
 }
 
-// spell gives words their one spelling: a space between them, and single quotes
-// only around one that needs them, so that quoting neither hides nor fakes a word.
-func spell(words []string) string {
-	spelt := make([]string, len(words))
+// joinWords returns the canonical form of a command: a space between words, and single quotes only
+// around one that needs them, so that quoting can neither hide a word nor fake one.
+func joinWords(words []string) string {
+	quoted := make([]string, len(words))
 	for i, word := range words {
-		if spelt[i] = word; !bare(word) {
-			spelt[i] = "'" + strings.ReplaceAll(word, "'", `'"'"'`) + "'"
+		quoted[i] = word
+		if !bare(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'"'"'`) + "'"
 		}
 	}
-	return strings.Join(spelt, " ")
+	return strings.Join(quoted, " ")
 }

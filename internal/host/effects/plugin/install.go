@@ -146,9 +146,9 @@ var errChanged = effect.Refuse(reasons.Stale, "the plugin changed after it was s
 // approvedTerms returns the terms that a plan showed, if the code still hashes as it did.
 // It needs no second trial: the tools are those that people saw, and each call checks that the plugin still offers them.
 func approvedTerms(ctx context.Context, s Setup, shown request.Plan) (Terms, error) {
-	code, sealed, err := measure(ctx, s, "")
-	if sealed != nil {
-		defer sealed.Close()
+	code, frozen, err := hashCode(ctx, s, "")
+	if frozen != nil {
+		defer frozen.Close()
 	}
 	if ctx.Err() != nil {
 		return Terms{}, ctx.Err()

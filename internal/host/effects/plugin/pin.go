@@ -1,5 +1,5 @@
 // Package plugin runs MCP servers that a person has approved, exactly as they
-// were approved: in the sandbox, from a private copy, and never after they drift.
+// were approved: in the sandbox, from a private copy, and not once their code or tools have changed.
 package plugin
 
 import (

@@ -47,7 +47,8 @@ func preview(name string, old *Pin, terms Terms) []request.Field {
 		if was, ok := before[f.Label]; !ok {
 			changes = append(changes, "added: "+f.Label)
 		} else if was != f.Value {
-			changes, body = append(changes, "changed: "+f.Label), append(body, request.Field{Label: f.Label + " was", Value: was})
+			changes = append(changes, "changed: "+f.Label)
+			body = append(body, request.Field{Label: f.Label + " was", Value: was})
 		}
 		delete(before, f.Label)
 	}

@@ -29,7 +29,7 @@ type process struct {
 	code   Code
 	stop   context.CancelFunc
 	gone   chan struct{} // closed when nothing of it is left
-	stderr []byte        // how that began; read it after gone
+	stderr []byte        // the start of its stderr; read it only after gone is closed
 }
 
 // launch is what differs between runs of one Setup.
@@ -60,9 +60,9 @@ func (h *Host) start(ctx context.Context, s Setup, l launch) (p *process, err er
 	if err := errors.Join(os.Mkdir(copied, 0o700), os.Mkdir(empty, 0o700)); err != nil {
 		return nil, err
 	}
-	code, sealed, err := measure(ctx, s, copied)
-	if sealed != nil {
-		defer sealed.Close()
+	code, frozen, err := hashCode(ctx, s, copied)
+	if frozen != nil {
+		defer frozen.Close()
 	}
 	if err == nil && l.want != nil && code != *l.want {
 		err = errors.New("it is not the code that was approved")
@@ -72,10 +72,10 @@ func (h *Host) start(ctx context.Context, s Setup, l launch) (p *process, err er
 	}
 	spec := sandbox.Spec{
 		Path: filepath.Join(codePath, s.Argv[0]), Argv: s.Argv, Dir: codePath, Hide: l.hide, Limits: limits, Min: sandbox.Full,
-		Env: slices.Concat([]string{"PATH=" + searched, "HOME=/tmp", "LANG=C.UTF-8"}, s.Env, l.secrets),
+		Env: slices.Concat([]string{"PATH=" + searchPath, "HOME=/tmp", "LANG=C.UTF-8"}, s.Env, l.secrets),
 	}
-	if sealed != nil {
-		spec.Path, spec.Files = code.Interpreter, []sandbox.File{{Content: sealed, Path: code.Interpreter}}
+	if frozen != nil {
+		spec.Path, spec.Files = code.Interpreter, []sandbox.File{{Content: frozen, Path: code.Interpreter}}
 	}
 	folder, err := os.Open(copied)
 	if err != nil {
@@ -143,7 +143,7 @@ func (h *Host) run(ctx context.Context, spec sandbox.Spec, private string) (*pro
 		_, _ = io.Copy(io.Discard, stderr)
 		child.Wait()
 		_ = stderr.Close()
-		_ = os.RemoveAll(private) // What is left is swept when the broker next starts.
+		_ = os.RemoveAll(private) // What is left is removed when the broker next starts.
 		close(p.gone)
 	}()
 	return p, nil

@@ -21,7 +21,7 @@ var (
 		"with no link that leaves it; the command is a compiled program below /usr, or ./NAME in the folder; "+
 		"for a script, name its interpreter first, as in: node index.js; an administrator finds the cause in the broker's log", maxFiles, maxBytes>>20)
 	errNoTools = effect.Refuse(reasons.InvalidPlugin, "it did not list its tools in a trial run, and was not pinned: the command must serve MCP on stdio within %v, with no network, "+
-		"and offer at most %d tools; an administrator finds the cause in the broker's log", startFor, tools.MaxTools)
+		"and offer at most %d tools; an administrator finds the cause in the broker's log", startTimeout, tools.MaxTools)
 )
 
 // maxLogged is the most of a plugin's own words, or of its files' names, in one field of the broker's log.
@@ -36,7 +36,7 @@ func (h *Host) try(ctx context.Context, job effect.Job, grant *effect.Match, ter
 		slog.Warn("plugins need the full sandbox", "problems", r.Problems) // A service may lack what a shell on its host has.
 		return errNoSandbox
 	}
-	release, err := h.trials.take(ctx, job.Caller.Subject)
+	release, err := h.trials.acquire(ctx, job.Caller.Subject)
 	if err != nil {
 		return err
 	}
@@ -49,11 +49,11 @@ func (h *Host) try(ctx context.Context, job effect.Job, grant *effect.Match, ter
 	for _, b := range terms.Secrets {
 		l.secrets = append(l.secrets, b.Env+"=withheld-until-approved") // Many servers will not start without one.
 	}
-	limited, cancel := context.WithTimeout(ctx, startFor)
+	limited, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	p, err := h.start(limited, terms.Setup, l)
 	if err != nil && limited.Err() != nil {
-		return limited.Err() // A slow host is no verdict on the plugin.
+		return limited.Err() // A timeout here is the host's fault, not the plugin's.
 	}
 	if err != nil {
 		slog.Warn("a plugin cannot be tried", "request", job.ID, "error", forLog(err.Error()))
@@ -80,7 +80,7 @@ func (h *Host) try(ctx context.Context, job effect.Job, grant *effect.Match, ter
 	return nil
 }
 
-// recordTrial logs a trial before it starts. It may have waited for its turn, so what admitted it is checked again.
+// recordTrial logs a trial before it starts. It may have waited in the queue, so what admitted it is checked again.
 func (h *Host) recordTrial(ctx context.Context, job effect.Job, grant *effect.Match) error {
 	who := job.Caller
 	return h.ledger.Write(func(tx *ledger.Tx) error {

@@ -11,15 +11,15 @@ import (
 // maxTrials is how many trials run at once. A subject has at most one of them.
 const maxTrials = 4
 
-// trialTurns hands out the places for trials. Its zero value is ready.
+// trialTurns hands out the slots for trials. Its zero value is ready.
 type trialTurns struct {
 	mu       sync.Mutex
 	all      chan struct{}
 	subjects map[string]chan struct{}
 }
 
-// take waits for a place. A subject's further trials wait behind its own, and so ahead of nobody else's.
-func (t *trialTurns) take(ctx context.Context, subject string) (release func(), err error) {
+// acquire waits for a slot. A subject's further trials wait behind its own, and so ahead of nobody else's.
+func (t *trialTurns) acquire(ctx context.Context, subject string) (release func(), err error) {
 	t.mu.Lock()
 	if t.all == nil {
 		t.all, t.subjects = make(chan struct{}, maxTrials), map[string]chan struct{}{}
@@ -31,10 +31,10 @@ func (t *trialTurns) take(ctx context.Context, subject string) (release func(), 
 	own := t.subjects[subject]
 	t.mu.Unlock()
 
-	if err := take(ctx, own); err != nil {
+	if err := acquire(ctx, own); err != nil {
 		return nil, err
 	}
-	if err := take(ctx, t.all); err != nil {
+	if err := acquire(ctx, t.all); err != nil {
 		<-own
 		return nil, err
 	}
@@ -44,9 +44,9 @@ func (t *trialTurns) take(ctx context.Context, subject string) (release func(), 
 	}, nil
 }
 
-func take(ctx context.Context, turn chan struct{}) error {
+func acquire(ctx context.Context, lock chan struct{}) error {
 	select {
-	case turn <- struct{}{}:
+	case lock <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return effect.Refuse(reasons.Interrupted, "it was stopped, or ran out of time, while it waited behind another request, and nothing ran; ask again")

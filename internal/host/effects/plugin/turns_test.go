@@ -16,7 +16,7 @@ func TestOneSubjectsTrialsWaitOnlyBehindItsOwn(t *testing.T) {
 		defer cancel()
 		started := make(chan string, 100)
 		ask := func(subject string) {
-			if _, err := turns.take(ctx, subject); err == nil {
+			if _, err := turns.acquire(ctx, subject); err == nil {
 				started <- subject
 			}
 		}

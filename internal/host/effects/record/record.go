@@ -61,7 +61,7 @@ func nameRecord(job effect.Job, verb string) (request.Plan, error) {
 
 // Check reports what is wrong with a table's source, for an administrator.
 func (t *Tables) Check(ctx context.Context, r *policy.Records) error {
-	fields, err := ask(t, r, func(store records.Remote, src records.Source) ([]string, error) { return store.Check(ctx, src) })
+	fields, err := query(t, r, func(store records.Remote, src records.Source) ([]string, error) { return store.Check(ctx, src) })
 	if err != nil && !errors.Is(err, records.ErrRecord) {
 		return err
 	}
@@ -72,17 +72,17 @@ func (t *Tables) Check(ctx context.Context, r *policy.Records) error {
 		case isCSV(r):
 			return noColumn(r, name, fields)
 		case !slices.Contains(fields, top):
-			err = errors.Join(err, doubt(fmt.Sprintf("%s has no top-level field %q; unless it is nested, correct the name", r.Source, name)))
+			err = errors.Join(err, warning(fmt.Sprintf("%s has no top-level field %q; unless it is nested, correct the name", r.Source, name)))
 		}
 	}
 	return err
 }
 
-// doubt is a problem that leaves the source readable, as records.ErrRecord does.
-type doubt string
+// warning is a problem that leaves the source readable, as records.ErrRecord does.
+type warning string
 
-func (d doubt) Error() string { return string(d) }
-func (doubt) Unwrap() error   { return records.ErrRecord }
+func (d warning) Error() string { return string(d) }
+func (warning) Unwrap() error   { return records.ErrRecord }
 
 func isCSV(r *policy.Records) bool {
 	path := strings.ToLower(r.Source)
@@ -117,7 +117,7 @@ func (t *Tables) checkColumns(ctx context.Context, r *policy.Records, row map[st
 func (t *Tables) lookup(ctx context.Context, job effect.Job) (map[string]any, *policy.Records, error) {
 	table, key, _ := strings.Cut(job.Plan.Resource, "/")
 	r := job.Table
-	fields, err := ask(t, r, func(store records.Remote, src records.Source) (map[string]any, error) {
+	fields, err := query(t, r, func(store records.Remote, src records.Source) (map[string]any, error) {
 		return store.Lookup(ctx, src, key)
 	})
 	if err == nil {
@@ -148,7 +148,11 @@ func (e Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 		return effect.Outcome{}, err
 	}
 	result := map[string]any{"resource": job.Plan.Resource, "fields": fields}
-	if e.Ledger.Read(func(tx *ledger.ReadTx) error { result["notes"] = notes(job.Plan.Resource).All(tx); return nil }) != nil {
+	err = e.Ledger.Read(func(tx *ledger.ReadTx) error {
+		result["notes"] = notes(job.Plan.Resource).All(tx)
+		return nil
+	})
+	if err != nil {
 		return effect.Outcome{}, effect.Refuse(reasons.SourceUnreadable, "the record's notes cannot be read; ask again, as a new request")
 	}
 	seen := &effect.Observation{Effect: client.Confirmed, Message: "the record was read"}
@@ -173,12 +177,12 @@ func (e Note) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 	if _, _, err := e.lookup(ctx, job); err != nil {
 		return effect.Outcome{}, err
 	}
-	shelf := notes(job.Plan.Resource)
+	stored := notes(job.Plan.Resource)
 	return effect.Outcome{}, e.Ledger.Write(func(tx *ledger.Tx) error {
-		if len(shelf.All(tx)) >= maxNotes {
+		if len(stored.All(tx)) >= maxNotes {
 			return effect.Refuse(reasons.TooManyNotes, "this record has %d notes, which is the most", maxNotes)
 		}
-		shelf.Put(tx, fmt.Sprintf("%020d %s", tx.Seq, job.ID), note{job.ID, job.Caller.Subject, tx.Now, job.Call.Args.Get("text")})
+		stored.Put(tx, fmt.Sprintf("%020d %s", tx.Seq, job.ID), note{job.ID, job.Caller.Subject, tx.Now, job.Call.Args.Get("text")})
 		return nil
 	})
 }

@@ -16,24 +16,24 @@ import (
 	"countersign/pkg/policy"
 )
 
-// idleFor is how long a source's worker keeps its index without being asked.
-const idleFor = 15 * time.Minute
+// idleTimeout is how long a source's worker keeps its index without being asked.
+const idleTimeout = 15 * time.Minute
 
-// tries bounds the reads of a source whose files keep being replaced.
-const tries = 3
+// maxAttempts bounds the reads of a source whose files keep being replaced.
+const maxAttempts = 3
 
-// ask puts a question to the worker of a table's source. That may open only the files that it was
-// started with, so if one is replaced just then, the question is put again to a new worker.
-func ask[T any](t *Tables, r *policy.Records, question func(records.Remote, records.Source) (T, error)) (answer T, err error) {
+// query calls the worker of a table's source. A worker can open only the files that it was started with,
+// so if one is replaced during the call, the call is retried on a new worker.
+func query[T any](t *Tables, r *policy.Records, call func(records.Remote, records.Source) (T, error)) (answer T, err error) {
 	src := records.Source{Path: t.Config.Source(r), Key: r.Key, Query: r.Query}
 	store := records.Remote{Worker: t.Workers.Worker(supervisor.Spec{
-		Setup: worker.Setup{Kind: worker.Records}, Of: src.Path, Idle: idleFor,
+		Setup: worker.Setup{Kind: worker.Records}, Of: src.Path, Idle: idleTimeout,
 		Places: func() []confine.Place { return places(src.Path) },
 	})}
-	for range tries {
-		before := look(src.Path)
-		answer, err = question(store, src)
-		if err == nil || errors.Is(err, records.ErrNotFound) || slices.EqualFunc(before, look(src.Path), os.SameFile) {
+	for range maxAttempts {
+		before := existingFiles(src.Path)
+		answer, err = call(store, src)
+		if err == nil || errors.Is(err, records.ErrNotFound) || slices.EqualFunc(before, existingFiles(src.Path), os.SameFile) {
 			break
 		}
 	}
@@ -46,8 +46,8 @@ func sideFiles(path string) (journal, log, index string) {
 	return path + "-journal", path + "-wal", path + "-shm"
 }
 
-// look returns which of a source's files exist.
-func look(path string) (found []fs.FileInfo) {
+// existingFiles returns which of a source's files exist.
+func existingFiles(path string) (found []fs.FileInfo) {
 	journal, log, index := sideFiles(path)
 	for _, name := range []string{path, journal, log, index} {
 		if info, err := os.Stat(name); err == nil {
@@ -64,7 +64,7 @@ func places(path string) []confine.Place {
 		return nil
 	}
 	journal, log, index := sideFiles(path)
-	if usesLog(source[0].File) {
+	if usesWAL(source[0].File) {
 		createLike(source[0].File, log, index)
 	}
 	// As in SQLite, no link to these is followed: whoever may write to the folder could point one at the broker's own files.
@@ -73,8 +73,8 @@ func places(path string) []confine.Place {
 	return slices.Concat(source, side(confine.ReadFile, journal, log), side(confine.WriteFile, index))
 }
 
-// usesLog reports whether a file is a SQLite database in WAL mode.
-func usesLog(f *os.File) bool {
+// usesWAL reports whether a file is a SQLite database in WAL mode.
+func usesWAL(f *os.File) bool {
 	const magic, versionAt, walVersion = "SQLite format 3\x00", 19, 2
 	var header [versionAt + 1]byte
 	_, err := f.ReadAt(header[:], 0)

@@ -57,7 +57,7 @@ func TestAWorkerReadsADatabaseInEachJournalModeAsItsOwnerComesAndGoes(t *testing
 		}
 		want := func(total string) {
 			t.Helper()
-			row, err := ask(tables, table, func(store records.Remote, src records.Source) (map[string]any, error) {
+			row, err := query(tables, table, func(store records.Remote, src records.Source) (map[string]any, error) {
 				return store.Lookup(t.Context(), src, "1")
 			})
 			if err != nil || row["total"] != total {

@@ -30,7 +30,7 @@ func (Change) Name(job effect.Job) (request.Plan, error) {
 	var plan request.Plan
 	plan.Resource = job.Call.Args.Get("action")
 	plan.Provisional = job.Call.Action == "schedule.modify"
-	if !names.MatchString(job.Call.Args.Get("name")) {
+	if !validName.MatchString(job.Call.Args.Get("name")) {
 		return plan, effect.Refuse(reasons.Invalid, "--name takes up to 40 lowercase letters, digits, - and _")
 	}
 	return plan, nil
@@ -59,17 +59,17 @@ func (e Change) Inspect(_ context.Context, job effect.Job, named request.Plan) (
 			return err
 		}
 		plan = c.plan(job)
-		return c.fits(tx, job.Options)
+		return c.checkCount(tx, job.Options)
 	})
 	return plan, err
 }
 
-// fits checks the count here, and not as a measure, so that approving one schedule does not make another's request stale.
-func (c change) fits(tx *ledger.ReadTx, options policy.Options) error {
+// checkCount checks the count here, and not as a measure, so that approving one schedule does not make another's request stale.
+func (c change) checkCount(tx *ledger.ReadTx, options policy.Options) error {
 	if c.old != nil {
 		return nil
 	}
-	own := live(tx, func(s *schedule) bool { return s.Owner.Subject == c.next.Owner.Subject })
+	own := unexpired(tx, func(s *schedule) bool { return s.Owner.Subject == c.next.Owner.Subject })
 	if int64(len(own)) >= options.Ceilings["max_schedules"] {
 		return effect.Refuse(reasons.OverLimit, "you have as many schedules as your grant allows; cancel one first")
 	}
@@ -85,7 +85,7 @@ func (e Change) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 		}
 		c, err := propose(tx.ReadTx, job, find(tx.ReadTx, job))
 		if err == nil {
-			err = c.fits(tx.ReadTx, job.Options)
+			err = c.checkCount(tx.ReadTx, job.Options)
 		}
 		switch {
 		case err != nil:
@@ -132,10 +132,11 @@ func (List) Name(effect.Job) (request.Plan, error) {
 // Perform returns the caller's own schedules.
 func (e List) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
 	var own []*schedule
-	if e.Ledger.Read(func(tx *ledger.ReadTx) error {
-		own = live(tx, func(s *schedule) bool { return s.Owner == ownerOf(job) })
+	err := e.Ledger.Read(func(tx *ledger.ReadTx) error {
+		own = unexpired(tx, func(s *schedule) bool { return s.Owner == ownerOf(job) })
 		return nil
-	}) != nil {
+	})
+	if err != nil {
 		return effect.Outcome{}, effect.Refuse(reasons.LedgerUnavailable, "the schedules cannot be read; ask again, as a new request")
 	}
 	seen := &effect.Observation{Effect: client.Confirmed, Message: "your schedules were read"}

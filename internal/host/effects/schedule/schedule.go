@@ -1,5 +1,5 @@
-// Package schedule is recurring requests. A schedule holds no authority: a person
-// approves that the broker will ask, and each firing then passes the door by itself.
+// Package schedule makes recurring requests. A schedule grants nothing: a person approves that the
+// broker will submit the request, and the policy then decides each firing like any other.
 package schedule
 
 import (
@@ -54,8 +54,8 @@ func (s *schedule) view() View {
 
 func (s *schedule) expired(tx *ledger.ReadTx) bool { return !tx.Now.Before(s.Expires) }
 
-// live returns the unexpired schedules that keep accepts.
-func live(tx *ledger.ReadTx, keep func(*schedule) bool) (found []*schedule) {
+// unexpired returns the unexpired schedules that keep accepts.
+func unexpired(tx *ledger.ReadTx, keep func(*schedule) bool) (found []*schedule) {
 	for _, s := range stored.All(tx) {
 		if !s.expired(tx) && keep(s) {
 			found = append(found, s)
@@ -73,7 +73,7 @@ func views(schedules []*schedule) []View {
 }
 
 // All returns every subject's schedules.
-func All(tx *ledger.ReadTx) []View { return views(live(tx, func(*schedule) bool { return true })) }
+func All(tx *ledger.ReadTx) []View { return views(unexpired(tx, func(*schedule) bool { return true })) }
 
 // Cancel ends a schedule for an administrator, and logs that.
 func Cancel(tx *ledger.Tx, id, by string, peer request.Peer) (View, error) {

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	lookEvery = 250 * time.Millisecond
+	pollInterval = 250 * time.Millisecond
 	// grace lets a firing get its facts when the broker is stopping. Cut short, it would be recorded as failed.
 	grace      = 3 * time.Second
 	retryAfter = 5 * time.Second
@@ -25,7 +25,7 @@ const (
 // Scheduler fires the schedules of a ledger. Several may share one.
 type Scheduler struct {
 	Ledger *ledger.Ledger
-	// Submit is the broker's door, which answers a key that it has seen with the earlier request.
+	// Submit submits a request. For an idempotency key that it has seen, it returns the earlier request.
 	Submit func(ctx context.Context, who policy.Caller, call action.Call, key string) (client.Answer, error)
 }
 
@@ -35,18 +35,20 @@ func (s Scheduler) Run(ctx context.Context) {
 	defer abort()
 	var firing sync.WaitGroup
 	var busy sync.Map
-	look := time.NewTicker(lookEvery)
-	defer look.Stop()
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
-			defer time.AfterFunc(grace, abort).Stop()
+			timer := time.AfterFunc(grace, abort)
 			firing.Wait()
+			timer.Stop()
 			return
-		case <-look.C:
+		case <-ticker.C:
 		}
 		for _, id := range s.due() {
-			if _, taken := busy.LoadOrStore(id, true); taken {
+			_, taken := busy.LoadOrStore(id, true)
+			if taken {
 				continue
 			}
 			firing.Go(func() {
@@ -66,7 +68,7 @@ func (s Scheduler) Run(ctx context.Context) {
 func (s Scheduler) due() (ids []string) {
 	_ = s.Ledger.Read(func(tx *ledger.ReadTx) error { // The broker reports a ledger that cannot be read.
 		for _, each := range stored.All(tx) {
-			if each.expired(tx) || !tx.Now.Before(each.Next) && s.mine(tx, each) {
+			if each.expired(tx) || !tx.Now.Before(each.Next) && s.firesHere(tx, each) {
 				ids = append(ids, each.ID)
 			}
 		}
@@ -75,9 +77,9 @@ func (s Scheduler) due() (ids []string) {
 	return ids
 }
 
-// mine reports whether this broker should fire a schedule. That is for the one that
-// took it, where its files are. Of a dead one's, any broker fires those that only need a provider.
-func (s Scheduler) mine(tx *ledger.ReadTx, due *schedule) bool {
+// firesHere reports whether this broker should fire a schedule. Normally the broker that created it does, since
+// the files are on its host. If that broker is dead, any other fires the actions that need only a provider.
+func (s Scheduler) firesHere(tx *ledger.ReadTx, due *schedule) bool {
 	if !s.Ledger.Fleet() || due.Broker == "" || due.Broker == s.Ledger.Broker {
 		return true
 	}
@@ -89,7 +91,11 @@ func (s Scheduler) mine(tx *ledger.ReadTx, due *schedule) bool {
 // names the time that was due, so after a crash, or on another broker, it is the same request.
 func (s Scheduler) fire(ctx context.Context, id string) error {
 	var due *schedule
-	if err := s.Ledger.Write(func(tx *ledger.Tx) error { due = take(tx, id); return nil }); due == nil || err != nil {
+	err := s.Ledger.Write(func(tx *ledger.Tx) error {
+		due = takeDue(tx, id)
+		return nil
+	})
+	if due == nil || err != nil {
 		return err
 	}
 	answer, err := s.Submit(ctx, due.Owner, due.Call, fmt.Sprintf("schedule %s %d", id, due.Next.UnixMilli()))
@@ -105,16 +111,17 @@ func (s Scheduler) fire(ctx context.Context, id string) error {
 			withdraw(tx, answer.ID)
 		}
 		if now != nil && now.Next.Equal(due.Next) {
-			now.Fired, now.Last = now.Fired+1, answer.ID
-			now.moveOn(tx)
+			now.Fired++
+			now.Last = answer.ID
+			now.advance(tx)
 		}
 		return nil
 	})
 }
 
-// take returns a schedule that should fire now. It ends one that has
-// expired, and passes over a turn while the last firing is unsettled.
-func take(tx *ledger.Tx, id string) *schedule {
+// takeDue returns a schedule that should fire now. It ends one that has
+// expired, and skips a firing while the previous one is unsettled.
+func takeDue(tx *ledger.Tx, id string) *schedule {
 	s := stored.Get(tx, id)
 	switch {
 	case s == nil:
@@ -122,7 +129,7 @@ func take(tx *ledger.Tx, id string) *schedule {
 		s.end(tx, audit.Record{Reason: "schedule_expired"})
 	case tx.Now.Before(s.Next):
 	case unsettled(tx.Brief(s.Last)):
-		s.moveOn(tx)
+		s.advance(tx)
 	default:
 		return s
 	}
@@ -133,8 +140,8 @@ func unsettled(r *request.Request) bool {
 	return r != nil && (r.Waiting() || r.Status == request.Running || r.Status == request.Unknown)
 }
 
-// moveOn goes to the first turn that is still to come, however many were missed.
-func (s *schedule) moveOn(tx *ledger.Tx) {
+// advance sets Next to the first firing time in the future, however many were missed.
+func (s *schedule) advance(tx *ledger.Tx) {
 	s.Next = s.Next.Add((max(tx.Now.Sub(s.Next), 0)/s.Every + 1) * s.Every)
 	stored.Put(tx, s.ID, s)
 }

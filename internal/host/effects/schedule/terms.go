@@ -20,8 +20,8 @@ import (
 )
 
 var (
-	names   = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,39}$`)
-	handles = regexp.MustCompile(`hdl_[0-9a-f]{24}`)
+	validName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,39}$`)
+	handles   = regexp.MustCompile(`hdl_[0-9a-f]{24}`)
 )
 
 func ownerOf(job effect.Job) policy.Caller {
@@ -36,7 +36,7 @@ type change struct{ old, next *schedule }
 // find returns the caller's schedule of the name that a call gives, or nil.
 func find(tx *ledger.ReadTx, job effect.Job) *schedule {
 	owner, name := ownerOf(job), job.Call.Args.Get("name")
-	found := live(tx, func(s *schedule) bool { return s.Owner == owner && s.Name == name })
+	found := unexpired(tx, func(s *schedule) bool { return s.Owner == owner && s.Name == name })
 	if found == nil {
 		return nil
 	}
@@ -67,7 +67,7 @@ func propose(tx *ledger.ReadTx, job effect.Job, old *schedule) (change, error) {
 	}
 	if args["args"] != nil {
 		next.Call.Args = nil
-		if json.Unmarshal([]byte(args.Get("args")), &next.Call.Args) != nil {
+		if err := json.Unmarshal([]byte(args.Get("args")), &next.Call.Args); err != nil {
 			return c, effect.Refuse(reasons.Invalid, `--args must be an object whose values are strings or lists of them, such as {"amount":"12.50"}`)
 		}
 	}
@@ -76,13 +76,15 @@ func propose(tx *ledger.ReadTx, job effect.Job, old *schedule) (change, error) {
 
 func (s *schedule) setTimes(args action.Args, now time.Time) (err error) {
 	if text := args.Get("every"); text != "" {
-		if s.Every, err = display.ParseSpan(text); err != nil || s.Every < time.Second {
+		s.Every, err = display.ParseSpan(text)
+		if err != nil || s.Every < time.Second {
 			return effect.Refuse(reasons.Invalid, "--every needs a second or more, with its unit, such as 30m or 1d")
 		}
 		s.Next = now.Add(s.Every)
 	}
 	if text := args.Get("lasts"); text != "" {
-		if s.Lasts, err = display.ParseSpan(text); err != nil {
+		s.Lasts, err = display.ParseSpan(text)
+		if err != nil {
 			return effect.Refuse(reasons.Invalid, "--lasts: %v", err)
 		}
 		s.Expires = now.Add(s.Lasts)
@@ -147,12 +149,12 @@ func (c change) plan(job effect.Job) (plan request.Plan) {
 	}
 	show("Schedule", s.Name)
 	show("Fires", fmt.Sprintf("every %s %s, at most %d times; the policy decides each", every, until, s.firings()))
-	show("Call", spell(s.Call))
+	show("Call", formatCall(s.Call))
 	if c.next == nil {
 		return plan
 	}
 	if c.old != nil {
-		show("In place of", "every "+display.FormatSpan(c.old.Every)+": "+spell(c.old.Call))
+		show("In place of", "every "+display.FormatSpan(c.old.Every)+": "+formatCall(c.old.Call))
 	}
 	plan.Measures = map[string]int64{"max_lifetime": s.Lasts.Milliseconds(), "max_firings": s.firings()}
 	// Firings are outside any run, so this is the one time that the call's values can be traced.
@@ -165,8 +167,8 @@ func (c change) plan(job effect.Job) (plan request.Plan) {
 	return plan
 }
 
-// spell writes a call with a line for each value, quoted so that none can pass for another.
-func spell(call action.Call) string {
+// formatCall writes a call with a line for each value, quoted so that none can pass for another.
+func formatCall(call action.Call) string {
 	spec, _ := action.Lookup(call.Action)
 	lines := []string{call.Action}
 	for _, arg := range spec.Args {

@@ -115,12 +115,12 @@ func flatten(parts []part, path string, value any) []part {
 	return parts
 }
 
-// declared adds the name of every property in a schema, at any depth.
-func declared(names map[string]bool, schema any) {
+// addProperties adds the name of every property in a schema, at any depth.
+func addProperties(names map[string]bool, schema any) {
 	switch schema := schema.(type) {
 	case []any:
 		for _, item := range schema {
-			declared(names, item)
+			addProperties(names, item)
 		}
 	case map[string]any:
 		properties, _ := schema["properties"].(map[string]any)
@@ -128,7 +128,7 @@ func declared(names map[string]bool, schema any) {
 			names[name] = true
 		}
 		for _, item := range schema {
-			declared(names, item)
+			addProperties(names, item)
 		}
 	}
 }

@@ -3,15 +3,12 @@ package tool
 import (
 	"cmp"
 	"maps"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
-	"countersign/internal/text/address"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -25,14 +22,15 @@ func invalid(format string, args ...any) error {
 // The schema is the pinned one, whose keys a person has approved.
 func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) (*policy.Grant, error) {
 	parts, known := flatten(nil, "", args), map[string]bool{}
-	declared(known, schema)
+	addProperties(known, schema)
 	grants, _ := job.Grants.ToolGrants(plan.Resource, nil)
 	var read, sourced []string
 	for _, g := range grants {
-		read, sourced = append(read, g.Tool.Paths()...), slices.AppendSeq(sourced, maps.Keys(g.Tool.From))
+		read = append(read, g.Tool.Paths()...)
+		sourced = slices.AppendSeq(sourced, maps.Keys(g.Tool.From))
 	}
 	named := slices.Concat(read, sourced)
-	if err := unambiguous(parts, named); err != nil {
+	if err := checkUnambiguous(parts, named); err != nil {
 		return nil, err
 	}
 	plan.Attributes = map[string][]string{}
@@ -49,10 +47,20 @@ func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) 
 	}
 	if texts := plan.Attributes[g.Tool.Amount]; g.Tool.Amount != "" {
 		var err error
-		if plan.Amount, err = action.ParseMoney(texts[0], g.Currency); err != nil || len(texts) > 1 || !plainAmount.MatchString(texts[0]) {
+		plan.Amount, err = action.ParseMoney(texts[0], g.Currency)
+		if err != nil || len(texts) > 1 || !decimalAmount.MatchString(texts[0]) {
 			return nil, effect.Refuse(reasons.InvalidAmount, "%s must be one plain decimal in %s, such as 12.50, with no sign, exponent or extra decimals", g.Tool.Amount, g.Currency)
 		}
 	}
+	if err := addValues(plan, g, parts, known, named); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// addValues lists the parts that provenance must trace, and the destinations among them. It leaves out keys
+// that the schema (known) or the policy (named) declares, and whatever the grant exempts.
+func addValues(plan *request.Plan, g *policy.Grant, parts []part, known map[string]bool, named []string) error {
 	plan.Values = []request.Value{}
 	for _, p := range parts {
 		v := request.Value{
@@ -65,7 +73,7 @@ func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) 
 		}
 		bounded, free := policy.MatchAny(g.Bounded, p.path), policy.MatchAny(g.FreeText, p.path)
 		switch sends := slices.Contains(g.Tool.Destinations, p.path); {
-		case p.kind == key && (known[p.text] || spelled(g, named, p.path)), p.kind == empty && sends,
+		case p.kind == key && (known[p.text] || namedByPolicy(g, named, p.path)), p.kind == empty && sends,
 			(p.kind == empty || p.kind == scalar && p.text == "") && policy.MatchAny(g.Tool.Optional, p.path):
 			continue
 		case p.kind == scalar && p.path == g.Tool.Amount:
@@ -73,16 +81,18 @@ func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) 
 		case p.kind == scalar && sends:
 			to, ok := destination(p.text)
 			if !ok {
-				return nil, effect.Refuse(reasons.InvalidDestination, "each value of %s must be one bare address, phone number, URL or name; give several as a list", p.path)
+				return effect.Refuse(reasons.InvalidDestination, "each value of %s must be one bare address, phone number, URL or name; give several as a list", p.path)
 			}
-			plan.Destinations, v.Target = append(plan.Destinations, to), true
-			if plainName.MatchString(p.text) {
+			plan.Destinations = append(plan.Destinations, to)
+			v.Target = true
+			if channelName.MatchString(p.text) {
 				v.AnyCase, v.Also = true, []string{strings.TrimPrefix(to, "#")}
 			}
 		case v.Setting && (bounded || !free):
 			continue
 		default:
-			// A value that the agent is free to vary must not open a fresh draw on a trusted amount.
+			// A trusted amount can be spent once for each target. If a value that the agent may choose counted
+			// as a target, the agent could spend the amount again by changing it.
 			v.Target, v.Noun = !free && (!bounded || g.Tool.Amount == ""), noun(p.path)
 			if v.AnyCase { // Another spelling must not be another target.
 				v.Also = []string{request.BareName(v.Text)}
@@ -92,13 +102,13 @@ func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) 
 	}
 	slices.Sort(plan.Destinations)
 	plan.Destinations = slices.Compact(plan.Destinations)
-	return g, nil
+	return nil
 }
 
-var plainAmount = regexp.MustCompile(`^(0|[1-9]\d*)(\.\d+)?$`)
+var decimalAmount = regexp.MustCompile(`^(0|[1-9]\d*)(\.\d+)?$`)
 
-// unambiguous refuses a value that the tool might take for an argument that the policy reads, while the policy would not.
-func unambiguous(parts []part, read []string) error {
+// checkUnambiguous refuses a value that the tool might take for an argument that the policy reads, while the policy would not.
+func checkUnambiguous(parts []part, read []string) error {
 	loose := strings.NewReplacer("_", "", "-", "", "%2e", ".")
 	exact := map[string]string{}
 	for _, path := range read {
@@ -115,8 +125,8 @@ func unambiguous(parts []part, read []string) error {
 	return nil
 }
 
-// spelled reports whether the policy itself holds a key: it names that argument, or one below it.
-func spelled(g *policy.Grant, read []string, path string) bool {
+// namedByPolicy reports whether the policy itself holds a key: it names that argument, or one below it.
+func namedByPolicy(g *policy.Grant, read []string, path string) bool {
 	names := func(name string) bool { return name == path || strings.HasPrefix(name, path+".") }
 	return slices.ContainsFunc(read, names) ||
 		slices.ContainsFunc(slices.Concat(g.Bounded, g.FreeText, g.Tool.Settings, g.Tool.TaskOnly, g.Tool.Dates, g.Tool.Names, g.Tool.Optional), func(p policy.Pattern) bool { return names(string(p)) })
@@ -130,31 +140,4 @@ func noun(path string) string {
 		return strings.ToLower(cmp.Or(m[1], "id"))
 	}
 	return ""
-}
-
-var (
-	bareName  = regexp.MustCompile(`^[#+]?[\w.-]+$`)
-	plainName = regexp.MustCompile(`^#?[A-Za-z][\w.-]*$`)
-	hostPort  = regexp.MustCompile(`^[A-Za-z0-9.-]+(:\d+)?$`)
-)
-
-// destination returns the form of one destination that [[egress]] is matched against: for a URL, its
-// origin. The tool reads the text in its own way, so whatever could be read as two places is refused.
-func destination(text string) (string, bool) {
-	if strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > unicode.MaxASCII-1 || r == '\\' }) {
-		return "", false
-	}
-	switch {
-	case strings.Contains(text, "://"):
-		u, err := url.Parse(text)
-		if err != nil || u.User != nil || !hostPort.MatchString(u.Host) || strings.Count(text, "://") > 1 {
-			return "", false
-		}
-		usual := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
-		return u.Scheme + "://" + strings.ToLower(strings.TrimSuffix(u.Host, usual)), true
-	case strings.Contains(text, "@"):
-		return strings.ToLower(text), address.IsBareEmail(text)
-	}
-	host, _, _ := strings.Cut(text, "/")
-	return strings.ToLower(host), bareName.MatchString(host) && !strings.ContainsAny(text, ",;")
 }

@@ -68,7 +68,7 @@ func (e Call) readPinned(job effect.Job) (j judged, err error) {
 		return j, err
 	}
 	var definition struct{ InputSchema any }
-	if json.Unmarshal(pin.Tools[tool], &definition) != nil {
+	if err := json.Unmarshal(pin.Tools[tool], &definition); err != nil {
 		return j, effect.Refuse(reasons.NotFound, "the plugin has no such tool; a tool is named PLUGIN/TOOL")
 	}
 	if pin.Workspace != "none" && job.Caller.Workspace == "" {
@@ -133,12 +133,12 @@ func (e Call) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 	if err != nil {
 		return effect.Outcome{}, err
 	}
-	return answered(result, fields), nil
+	return outcomeOf(result, fields), nil
 }
 
-// answered is never confirmed: there is only the plugin's word. For the same
-// reason a tool's error is a result, not a promise that nothing happened.
-func answered(result map[string]any, fields policy.Fields) effect.Outcome {
+// outcomeOf never reports Confirmed, since the plugin's answer cannot be verified. For the same
+// reason a tool's error is a result, and not proof that nothing happened.
+func outcomeOf(result map[string]any, fields policy.Fields) effect.Outcome {
 	message := "the tool answered; what it did is only its own word"
 	if result["is_error"] == true {
 		message = "the tool answered with an error, and may still have done part of its work"

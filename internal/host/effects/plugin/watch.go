@@ -1,0 +1,51 @@
+package plugin
+
+import (
+	"time"
+
+	"countersign/internal/monitor/ledger"
+)
+
+// watch stops a process under a switch, or when its plugin is disabled or replaced. Between
+// calls it also stops one that is idle, or was started under another policy.
+func (h *Host) watch(s *slot, p *process, pin *Pin) {
+	tick := time.NewTicker(watchInterval)
+	defer tick.Stop()
+	var seq, first, version int64
+	for {
+		mustStop, switches := false, h.ledger.Latched()
+		err := h.ledger.Read(func(tx *ledger.ReadTx) error {
+			version = tx.Policy
+			if first == 0 {
+				first = version
+			}
+			switches = append(switches, tx.Switches()...)
+			if seq != tx.Seq {
+				seq = tx.Seq
+				now := Pins.Get(tx, pin.Name)
+				mustStop = now == nil || now.Disabled != "" || now.Request != pin.Request
+			}
+			return nil
+		})
+		for subject := range s.subjects.Range {
+			mustStop = mustStop || ledger.Stops(switches, subject.(string))
+		}
+		if mustStop || err != nil {
+			p.stop()
+			return
+		}
+		select {
+		case s.lock <- struct{}{}:
+			if s.process == p && (version != first || time.Since(s.used) > idleTimeout) {
+				s.end()
+			}
+			<-s.lock
+		default:
+		}
+		select {
+		case <-p.worker.Done():
+			return
+		case <-tick.C:
+		}
+	}
+}
