@@ -33,7 +33,7 @@ type Host struct {
 	config  *config.Config
 	ledger  *ledger.Ledger
 	workers *supervisor.Supervisor
-	trials  trialTurns
+	trials  trialQueue
 
 	mu    sync.Mutex
 	slots map[slotKey]*slot

@@ -54,7 +54,7 @@ func (s *schedule) view() View {
 
 func (s *schedule) expired(tx *ledger.ReadTx) bool { return !tx.Now.Before(s.Expires) }
 
-// unexpired returns the unexpired schedules that keep accepts.
+// unexpired returns the schedules that are still in force and that keep accepts.
 func unexpired(tx *ledger.ReadTx, keep func(*schedule) bool) (found []*schedule) {
 	for _, s := range stored.All(tx) {
 		if !s.expired(tx) && keep(s) {

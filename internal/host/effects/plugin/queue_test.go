@@ -11,12 +11,12 @@ import (
 
 func TestOneSubjectsTrialsWaitOnlyBehindItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var turns trialTurns
+		var queue trialQueue
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		started := make(chan string, 100)
 		ask := func(subject string) {
-			if _, err := turns.acquire(ctx, subject); err == nil {
+			if _, err := queue.acquire(ctx, subject); err == nil {
 				started <- subject
 			}
 		}
