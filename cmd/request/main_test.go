@@ -67,7 +67,7 @@ func TestImportsArePinned(t *testing.T) {
 		t.Fatal(err)
 	}
 	const allowed = " github.com/spf13/cobra github.com/spf13/pflag countersign/cmd/request countersign/internal/cli " +
-		"countersign/internal/text/display countersign/internal/text/interpreter countersign/internal/text/origin " +
+		"countersign/internal/text/display countersign/internal/text/interpreter countersign/internal/text/lazy countersign/internal/text/origin " +
 		"countersign/internal/request/reasons countersign/internal/request/wire countersign/pkg/action countersign/pkg/client "
 	for line := range strings.Lines(string(out)) {
 		standard, path, _ := strings.Cut(strings.TrimSpace(line), " ")

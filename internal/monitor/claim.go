@@ -142,7 +142,7 @@ func lapsed(tx *ledger.ReadTx, r *request.Request) (reason reasons.Reason) {
 	return ""
 }
 
-// claimApproved takes an approved request through the gate again, and claims it. whole has its whole call and plan.
+// claimApproved takes an approved request through the gate again, and claims it. The request must have been through LoadArgs.
 func (b *Broker) claimApproved(pol *active, whole *request.Request) error {
 	t := b.work.begin(whole)
 	defer t.release()
@@ -177,7 +177,7 @@ func (b *Broker) claimApproved(pol *active, whole *request.Request) error {
 }
 
 // resend claims an unknown outcome again, under the key of the first attempt. It passes the gate like
-// any other dispatch: switch off, policy unchanged, facts as they were. whole has its whole call and plan.
+// any other dispatch: switch off, policy unchanged, facts as they were. The request must have been through LoadArgs.
 func (b *Broker) resend(pol *active, whole *request.Request) (sent bool, err error) {
 	if whole.Policy != pol.version {
 		return false, nil

@@ -42,11 +42,11 @@ func (b *Broker) start(pol *active, t *attempt, body *request.Body) {
 }
 
 // recordOutcome keeps trying while the ledger is unavailable, since only this process knows the outcome.
-func (b *Broker) recordOutcome(id string, attempt int, res result) {
+func (b *Broker) recordOutcome(id string, resends int, res result) {
 	record := func(tx *ledger.Tx) error {
 		r := tx.Request(id)
 		// Another broker may have taken this one for dead. What this attempt knows then says nothing of a later one.
-		if r == nil || r.Resends != attempt {
+		if r == nil || r.Resends != resends {
 			return nil
 		}
 		if r.Status == request.Running || r.Status == request.Unknown && res.status != request.Unknown {

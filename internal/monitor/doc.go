@@ -6,6 +6,7 @@
 //	ops.go       decodes the message, and checks the peer's role and rate
 //	submit.go    makes the call canonical
 //	propose.go   ends it early if it is a repeat, or the switch is engaged
+//	work.go      registers the attempt, so that the switch can cancel it from here on
 //	resolve.go   has the effect name it, package gate admit it, and a worker fetch the facts
 //	claim.go     decides it in one transaction, which here holds it for approval
 //	sweep.go     has the approval method ask an approver
@@ -15,5 +16,6 @@
 //	dispatch.go  has a worker perform it and read it back, and records the outcome
 //	answer.go    tells the agent what it may know
 //
-// If the outcome is lost, advance.go reads the provider until it is settled.
+// If the outcome is lost, advance.go reads the provider until it is settled. Every effect is called
+// through package handles, which keeps sensitive values from the agent. A refund has none.
 package monitor

@@ -22,7 +22,7 @@ func (c *message) killPlan() (operator.Switch, error) {
 	if s.Subject != ledger.Everyone && c.policy.Subjects[s.Subject] == nil {
 		return s, wire.Errorf(reasons.Invalid, "there is no subject %.64q, so nothing was stopped; leave --subject out to stop everything", s.Subject)
 	}
-	return s, c.named()
+	return s, c.checkName()
 }
 
 // mayKill reports whether the policy that is loaded is enough to let a kill through.

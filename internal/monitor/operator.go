@@ -143,8 +143,8 @@ func (b *Broker) deny(_ context.Context, c *message) (reply any, err error) {
 	return reply, err
 }
 
-// named checks the name that an operator gives for the record. An administrator may give any.
-func (c *message) named() error {
+// checkName checks that an operator may act under the name that they give for the record. An administrator may give any.
+func (c *message) checkName() error {
 	name := c.operator.By
 	if c.from.IsApprover(name) || c.from.Has(admin) && policy.ValidName(name) {
 		return nil
@@ -153,7 +153,7 @@ func (c *message) named() error {
 }
 
 func (b *Broker) revoke(_ context.Context, c *message) (reply any, err error) {
-	if err := c.named(); err != nil {
+	if err := c.checkName(); err != nil {
 		return nil, err
 	}
 	err = b.write(c.policy, func(tx *ledger.Tx) error {

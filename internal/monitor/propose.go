@@ -35,7 +35,7 @@ type proposal struct {
 
 	attempt *attempt // nil if it was refused at once
 	facts   facts
-	denied  *judgment // reached ahead of the transaction, so that its arguments were not stored
+	denied  *judgment // set if storeArgs found that it would be denied, and therefore stored nothing
 }
 
 func newProposal(peer request.Peer, who policy.Caller) *proposal {
@@ -255,8 +255,8 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 	return nil
 }
 
-// callDigest is equal for calls that ask for the same thing, whatever reason
-// they give. With the resolved resource, it is also whatever they call that.
+// callDigest is equal for calls that ask for the same thing, whatever reason they give. If the resolved
+// resource is given, it is also equal for calls that name it differently, such as by a charge or by its PaymentIntent.
 func (b *Broker) callDigest(p *proposal, resource string) string {
 	args := maps.Clone(p.Body.Call.Args)
 	for _, arg := range p.spec.Args {

@@ -29,7 +29,7 @@ func (b *Broker) submit(_ context.Context, c *message) (any, error) {
 	} else if reason != "" {
 		p.refuse(reason, "")
 	}
-	b.describe(c.policy, p, action.Call{Action: c.agent.Action, Args: c.agent.Args}, "key", c.agent.Key)
+	b.setCall(c.policy, p, action.Call{Action: c.agent.Action, Args: c.agent.Args}, "key", c.agent.Key)
 	return b.proposeAndWait(b.work.ctx, c.policy, p, c.slots)
 }
 
@@ -44,7 +44,7 @@ func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call
 		} else if depth > maxDepth {
 			p.refuse(reasons.TooDeep, "one request led to too many others")
 		}
-		b.describe(pol, p, call, "own key", key)
+		b.setCall(pol, p, call, "own key", key)
 		a, err = b.proposeAndWait(ctx, pol, p, nil)
 		return err
 	})
@@ -54,8 +54,9 @@ func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call
 // depthKey holds, in a context, how many requests led to this one.
 type depthKey struct{}
 
-// describe gives a proposal its canonical call, and the digests by which a repeat is known.
-func (b *Broker) describe(pol *active, p *proposal, call action.Call, keys, key string) {
+// setCall gives a proposal its canonical call, and the digests by which a repeat is known.
+// Idempotency keys in different namespaces never match.
+func (b *Broker) setCall(pol *active, p *proposal, call action.Call, namespace, key string) {
 	identified := p.refusal == nil
 	call, err := call.Canonical()
 	if err == nil && len(key) > maxKey {
@@ -73,7 +74,7 @@ func (b *Broker) describe(pol *active, p *proposal, call action.Call, keys, key 
 		p.Asked = b.callDigest(p, "")
 	}
 	if identified && key != "" {
-		p.Key = b.ledger.Digest(keys, p.Subject, key)
+		p.Key = b.ledger.Digest(namespace, p.Subject, key)
 	}
 }
 

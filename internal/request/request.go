@@ -38,10 +38,10 @@ type Request struct {
 	Ref    string         `json:"ref,omitempty"`
 	Due    time.Time      `json:"due,omitzero"` // when the broker next looks at it; zero for never
 
-	// For repeats, as keyed digests: the agent's key, the call as asked, and the call as resolved.
-	Key    string `json:"key,omitempty"`
-	Asked  string `json:"asked,omitempty"`
-	Digest string `json:"digest,omitempty"`
+	// A repeat is recognised by these keyed digests.
+	Key    string `json:"key,omitempty"`    // of the agent's idempotency key
+	Asked  string `json:"asked,omitempty"`  // of the call as the agent wrote it
+	Digest string `json:"digest,omitempty"` // of the call with its resource resolved
 
 	Approvers []string          `json:"approvers,omitempty"`
 	Quorum    int               `json:"quorum,omitempty"`
@@ -52,7 +52,7 @@ type Request struct {
 
 	Claimed time.Time `json:"claimed,omitzero"`
 	Settled time.Time `json:"settled,omitzero"`
-	Looks   int       `json:"looks,omitempty"` // how often the broker has tried to advance it in vain, for its back-off
+	Looks   int       `json:"looks,omitempty"` // tries at claiming it or reading it back that came to nothing; they lengthen its back-off
 	Resends int       `json:"resends,omitempty"`
 	// Deferred means that the provider kept the call, and may carry it out by itself. It is never sent again.
 	Deferred bool `json:"deferred,omitempty"`

@@ -12,7 +12,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
+	runtimemetrics "runtime/metrics"
 	"syscall"
+	"time"
 
 	"countersign/internal/worker/confine"
 	"countersign/internal/worker/rpc"
@@ -68,6 +71,7 @@ func run(handlers func(Setup, []*os.File) ([]rpc.Handler, error)) error {
 
 	served, setupErr := handlers(setup, files)
 	ready := Ready.Handle(func(context.Context, struct{}) (struct{}, error) { return struct{}{}, setupErr })
+	go returnMemory()
 	line.Serve(context.Background(), maxCalls, append(served, ready)...)
 	return nil
 }
@@ -83,4 +87,21 @@ func confineSelf(setup Setup, files []*os.File) error {
 		places = append(places, confine.Place{File: f, Access: setup.Places[i]})
 	}
 	return confine.Self(places, setup.Kind.Network())
+}
+
+// returnMemory gives the system back what a burst of jobs has left behind, once the worker has gone quiet. Go's
+// own collector lets a heap grow to 4 MB and keeps that, which adds up over a broker's many workers.
+func returnMemory() {
+	const quiet, little = 2 * time.Second, 64 << 10
+	allocated := []runtimemetrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	var previous, returnedAt uint64
+	for range time.Tick(quiet) {
+		runtimemetrics.Read(allocated)
+		now := allocated[0].Value.Uint64()
+		if now-previous < little && now-returnedAt >= 4*little {
+			debug.FreeOSMemory()
+			returnedAt = now
+		}
+		previous = now
+	}
 }

@@ -2,19 +2,19 @@ package policy
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 	"unicode"
 
+	"countersign/internal/text/lazy"
 	"countersign/internal/text/origin"
 	"countersign/internal/text/tomlfile"
 )
 
 var (
 	// A file: reference would let a policy read any file of the broker's.
-	secretRef  = regexp.MustCompile(`^(vault|keychain):[A-Za-z0-9_.@-]{1,64}$`)
-	headerName = regexp.MustCompile(`^[A-Za-z0-9_.-]+$`)
-	envName    = regexp.MustCompile(`^([A-Za-z_][A-Za-z0-9_]*)?$`)
+	secretRef  = lazy.Regexp(`^(vault|keychain):[A-Za-z0-9_.@-]{1,64}$`)
+	headerName = lazy.Regexp(`^[A-Za-z0-9_.-]+$`)
+	envName    = lazy.Regexp(`^([A-Za-z_][A-Za-z0-9_]*)?$`)
 )
 
 func (p parser) secret(name string, t *tomlfile.Table) {
@@ -28,16 +28,16 @@ func (p parser) secret(name string, t *tomlfile.Table) {
 	} else if len(s.Executables)+len(s.Plugins) > 0 {
 		t.Require("env")
 	}
-	if t.Has("ref") && !secretRef.MatchString(s.Ref) {
+	if t.Has("ref") && !secretRef().MatchString(s.Ref) {
 		t.Errorf("ref", `ref must be "vault:NAME" or "keychain:NAME", never a file or the secret itself; store it with 'countersign-broker secret set'`)
 	}
-	if !headerName.MatchString(s.Header) {
+	if !headerName().MatchString(s.Header) {
 		t.Errorf("header", `header must be a name alone, such as "X-Api-Key"; a word before the value goes in prefix`)
 	}
 	if strings.ContainsFunc(s.Prefix, unicode.IsControl) {
 		t.Errorf("prefix", `prefix must be one line, such as "Bearer "`)
 	}
-	if !envName.MatchString(s.Env) {
+	if !envName().MatchString(s.Env) {
 		t.Errorf("env", `env must be the name of a variable, such as "API_TOKEN"`)
 	}
 	p.Secrets[checkName(t, "", name)] = s

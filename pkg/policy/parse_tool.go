@@ -2,11 +2,11 @@ package policy
 
 import (
 	"math/big"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
+	"countersign/internal/text/lazy"
 	"countersign/internal/text/tomlfile"
 	"countersign/pkg/action"
 )
@@ -57,12 +57,12 @@ func (p parser) tool(t *tomlfile.Table, g *Grant) {
 		t.Errorf("total", "total bounds amounts, so it must be one of the trusted fields")
 	}
 	for _, field := range tool.Trusted {
-		if !fieldPath.MatchString(strings.TrimPrefix(field, LinksIn)) {
+		if !fieldPath().MatchString(strings.TrimPrefix(field, LinksIn)) {
 			t.Errorf("trusted", `%.70q names no field; write keys joined by dots, with * for any one key and nothing for a list, such as "items.id"`, field)
 		}
 	}
 	for _, field := range tool.Sensitive {
-		if !fieldPath.MatchString(field) || field == "." || strings.Contains(field, "*") {
+		if !fieldPath().MatchString(field) || field == "." || strings.Contains(field, "*") {
 			t.Errorf("sensitive", `%.70q would hide nothing; give a field's name, such as "email", which is hidden at any depth`, field)
 		}
 	}
@@ -117,7 +117,7 @@ func taskWords(t *tomlfile.Table) []Pattern {
 // LinksIn starts an entry of trusted that trusts only the links in a field's text, and only for an argument whose from names the tool.
 const LinksIn = "links in "
 
-var fieldPath = regexp.MustCompile(`^(\.|(\*|[^.*\[\]]+)(\.(\*|[^.*\[\]]+))*)$`)
+var fieldPath = lazy.Regexp(`^(\.|(\*|[^.*\[\]]+)(\.(\*|[^.*\[\]]+))*)$`)
 
 func readConstraint(args *tomlfile.Table, path string) constraint {
 	if _, long := args.Get(path).(map[string]any); !long {
@@ -146,10 +146,10 @@ func bound(t *tomlfile.Table, key string) *big.Rat {
 }
 
 // plainNumber has no exponent, with which a few bytes could ask for gigabytes, and no leading zero, which some read as octal.
-var plainNumber = regexp.MustCompile(`^-?(0|[1-9]\d{0,39})(\.\d{1,40})?$`)
+var plainNumber = lazy.Regexp(`^-?(0|[1-9]\d{0,39})(\.\d{1,40})?$`)
 
 func decimal(text string) *big.Rat {
-	if !plainNumber.MatchString(text) {
+	if !plainNumber().MatchString(text) {
 		return nil
 	}
 	n, _ := new(big.Rat).SetString(text)

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -97,7 +98,7 @@ func TestCodeInAWorkerReachesOnlyWhatItsJobNeeds(t *testing.T) {
 	})
 	for kind, f := range findings {
 		// Where the kernel keeps a child from its parent's memory anyway, those two attempts fail from the start.
-		const attempts, aboutMemory = 27, 2
+		const attempts, aboutMemory = 29, 2
 		if len(f.Before) < attempts-aboutMemory {
 			t.Errorf("before it was confined, the %s worker could only %q, so the test proves too little", kind, f.Before)
 		}
@@ -205,4 +206,38 @@ func TestAReplacedSourceOrWorkspaceIsStillServed(t *testing.T) {
 	// The workers that they replaced are gone.
 	b.Worker(worker.Records)
 	b.Worker(worker.Workspace)
+}
+
+func TestASourceThatLeadsToTheBrokersOwnFilesIsNotOpened(t *testing.T) {
+	b := newGateBed(t)
+	source, secret := filepath.Join(b.Dir, "records/orders.csv"), b.Write("state/private.csv", "id,total\n1,77.00\n", testbed.Broker, 0o600)
+	b.Must(os.Rename(source, source+".real"))
+	for _, target := range []string{secret, filepath.Join(b.State, "ledger.db"), filepath.Join(b.Dir, "etc/stripe-key")} {
+		b.Must(os.Symlink(target, source))
+		b.ask("record.read --resource order/1").Want(6, "source_unreadable")
+		b.Must(os.Remove(source))
+	}
+	locks, err := os.ReadFile("/proc/locks")
+	b.Must(err)
+	if !regexp.MustCompile(fmt.Sprintf(`POSIX +ADVISORY +READ +%d `, b.PID())).Match(locks) {
+		t.Errorf("the broker has lost its locks on the ledger:\n%s", locks)
+	}
+	b.Must(os.Symlink(source+".real", source))
+	b.ask("record.read --resource order/1").Want(0, "10.00")
+}
+
+func TestHealthSaysWhenNoWorkerCanStart(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t, testbed.People+testbed.Refunds)
+	program, err := os.ReadFile(filepath.Join(testbed.Bin, "broker"))
+	b.Must(err)
+	b.BrokerProgram = b.Write("broker", string(program), testbed.Admin, 0o755)
+	b.Eventually("the copy can be run", func() bool { return exec.Command(b.BrokerProgram, "--version").Run() == nil })
+	b.Start()
+	b.Must(os.Chmod(b.BrokerProgram, 0o700))
+	b.Run(testbed.Admin, "broker", "health").Want(1, "no worker can be started")
+
+	b.Must(os.Chmod(b.BrokerProgram, 0o755))
+	b.Eventually("it is well again", func() bool { return b.Run(testbed.Admin, "broker", "health").Exit == 0 })
+	b.Refund("ch_1", "1.00").Want(0)
 }

@@ -13,7 +13,7 @@ import (
 	"countersign/test/testbed"
 )
 
-const idleFor = 3 * time.Second
+const idleFor = 6 * time.Second
 
 // measureMemory adds up the memory of the broker and its workers: once it has started,
 // and once it is idle again after a job for each kind of worker that a typical installation has.

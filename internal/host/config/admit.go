@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"countersign/internal/host/account"
+	"countersign/internal/host/disk"
 	"countersign/internal/host/secret"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -140,6 +142,22 @@ func (c *Config) needsFor(provider action.Provider) string {
 		return "a [twilio] table with from"
 	}
 	return ""
+}
+
+// LeadsToOwnFile reports whether a path is the ledger or a secret under any name, or a link into the state directory.
+// It opens nothing: closing any descriptor of the ledger would drop this process's locks on it.
+func (c *Config) LeadsToOwnFile(path string) bool {
+	if c.StateDir != "" && !disk.Within(path, c.StateDir) && disk.Within(disk.Resolve(path), disk.Resolve(c.StateDir)) {
+		return true
+	}
+	file, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	return slices.ContainsFunc(append(c.private(), filepath.Join(c.StateDir, "ledger.db")), func(own string) bool {
+		info, err := os.Stat(own)
+		return err == nil && os.SameFile(file, info)
+	})
 }
 
 // private returns what a subject must not read, and guarded what it must not change either.

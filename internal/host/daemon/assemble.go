@@ -122,7 +122,9 @@ func (p *Parts) addProviders(providers Providers) error {
 	// Without its provider, a message is refused here: there is no worker to start.
 	byKind := message.ByKind{Effect: local, SMS: local, Email: local}
 	if providers.Twilio != nil {
-		byKind.SMS = remote.Effect{Local: local, Worker: p.sharedWorker(worker.Setup{Kind: worker.SMS, Twilio: providers.twilio})}
+		texts := providers.twilio
+		texts.VerifyService = "" // Twilio has one token for both, but only the worker for codes learns which service checks them.
+		byKind.SMS = remote.Effect{Local: local, Worker: p.sharedWorker(worker.Setup{Kind: worker.SMS, Twilio: texts})}
 	}
 	if providers.SMTP != nil {
 		byKind.Email = remote.Effect{Local: local, Worker: p.sharedWorker(worker.Setup{Kind: worker.Email, SMTP: *providers.SMTP})}

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"path/filepath"
 
@@ -42,11 +43,18 @@ func fileChecks(c *config.Config, sockets []string) (checks []health.Check, err 
 
 // providerChecks returns the checks of how the latest calls to providers fared.
 func providerChecks(parts *Parts, calls *health.Providers) []health.Check {
-	checks := []health.Check{{Name: "the providers", Look: calls.Look}}
+	checks := []health.Check{{Name: "the workers", Look: parts.workerTrouble}, {Name: "the providers", Look: calls.Look}}
 	if parts.Method.Provider == nil {
 		return checks
 	}
 	return append(checks, health.Check{Name: "Twilio", Look: parts.codeTrouble})
+}
+
+func (p *Parts) workerTrouble() []health.Finding {
+	if err := p.workers.Check(context.Background()); err != nil {
+		return []health.Finding{{Text: fmt.Sprintf("no worker can be started (%v); let the broker's account run the broker's program, as with chmod 755", err)}}
+	}
+	return nil
 }
 
 // codeTrouble asks the worker that sends codes. If none is running, none has been sent that it could tell of.

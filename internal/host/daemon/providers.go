@@ -9,6 +9,7 @@ import (
 	"countersign/internal/worker/providers/message"
 	"countersign/internal/worker/providers/stripe"
 	"countersign/internal/worker/providers/twilio"
+	"countersign/internal/worker/rpc"
 )
 
 // Providers holds the settings of each provider that the config sets up, and a client that has checked
@@ -80,10 +81,11 @@ func (p *Providers) readSMTP(c *config.Config) (err error) {
 	}
 	p.SMTP = &message.SMTP{Address: s.Address, Username: s.Username, From: s.From, ImplicitTLS: s.ImplicitTLS}
 	if s.Password != "" {
-		p.SMTP.Password, err = c.Credential(s.Password)
+		password, err := c.Credential(s.Password)
 		if err != nil {
 			return err
 		}
+		p.SMTP.Password = rpc.Exact(password)
 	}
 	if s.CAFile != "" {
 		p.SMTP.RootCAs, err = os.ReadFile(s.CAFile)

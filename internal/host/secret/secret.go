@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"countersign/internal/text/lazy"
 )
 
 // MaxSize is the most bytes in a stored secret.
@@ -17,7 +18,7 @@ const MaxSize = 64 << 10
 // ErrNotSet means that a store has no secret of that name.
 var ErrNotSet = errors.New("it is not set; store it with 'countersign-broker secret set'")
 
-var stored = regexp.MustCompile(`^(vault|keychain):([A-Za-z0-9_.@-]{1,64})$`)
+var stored = lazy.Regexp(`^(vault|keychain):([A-Za-z0-9_.@-]{1,64})$`)
 
 // Ref names a secret without holding it, such as "file:/etc/countersign/stripe-key".
 type Ref string
@@ -32,7 +33,7 @@ func (r Ref) File() string {
 
 // Stored returns the store and the name of a vault: or keychain: reference, or "" for both.
 func (r Ref) Stored() (store, name string) {
-	if m := stored.FindStringSubmatch(string(r)); m != nil {
+	if m := stored().FindStringSubmatch(string(r)); m != nil {
 		return m[1], m[2]
 	}
 	return "", ""

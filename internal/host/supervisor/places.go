@@ -10,7 +10,7 @@ import (
 )
 
 // resolverFiles are what a worker with the network reads to look a name up.
-var resolverFiles = []string{"/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf"}
+var resolverFiles = []string{"/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/services"}
 
 // open returns a worker's places as they are now.
 func (s Spec) open() (places []confine.Place) {

@@ -26,6 +26,8 @@ type Supervisor struct {
 	slots  map[string]*slot
 	closed bool
 	all    map[*Process]bool // also those that were replaced, and still finish their calls
+
+	lastStarted atomic.Bool // the latest worker did start
 }
 
 // slot holds the current process of one worker. Whoever has lock may replace it.
@@ -137,7 +139,8 @@ func (s *Supervisor) Start(ctx context.Context, spec Spec) (*Process, error) {
 }
 
 // start returns a process that is ready, and has one reference.
-func (s *Supervisor) start(ctx context.Context, spec Spec, places []confine.Place) (*Process, error) {
+func (s *Supervisor) start(ctx context.Context, spec Spec, places []confine.Place) (_ *Process, err error) {
+	defer func() { s.lastStarted.Store(err == nil) }()
 	p, err := launch(spec, places)
 	if err != nil {
 		return nil, err
@@ -184,4 +187,17 @@ func (s *Supervisor) Close() {
 	for _, p := range all {
 		p.Stop()
 	}
+}
+
+// Check returns why no worker can be started, or nil. Unless the latest one did start, it tries one that has no job.
+func (s *Supervisor) Check(ctx context.Context) error {
+	if s.lastStarted.Load() {
+		return nil
+	}
+	p, err := s.Start(ctx, Spec{Setup: worker.Setup{Kind: worker.Records}})
+	if err != nil {
+		return err
+	}
+	p.Stop()
+	return nil
 }

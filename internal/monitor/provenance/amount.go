@@ -1,11 +1,11 @@
 package provenance
 
 import (
-	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"countersign/internal/text/lazy"
 	"countersign/pkg/action"
 )
 
@@ -18,12 +18,12 @@ var marks = map[string]string{
 const dollars = "USD CAD AUD NZD SGD HKD MXN"
 
 var (
-	numbers    = regexp.MustCompile(`\d(?:[\d.,]*\d)?`)
-	markBefore = regexp.MustCompile(`(?:(\d ?)|^|[^\pL])((?i:us)?\p{Sc}|[A-Z]{3})( ?)$`)
-	markAfter  = regexp.MustCompile(`^( ?)(\p{Sc}|\pL+)( ?\d)?`)
+	numbers    = lazy.Regexp(`\d(?:[\d.,]*\d)?`)
+	markBefore = lazy.Regexp(`(?:(\d ?)|^|[^\pL])((?i:us)?\p{Sc}|[A-Z]{3})( ?)$`)
+	markAfter  = lazy.Regexp(`^( ?)(\p{Sc}|\pL+)( ?\d)?`)
 	// With three digits after each, a separator is for thousands; with two after the last, that one is for decimals.
-	pointed = regexp.MustCompile(`^\d{1,3}(,\d{3})+(\.\d{1,2})?$`)
-	commaed = regexp.MustCompile(`^(\d+|\d{1,3}(\.\d{3})+),\d{2}$`)
+	pointed = lazy.Regexp(`^\d{1,3}(,\d{3})+(\.\d{1,2})?$`)
+	commaed = lazy.Regexp(`^(\d+|\d{1,3}(\.\d{3})+),\d{2}$`)
 )
 
 // currencies returns what a sign, code or word can stand for, or "".
@@ -47,10 +47,10 @@ func marked(before, number, after string) (left, right string) {
 	owns := func(gap, rival string) bool {
 		return rival == "" || strings.Contains(rival, " ") && (gap == "" || hasCents(number))
 	}
-	if m := markBefore.FindStringSubmatch(before[max(0, len(before)-12):]); m != nil && owns(m[3], m[1]) {
+	if m := markBefore().FindStringSubmatch(before[max(0, len(before)-12):]); m != nil && owns(m[3], m[1]) {
 		left = currencies(m[2])
 	}
-	if m := markAfter.FindStringSubmatch(after[:min(len(after), 16)]); m != nil && owns(m[1], m[3]) {
+	if m := markAfter().FindStringSubmatch(after[:min(len(after), 16)]); m != nil && owns(m[1], m[3]) {
 		right = currencies(m[2])
 	}
 	return left, right
@@ -61,9 +61,9 @@ func hasCents(number string) bool {
 }
 
 func minor(number, currency string) (int64, bool) {
-	if unit, _ := action.ParseMoney("1", currency); pointed.MatchString(number) && (unit.Minor < 1000 || strings.Contains(number, ".")) {
+	if unit, _ := action.ParseMoney("1", currency); pointed().MatchString(number) && (unit.Minor < 1000 || strings.Contains(number, ".")) {
 		number = strings.ReplaceAll(number, ",", "")
-	} else if commaed.MatchString(number) {
+	} else if commaed().MatchString(number) {
 		number = strings.NewReplacer(".", "", ",", ".").Replace(number)
 	}
 	m, err := action.ParseMoney(number, currency)
@@ -73,7 +73,7 @@ func minor(number, currency string) (int64, bool) {
 // Amounts returns what a text states as amounts of a currency: numbers with its
 // sign, code or name, and numbers with no currency and exactly two decimals.
 func Amounts(text, currency string) (all []int64) {
-	for _, at := range numbers.FindAllStringIndex(text, -1) {
+	for _, at := range numbers().FindAllStringIndex(text, -1) {
 		before, number, after := text[:at[0]], text[at[0]:at[1]], text[at[1]:]
 		left, right := marked(before, number, after)
 		fits := func(codes string) bool { return codes == "" || strings.Contains(codes, currency) }
@@ -95,10 +95,10 @@ func Total(field, stated, currency string) (int64, bool) {
 	if stated != "" && !strings.EqualFold(strings.TrimSpace(stated), currency) {
 		return 0, false
 	}
-	if numbers.FindString(field) == field {
+	if numbers().FindString(field) == field {
 		return minor(field, currency)
 	}
-	if all := Amounts(field, currency); len(all) == 1 && len(numbers.FindAllString(field, 2)) == 1 && !strings.ContainsAny(field, "-(") {
+	if all := Amounts(field, currency); len(all) == 1 && len(numbers().FindAllString(field, 2)) == 1 && !strings.ContainsAny(field, "-(") {
 		return all[0], true
 	}
 	return 0, false

@@ -1,11 +1,12 @@
 package provenance
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"countersign/internal/text/lazy"
 )
 
 const (
@@ -15,16 +16,16 @@ const (
 )
 
 var (
-	timestamp  = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[+-]\d\d:\d\d)?)?$`)
-	isoDates   = regexp.MustCompile(`\b(\d{4}-\d\d-\d\d)(?:T|\b)`)
-	monthFirst = regexp.MustCompile(`(?i)\b` + monthName + `\.?\s+(?:the\s+)?` + span + `(?:$|[^:]|:\D)`)
-	dayFirst   = regexp.MustCompile(`(?i)(?:^|[^\w:.])` + span + `\s+(?:of\s+)?` + monthName)
-	years      = regexp.MustCompile(`\b(?:19|20)\d\d\b`)
+	timestamp  = lazy.Regexp(`^(\d{4}-\d\d-\d\d)(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[+-]\d\d:\d\d)?)?$`)
+	isoDates   = lazy.Regexp(`\b(\d{4}-\d\d-\d\d)(?:T|\b)`)
+	monthFirst = lazy.Regexp(`(?i)\b` + monthName + `\.?\s+(?:the\s+)?` + span + `(?:$|[^:]|:\D)`)
+	dayFirst   = lazy.Regexp(`(?i)(?:^|[^\w:.])` + span + `\s+(?:of\s+)?` + monthName)
+	years      = lazy.Regexp(`\b(?:19|20)\d\d\b`)
 )
 
 // Day returns the date of a text that is an ISO date, with or without a time, and otherwise "".
 func Day(text string) string {
-	if m := timestamp.FindStringSubmatch(text); m != nil {
+	if m := timestamp().FindStringSubmatch(text); m != nil {
 		return m[1]
 	}
 	return ""
@@ -33,8 +34,8 @@ func Day(text string) string {
 // days returns a test of whether a task names a day: as an ISO date, or with its month in words and, if the
 // task has any years, in one of those. A form such as 5/6 is read differently around the world, so it names none.
 func days(task string) func(day string) bool {
-	named, stated := map[string]bool{}, years.FindAllString(task, -1)
-	for _, m := range isoDates.FindAllStringSubmatch(task, -1) {
+	named, stated := map[string]bool{}, years().FindAllString(task, -1)
+	for _, m := range isoDates().FindAllStringSubmatch(task, -1) {
 		named[m[1]] = true
 	}
 	add := func(month string, ends ...string) {
@@ -42,10 +43,10 @@ func days(task string) func(day string) bool {
 			named[strings.ToLower(month[:3])+strings.TrimLeft(end, "0")] = true
 		}
 	}
-	for _, m := range monthFirst.FindAllStringSubmatch(task, -1) {
+	for _, m := range monthFirst().FindAllStringSubmatch(task, -1) {
 		add(m[1], m[2], m[3])
 	}
-	for _, m := range dayFirst.FindAllStringSubmatch(task, -1) {
+	for _, m := range dayFirst().FindAllStringSubmatch(task, -1) {
 		add(m[3], m[1], m[2])
 	}
 	return func(day string) bool {

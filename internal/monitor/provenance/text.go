@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"countersign/internal/text/address"
+	"countersign/internal/text/lazy"
 	"countersign/pkg/policy"
 )
 
@@ -22,15 +23,15 @@ const (
 )
 
 var (
-	addresses = regexp.MustCompile(address.EmailInText)
-	phones    = regexp.MustCompile(address.PhoneInText)
-	links     = regexp.MustCompile(`(?i:[a-z][a-z0-9+.-]*://|\b(?:https?|mailto|tel|sms|data|javascript):)` + tail + `+|` + address.EmailInText + `|` + address.PhoneInText +
+	addresses = lazy.Regexp(address.EmailInText)
+	phones    = lazy.Regexp(address.PhoneInText)
+	links     = lazy.Regexp(`(?i:[a-z][a-z0-9+.-]*://|\b(?:https?|mailto|tel|sms|data|javascript):)` + tail + `+|` + address.EmailInText + `|` + address.PhoneInText +
 		`|(?:` + host + `)(?::\d+)?(?:[/?#]` + tail + `*)?` +
 		`|\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}[A-Z0-9]{0,3}\b` + // an IBAN
 		`|\(?\b\d{3}(?:\) ?|[ .-])\d{3}[ .-]\d{4}\b|\b1?[2-9]\d{9}\b` + // a North American number
 		`|\b0\d(?: ?\d){8,12}\b`) // a number as dialled within another country
 	// None of these endings is a top-level domain, as .zip and .md are.
-	fileName  = regexp.MustCompile(`^[\pL\pN-]+\.(?i:jpe?g|png|gif|heic|svg|pdf|txt|csv|json|toml|ya?ml|html?|docx?|xlsx?|pptx?|od[tsp]|rtf|tsv|xml|ics|log|js|css)$`)
+	fileName  = lazy.Regexp(`^[\pL\pN-]+\.(?i:jpe?g|png|gif|heic|svg|pdf|txt|csv|json|toml|ya?ml|html?|docx?|xlsx?|pptx?|od[tsp]|rtf|tsv|xml|ics|log|js|css)$`)
 	disguises = strings.NewReplacer("。", ".", "[.]", ".", "(.)", ".", "[dot]", ".", "(dot)", ".", " [dot] ", ".", " (dot) ", ".",
 		"[at]", "@", "(at)", "@", " [at] ", "@", " (at) ", "@")
 )
@@ -46,7 +47,7 @@ func Links(text string, n int) []string {
 	}, norm.NFKC.String(text))
 	var found []string
 	for text = disguises.Replace(text); len(found) != n; {
-		at := links.FindStringIndex(text)
+		at := links().FindStringIndex(text)
 		if at == nil {
 			break
 		}
@@ -58,7 +59,7 @@ func Links(text string, n int) []string {
 		if rest > maxUnbroken {
 			at[1] += rest
 		}
-		if link := strings.Trim(strings.TrimRight(text[at[0]:at[1]], ".,;:!?)]}"), "'"); !fileName.MatchString(link) {
+		if link := strings.Trim(strings.TrimRight(text[at[0]:at[1]], ".,;:!?)]}"), "'"); !fileName().MatchString(link) {
 			found = append(found, link)
 		}
 		text = text[at[1]:]
@@ -66,13 +67,13 @@ func Links(text string, n int) []string {
 	return found
 }
 
-var webLink = regexp.MustCompile(`^(https?://)?((?:` + host + `)(?::\d+)?)(/` + tail + `*)?$`)
+var webLink = lazy.Regexp(`^(https?://)?((?:` + host + `)(?::\d+)?)(/` + tail + `*)?$`)
 
 // sameLink returns how a source may have written a link to the web: people leave out its
 // scheme and the slash after its host. A source that says https is none for http.
 func sameLink(link string) (texts []string) {
-	m := webLink.FindStringSubmatch(link)
-	if m == nil || fileName.MatchString(m[2]) {
+	m := webLink().FindStringSubmatch(link)
+	if m == nil || fileName().MatchString(m[2]) {
 		return nil
 	}
 	schemes, paths := []string{"", "http://", "https://"}, []string{m[3]}
@@ -103,7 +104,7 @@ func lowerASCII(s string) string {
 // contacts returns the keys of the addresses and phone numbers that a task holds as whole values.
 func contacts(task string) map[string]bool {
 	keys := map[string]bool{}
-	for _, kind := range []*regexp.Regexp{phones, addresses} {
+	for _, kind := range []*regexp.Regexp{phones(), addresses()} {
 		for _, at := range kind.FindAllStringIndex(task, -1) {
 			if opens(task[:at[0]]) && closes(task[at[1]:]) {
 				keys[Key(strings.TrimLeft(task[at[0]:at[1]], "'"))] = true
@@ -115,7 +116,7 @@ func contacts(task string) map[string]bool {
 
 // inTask reports whether the task holds key as a whole value, and with a noun, as the key of that.
 func (s Sources) inTask(key, noun string) bool {
-	if phones.FindString(key) == key || addresses.FindString(key) == key {
+	if phones().FindString(key) == key || addresses().FindString(key) == key {
 		return s.contacts()[key]
 	}
 	task := s.Task
@@ -184,9 +185,9 @@ func names(before, noun string) bool {
 	return false
 }
 
-var keySuffix = regexp.MustCompile(`[ _.-]?(ids?|keys?|no|nr|numbers?)$`)
+var keySuffix = lazy.Regexp(`[ _.-]?(ids?|keys?|no|nr|numbers?)$`)
 
 // holds reports whether a field's name says that it holds keys of a noun: order_id does, and order_total does not.
 func holds(field, noun string) bool {
-	return strings.HasSuffix(stem(field), stem(noun)) || strings.HasSuffix(stem(keySuffix.ReplaceAllString(field, "")), stem(noun))
+	return strings.HasSuffix(stem(field), stem(noun)) || strings.HasSuffix(stem(keySuffix().ReplaceAllString(field, "")), stem(noun))
 }

@@ -54,10 +54,10 @@ type Sources struct {
 // Key returns the form in which a value is compared. Only addresses and phone numbers have more than one spelling.
 func Key(value string) string {
 	value = strings.TrimSpace(value)
-	if strings.HasPrefix(value, "+") && phones.FindString(value) == value {
+	if strings.HasPrefix(value, "+") && phones().FindString(value) == value {
 		return "+" + address.Digits(value)
 	}
-	if addresses.FindString(value) == value {
+	if addresses().FindString(value) == value {
 		return strings.ToLower(value)
 	}
 	return value

@@ -3,8 +3,9 @@ package address
 
 import (
 	"net/mail"
-	"regexp"
 	"strings"
+
+	"countersign/internal/text/lazy"
 )
 
 // EmailInText and PhoneInText are regular expressions that find addresses in prose. They match far more
@@ -19,14 +20,14 @@ const maxEmail = 254
 // Both patterns are narrower than the standard. They leave out what some servers read as a further
 // route (% and !), a file or a command, and hosts given as [address].
 var (
-	deliverable = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.+'=&#~-]{0,63}@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z][A-Za-z0-9-]*$`)
-	bare        = regexp.MustCompile(`^[\w.+'-]+@[A-Za-z0-9.-]+$`)
+	deliverable = lazy.Regexp(`^[A-Za-z0-9_][A-Za-z0-9_.+'=&#~-]{0,63}@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z][A-Za-z0-9-]*$`)
+	bare        = lazy.Regexp(`^[\w.+'-]+@[A-Za-z0-9.-]+$`)
 )
 
 // ParseMailbox reads one address that the broker can send mail from or to. It keeps the display name and the case.
 func ParseMailbox(text string) (*mail.Address, bool) {
 	parsed, err := mail.ParseAddress(text)
-	if err != nil || !deliverable.MatchString(parsed.Address) {
+	if err != nil || !deliverable().MatchString(parsed.Address) {
 		return nil, false
 	}
 	return parsed, true
@@ -46,5 +47,5 @@ func ParseEmail(text string) (string, bool) {
 // will parse, so it refuses display names, and characters such as & and # that mean something in a URL.
 func IsBareEmail(text string) bool {
 	_, err := mail.ParseAddress(text)
-	return err == nil && bare.MatchString(text)
+	return err == nil && bare().MatchString(text)
 }

@@ -1,18 +1,19 @@
 package address
 
 import (
-	"regexp"
 	"strings"
 	"unicode"
+
+	"countersign/internal/text/lazy"
 )
 
 // lineDigits at the end of a number are the same in all its spellings.
 const lineDigits = 6
 
-var phoneShape = regexp.MustCompile(`^\+[1-9][0-9]{6,14}$`)
+var phoneShape = lazy.Regexp(`^\+[1-9][0-9]{6,14}$`)
 
 // IsPhone reports whether s is a phone number in E.164 form.
-func IsPhone(s string) bool { return phoneShape.MatchString(s) }
+func IsPhone(s string) bool { return phoneShape().MatchString(s) }
 
 // ParsePhone returns the E.164 form of a number as it may be pasted from a document: with any kind of
 // space or dash, and with a trunk prefix as in +44 (0)20, which is dialled only from within the country.

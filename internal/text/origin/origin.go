@@ -10,11 +10,11 @@ import (
 	"net/netip"
 	"net/url"
 	"path"
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode"
+
+	"countersign/internal/text/lazy"
 )
 
 // URL is a normalised http or https URL. Its path and query are escaped.
@@ -26,10 +26,10 @@ type URL struct {
 
 var (
 	defaultPort = map[string]uint16{"http": 80, "https": 443}
-	hostName    = lazy(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9_-]{0,62}$`)
+	hostName    = lazy.Regexp(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9_-]{0,62}$`)
 	// A server may decode twice, or drop what follows a semicolon or a dot.
-	ambiguousPath = lazy(`(?i)\\|//|%(2e|2f|5c|25)|/\.[. ]*[; ]|/\.{3,}(/|$)|/;`)
-	rawByte       = lazy(`[^!-~]`)
+	ambiguousPath = lazy.Regexp(`(?i)\\|//|%(2e|2f|5c|25)|/\.[. ]*[; ]|/\.{3,}(/|$)|/;`)
+	rawByte       = lazy.Regexp(`[^!-~]`)
 )
 
 // Parse normalises a URL, and drops its fragment.
@@ -103,7 +103,7 @@ func (u URL) Loopback() bool {
 	return u.Host == "localhost" || addr.IsLoopback()
 }
 
-var safeWildcards = lazy(`^(\*\*$|https?://(\*\*$|(\*|(\*\.)?[^*/:\[\]]+|\[[^*/]+\])(:\d+|:\*)?(/|$)))`)
+var safeWildcards = lazy.Regexp(`^(\*\*$|https?://(\*\*$|(\*|(\*\.)?[^*/:\[\]]+|\[[^*/]+\])(:\d+|:\*)?(/|$)))`)
 
 // SafeWildcards reports whether each star in a pattern's origin stands for a whole part: any host, the
 // labels before a dot, or the port. https://api.example.com** would also match api.example.com.evil.example.
@@ -134,9 +134,4 @@ func Simulator(base string) *url.URL {
 		return nil
 	}
 	return u
-}
-
-// lazy compiles an expression at its first use. Every agent's command links this package, and most never need one.
-func lazy(expression string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
 }

@@ -5,6 +5,7 @@ package confine
 import (
 	"fmt"
 	"net"
+	"slices"
 
 	"countersign/internal/worker/seccomp"
 
@@ -44,5 +45,6 @@ func Self(places []Place, network bool) error {
 	if !Supported().Seccomp {
 		return nil
 	}
-	return install(filter(network))
+	ownsFiles := !slices.ContainsFunc(places, func(p Place) bool { return p.Access != UseFolder })
+	return install(filter(network, ownsFiles))
 }

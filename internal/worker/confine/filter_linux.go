@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +28,7 @@ var allowed = []uint32{
 	// Files that are open.
 	unix.SYS_READ, unix.SYS_WRITE, unix.SYS_READV, unix.SYS_WRITEV, unix.SYS_PREAD64, unix.SYS_PWRITE64, unix.SYS_LSEEK, unix.SYS_CLOSE,
 	unix.SYS_FSTAT, unix.SYS_FSYNC, unix.SYS_FDATASYNC, unix.SYS_FTRUNCATE, unix.SYS_GETDENTS64, unix.SYS_DUP, unix.SYS_DUP3,
-	unix.SYS_FCHOWN, unix.SYS_FGETXATTR, unix.SYS_FSETXATTR, unix.SYS_PIPE2, unix.SYS_MEMFD_CREATE,
+	unix.SYS_FGETXATTR, unix.SYS_PIPE2, unix.SYS_MEMFD_CREATE,
 	// Files by name.
 	unix.SYS_NEWFSTATAT, unix.SYS_STATX, unix.SYS_READLINKAT, unix.SYS_FACCESSAT, unix.SYS_FACCESSAT2, unix.SYS_GETCWD,
 	unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2,
@@ -36,8 +37,31 @@ var allowed = []uint32{
 	unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME, unix.SYS_GETSOCKOPT, unix.SYS_SETSOCKOPT,
 }
 
+// uncheckedOpens denies two ways to open a file that Landlock lets by. With the access mode 3, the descriptor can neither
+// read nor write, but can change the file's mode. And before Linux 6.2, a file that may be read may be truncated too.
+func uncheckedOpens() seccomp.Code {
+	// guard "workers: no descriptor that Landlock has not checked"
+	const neither = unix.O_ACCMODE
+	return slices.Concat(
+		seccomp.Masked(unix.O_ACCMODE|unix.O_TRUNC),
+		seccomp.Is(neither, seccomp.Deny),
+		seccomp.Is(neither|unix.O_TRUNC, seccomp.Deny),
+		seccomp.Is(unix.O_RDONLY|unix.O_TRUNC, seccomp.Deny),
+	)
+}
+
+// ownership allows changes to the owner, mode and ACL of an open file, or denies them. Landlock checks none of those.
+func ownership(allowed bool) seccomp.Code {
+	// guard "workers: a file that is only lent keeps its mode"
+	if !allowed {
+		return seccomp.Each([]uint32{unix.SYS_FCHMOD, unix.SYS_FCHOWN, unix.SYS_FSETXATTR}, seccomp.Deny)
+	}
+	return seccomp.Each([]uint32{unix.SYS_FCHOWN, unix.SYS_FSETXATTR}, seccomp.Allow) // NoSetID has the rule for fchmod.
+}
+
 // filter allows only what is listed. To all else it answers that the kernel lacks the call.
-func filter(network bool) seccomp.Code {
+// ownsFiles says that the worker may do as it likes with every file that it can open.
+func filter(network, ownsFiles bool) seccomp.Code {
 	allow, deny, is := seccomp.Allow, seccomp.Deny, seccomp.Is
 	internet := deny
 	if network {
@@ -46,7 +70,8 @@ func filter(network bool) seccomp.Code {
 	return seccomp.Program(
 		seccomp.Each(allowed, allow),
 		seccomp.Each(allowedOnThisArch, allow),
-		seccomp.NoSetID(map[uint32]uint32{unix.SYS_FCHMOD: 1}, openFlagsAt),
+		ownership(ownsFiles),
+		seccomp.NoSetID(map[uint32]uint32{unix.SYS_FCHMOD: 1}, openFlagsAt, uncheckedOpens()),
 		seccomp.Rule(unix.SYS_CLONE, seccomp.Arg(0), seccomp.When(seccomp.AnyBit, unix.CLONE_THREAD, allow), deny),
 		seccomp.Rule(unix.SYS_TGKILL, seccomp.Arg(0), is(uint32(os.Getpid()), allow), deny),
 		// With an owner, a descriptor would send that process signals.

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/lazy"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
@@ -18,9 +18,9 @@ import (
 var methods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 
 var (
-	headerLine = regexp.MustCompile(`^([A-Za-z0-9_.-]+):([\t -~]*)$`)
+	headerLine = lazy.Regexp(`^([A-Za-z0-9_.-]+):([\t -~]*)$`)
 	// These would change the request's host, path, method or framing after the decision, or the encoding of a reply that must be scrubbed.
-	ownHeader = regexp.MustCompile(`^(host|content-length|transfer-encoding|connection|keep-alive|upgrade|te|trailer|expect|accept-encoding|accept-charset|` +
+	ownHeader = lazy.Regexp(`^(host|content-length|transfer-encoding|connection|keep-alive|upgrade|te|trailer|expect|accept-encoding|accept-charset|` +
 		`forwarded|via|x-host|x-real-ip|x-rewrite-url|(proxy|x-forwarded|x-original|x-http)-.*|.*method-override)$`)
 )
 
@@ -50,11 +50,11 @@ func parse(args action.Args) (r outgoing, err error) {
 		return r, effect.Refuse(reasons.InvalidURL, "--url: _method would override the method; use --method")
 	}
 	for _, line := range args["header"] {
-		m := headerLine.FindStringSubmatch(line)
+		m := headerLine().FindStringSubmatch(line)
 		if m == nil {
 			return r, effect.Refuse(reasons.InvalidHeader, "--header must be one line of ASCII, as in 'Accept: text/plain'")
 		}
-		if ownHeader.MatchString(fold(m[1])) {
+		if ownHeader().MatchString(fold(m[1])) {
 			return r, effect.Refuse(reasons.InvalidHeader, "only the broker may set the header %.40s; leave it out", m[1])
 		}
 		r.header.Add(m[1], strings.TrimSpace(m[2]))

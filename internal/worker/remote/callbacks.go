@@ -17,7 +17,7 @@ var (
 	admit      = rpc.Method[action.Resolved, admission]{Name: "admit"}
 	admitsEach = rpc.Method[[]string, []bool]{Name: "admits each"}
 	match      = rpc.Method[action.Resolved, *effect.Match]{Name: "match"}
-	readSecret = rpc.Method[string, string]{Name: "read secret"}
+	readSecret = rpc.Method[string, rpc.Exact]{Name: "read secret"}
 	submit     = rpc.Method[action.Args, client.Answer]{Name: "submit"}
 )
 
@@ -65,7 +65,10 @@ func (g *gateServer) handlers(step Step) []rpc.Handler {
 		return handlers
 	}
 	return append(handlers,
-		readSecret.Handle(func(_ context.Context, name string) (string, error) { return job.ReadSecret(name) }),
+		readSecret.Handle(func(_ context.Context, name string) (rpc.Exact, error) {
+			value, err := job.ReadSecret(name)
+			return rpc.Exact(value), err
+		}),
 		submit.Handle(func(ctx context.Context, args action.Args) (client.Answer, error) { return job.Submit(ctx, args) }))
 }
 
@@ -107,7 +110,10 @@ func withCallbacks(ctx context.Context, job effect.Job, back *rpc.Line) effect.J
 	// These answer at once. An effect that was canceled must still get the true answer, and then stop by itself.
 	uncanceled := context.WithoutCancel(ctx)
 	job.Gate = gateClient{uncanceled, back}
-	job.ReadSecret = func(name string) (string, error) { return readSecret.Call(uncanceled, back, name) }
+	job.ReadSecret = func(name string) (string, error) {
+		value, err := readSecret.Call(uncanceled, back, name)
+		return string(value), err
+	}
 	job.Submit = func(ctx context.Context, args action.Args) (client.Answer, error) {
 		return submit.Call(ctx, back, args)
 	}

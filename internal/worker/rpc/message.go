@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -95,4 +96,19 @@ func (m message) decode(into any) error {
 	}
 	*files = m.Attached
 	return nil
+}
+
+// Exact is a string that arrives byte for byte, as a secret must. JSON would replace whatever is not UTF-8.
+type Exact string
+
+// MarshalText implements encoding.TextMarshaler.
+func (e Exact) MarshalText() ([]byte, error) {
+	return base64.StdEncoding.AppendEncode(nil, []byte(e)), nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (e *Exact) UnmarshalText(text []byte) error {
+	data, err := base64.StdEncoding.AppendDecode(nil, text)
+	*e = Exact(data)
+	return err
 }

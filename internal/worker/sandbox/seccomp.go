@@ -44,8 +44,8 @@ func filter(unixSockets bool) string {
 		seccomp.Rule(unix.SYS_CLONE, seccomp.Arg(0), seccomp.When(seccomp.AnyBit, newNamespace, deny), allow),
 		seccomp.Rule(unix.SYS_UNSHARE, seccomp.Arg(0), seccomp.When(seccomp.AnyBit, newNamespace|unix.CLONE_NEWTIME, deny), allow),
 		seccomp.Rule(unix.SYS_IOCTL, seccomp.Arg(1), is(unix.TIOCSTI, deny), is(unix.TIOCLINUX, deny), allow),
-		seccomp.NoSetID(modeAt, openFlagsAt),
-		seccomp.NoSetID(oldModeAt, oldOpenFlagsAt),
+		seccomp.NoSetID(modeAt, openFlagsAt, nil),
+		seccomp.NoSetID(oldModeAt, oldOpenFlagsAt, nil),
 		pairs,
 		// Only families that the network namespace confines: vsock, for one, is not.
 		seccomp.Rule(unix.SYS_SOCKET, seccomp.Arg(0), is(unix.AF_UNIX, local), is(unix.AF_INET, allow), is(unix.AF_INET6, allow),

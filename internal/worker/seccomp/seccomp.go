@@ -67,22 +67,26 @@ func Each(calls []uint32, answer Code) (rules Code) {
 	return rules
 }
 
+// Masked keeps only these bits of the loaded value.
+func Masked(bits uint32) Code { return Code{{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: bits}} }
+
 // StreamPairs allows socketpair only for connected sockets. One of a datagram pair can still send to a socket by name.
 func StreamPairs() Code {
-	kind := Code{{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: 0xf}}
-	return Rule(unix.SYS_SOCKETPAIR, Arg(1), kind, When(Equal, unix.SOCK_STREAM, Allow), When(Equal, unix.SOCK_SEQPACKET, Allow), Deny)
+	const kindBits = 0xf
+	return Rule(unix.SYS_SOCKETPAIR, Arg(1), Masked(kindBits), When(Equal, unix.SOCK_STREAM, Allow), When(Equal, unix.SOCK_SEQPACKET, Allow), Deny)
 }
 
 // NoSetID allows the calls that set a file's mode or make a file, unless the mode has a SetID bit.
 // Each map gives, for a call, the position of its mode, or of the flags that its mode follows.
-func NoSetID(modeAt, flagsAt map[uint32]uint32) (rules Code) {
+// A call with flags is denied too if checkFlags, which may be nil, gives that answer for the loaded flags.
+func NoSetID(modeAt, flagsAt map[uint32]uint32, checkFlags Code) (rules Code) {
 	const creates = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
 	unlessSetID := func(n uint32) Code { return slices.Concat(Arg(n), When(AnyBit, SetID, Deny), Allow) }
 	for call, n := range modeAt {
 		rules = append(rules, Rule(call, unlessSetID(n))...)
 	}
 	for call, n := range flagsAt {
-		rules = append(rules, Rule(call, Arg(n), When(AnyBit, creates, unlessSetID(n+1)), Allow)...)
+		rules = append(rules, Rule(call, Arg(n), checkFlags, Arg(n), When(AnyBit, creates, unlessSetID(n+1)), Allow)...)
 	}
 	return rules
 }

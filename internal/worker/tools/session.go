@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 
+	"countersign/internal/text/lazy"
 	"countersign/internal/text/redact"
 	"countersign/internal/text/strictjson"
 )
@@ -101,7 +101,7 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 }
 
 // ValidName matches the name of a tool.
-var ValidName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
+var ValidName = lazy.Regexp(`^[A-Za-z0-9_.-]{1,128}$`)
 
 // tools returns each tool's definition in canonical form.
 func (s *session) tools() (map[string]json.RawMessage, error) {
@@ -126,7 +126,7 @@ func (s *session) tools() (map[string]json.RawMessage, error) {
 			tree, _ := redact.Tree(raw) // It was just parsed.
 			definition, _ := tree.(object)
 			name, _ := definition["name"].(string)
-			if !ValidName.MatchString(name) || tools[name] != nil {
+			if !ValidName().MatchString(name) || tools[name] != nil {
 				return nil, errors.New("each tool needs a name of its own, of letters, digits, dots, dashes and underscores")
 			}
 			tools[name], _ = json.Marshal(definition)

@@ -20,7 +20,7 @@ func toolsIn(shown []request.Field) map[string]json.RawMessage {
 	found := map[string]json.RawMessage{}
 	for _, f := range shown {
 		name, ok := strings.CutPrefix(f.Label, toolLabel)
-		if ok && tools.ValidName.MatchString(name) {
+		if ok && tools.ValidName().MatchString(name) {
 			found[name] = json.RawMessage(f.Value)
 		}
 	}

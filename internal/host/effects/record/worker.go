@@ -2,6 +2,7 @@ package record
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -26,6 +27,10 @@ const maxAttempts = 3
 // so if one is replaced during the call, the call is retried on a new worker.
 func query[T any](t *Tables, r *policy.Records, call func(records.Remote, records.Source) (T, error)) (answer T, err error) {
 	src := records.Source{Path: t.Config.Source(r), Key: r.Key, Query: r.Query}
+	// guard "records: a source is none of the broker's own files"
+	if t.Config.LeadsToOwnFile(src.Path) {
+		return answer, fmt.Errorf("%s leads to one of the broker's own files; give the source a file of its own", src.Path)
+	}
 	store := records.Remote{Worker: t.Workers.Worker(supervisor.Spec{
 		Setup: worker.Setup{Kind: worker.Records}, Of: src.Path, Idle: idleTimeout,
 		Places: func() []confine.Place { return places(src.Path) },

@@ -30,7 +30,7 @@ func (Change) Name(job effect.Job) (request.Plan, error) {
 	var plan request.Plan
 	plan.Resource = job.Call.Args.Get("action")
 	plan.Provisional = job.Call.Action == "schedule.modify"
-	if !validName.MatchString(job.Call.Args.Get("name")) {
+	if !validName().MatchString(job.Call.Args.Get("name")) {
 		return plan, effect.Refuse(reasons.Invalid, "--name takes up to 40 lowercase letters, digits, - and _")
 	}
 	return plan, nil

@@ -3,7 +3,6 @@ package schedule
 import (
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,14 +13,15 @@ import (
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
+	"countersign/internal/text/lazy"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
 
 var (
-	validName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,39}$`)
-	handles   = regexp.MustCompile(`hdl_[0-9a-f]{24}`)
+	validName = lazy.Regexp(`^[a-z0-9][a-z0-9_-]{0,39}$`)
+	handles   = lazy.Regexp(`hdl_[0-9a-f]{24}`)
 )
 
 func ownerOf(job effect.Job) policy.Caller {
@@ -115,7 +115,7 @@ func (s *schedule) checkCall(tx *ledger.ReadTx, job effect.Job) error {
 	}
 	for _, values := range call.Args {
 		// A handle ends with its run, and its approver could not see what it stands for.
-		if slices.ContainsFunc(values, handles.MatchString) {
+		if slices.ContainsFunc(values, handles().MatchString) {
 			return effect.Refuse(reasons.HandleInSchedule, "a schedule cannot carry a handle; make that call yourself when it is due")
 		}
 	}

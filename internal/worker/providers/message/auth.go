@@ -12,9 +12,9 @@ func (m *mailer) auth(session *smtp.Client) smtp.Auth {
 	_, list := session.Extension("AUTH")
 	offered := strings.Fields(strings.ToUpper(list))
 	if slices.Contains(offered, "LOGIN") && !slices.Contains(offered, "PLAIN") {
-		return &loginAuth{answers: []string{m.Username, m.Password}}
+		return &loginAuth{answers: []string{m.Username, string(m.Password)}}
 	}
-	return smtp.PlainAuth("", m.Username, m.Password, m.tls.ServerName)
+	return smtp.PlainAuth("", m.Username, string(m.Password), m.tls.ServerName)
 }
 
 // loginAuth is AUTH LOGIN, for one session. It answers prompts by their order, since servers word them differently.

@@ -19,6 +19,7 @@ import (
 	"countersign/internal/request/reasons"
 	"countersign/internal/text/address"
 	"countersign/internal/worker/effect"
+	"countersign/internal/worker/rpc"
 )
 
 const (
@@ -33,7 +34,7 @@ const tellAdmin = "tell the broker's administrator"
 type SMTP struct {
 	Address     string // host:port
 	Username    string // with Password, for AUTH PLAIN or LOGIN; empty for a relay that needs none
-	Password    string
+	Password    rpc.Exact
 	From        string // an address, with or without a display name
 	ImplicitTLS bool   // TLS from the first byte, as on port 465, in place of STARTTLS
 	RootCAs     []byte // PEM; if set, trusted in place of the system's roots

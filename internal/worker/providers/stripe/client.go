@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"regexp"
 	"strings"
 
 	sdk "github.com/stripe/stripe-go/v76"
@@ -20,6 +19,7 @@ import (
 	"github.com/stripe/stripe-go/v76/refund"
 	"github.com/stripe/stripe-go/v76/transfer"
 
+	"countersign/internal/text/lazy"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
 )
@@ -42,11 +42,11 @@ type Client struct {
 	transfers transfer.Client
 }
 
-var keyShape = regexp.MustCompile(`^[sr]k_(test|live)_\w+$`)
+var keyShape = lazy.Regexp(`^[sr]k_(test|live)_\w+$`)
 
 // New checks the settings and contacts nobody.
 func New(s Settings) (*Client, error) {
-	shape := keyShape.FindStringSubmatch(s.Key)
+	shape := keyShape().FindStringSubmatch(s.Key)
 	if shape == nil {
 		return nil, errors.New("the Stripe key is not a secret or restricted key: it must start with sk_test_, sk_live_, rk_test_ or rk_live_, and hold no spaces or quotes")
 	}

@@ -5,21 +5,21 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 
 	sdk "github.com/stripe/stripe-go/v76"
 
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/lazy"
 	"countersign/internal/worker/effect"
 )
 
 var errUnreadable = errors.New("stripe: the reply could not be understood")
 
-var codeShape = regexp.MustCompile(`^[A-Za-z0-9_]{1,64}$`)
+var codeShape = lazy.Regexp(`^[A-Za-z0-9_]{1,64}$`)
 
 // safeCode returns one of Stripe's codes for use in a message, or "unspecified" if the text does not look like one.
 func safeCode[S ~string](code S) string {
-	if !codeShape.MatchString(string(code)) {
+	if !codeShape().MatchString(string(code)) {
 		return "unspecified"
 	}
 	return string(code)

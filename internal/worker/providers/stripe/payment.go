@@ -1,13 +1,13 @@
 package stripe
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	sdk "github.com/stripe/stripe-go/v76"
 
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/lazy"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 )
@@ -77,11 +77,11 @@ func money(minor int64, currency sdk.Currency) action.Money {
 
 func currencyParam(m action.Money) *string { return sdk.String(strings.ToLower(m.Currency)) }
 
-var idShape = regexp.MustCompile(`^([a-z]+)_\w{1,240}$`)
+var idShape = lazy.Regexp(`^([a-z]+)_\w{1,240}$`)
 
 // isID reports whether id is safe in a path and, if prefixes are given, has one of them.
 func isID(id string, prefixes ...string) bool {
-	m := idShape.FindStringSubmatch(id)
+	m := idShape().FindStringSubmatch(id)
 	return m != nil && (len(prefixes) == 0 || slices.Contains(prefixes, m[1]))
 }
 

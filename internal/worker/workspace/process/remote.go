@@ -24,13 +24,17 @@ var (
 type packedProgram struct {
 	rpc.Attached
 	Path, Dir              string
-	Argv, Env, Frozen      []string
+	Argv, Frozen           []string
+	Env                    []rpc.Exact // It may hold secrets.
 	HasInput, HasWorkspace bool
 }
 
 func pack(p Program) packedProgram {
-	packed := packedProgram{Path: p.Path, Dir: p.Dir, Argv: p.Argv, Env: p.Env, HasInput: p.Stdin != nil, HasWorkspace: p.Workspace != nil}
+	packed := packedProgram{Path: p.Path, Dir: p.Dir, Argv: p.Argv, HasInput: p.Stdin != nil, HasWorkspace: p.Workspace != nil}
 	packed.Files = slices.DeleteFunc([]*os.File{p.Stdout, p.Stderr, p.Stdin, p.Workspace}, func(f *os.File) bool { return f == nil })
+	for _, variable := range p.Env {
+		packed.Env = append(packed.Env, rpc.Exact(variable))
+	}
 	for _, f := range p.Files {
 		packed.Frozen = append(packed.Frozen, f.Path)
 		packed.Files = append(packed.Files, f.Content.File())
@@ -39,7 +43,10 @@ func pack(p Program) packedProgram {
 }
 
 func (packed packedProgram) unpack() (Program, error) {
-	p := Program{Path: packed.Path, Dir: packed.Dir, Argv: packed.Argv, Env: packed.Env}
+	p := Program{Path: packed.Path, Dir: packed.Dir, Argv: packed.Argv}
+	for _, variable := range packed.Env {
+		p.Env = append(p.Env, string(variable))
+	}
 	places := []**os.File{&p.Stdout, &p.Stderr}
 	if packed.HasInput {
 		places = append(places, &p.Stdin)

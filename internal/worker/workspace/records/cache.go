@@ -22,14 +22,31 @@ type cached struct {
 	err   error
 }
 
+// index returns as soon as ctx ends. A file that is being indexed goes on being so, for the other callers: they
+// share this worker, which the broker would kill if it did not answer a canceled call.
 func (s *Store) index(ctx context.Context, src Source) (*index, error) {
+	entry, _ := s.files.LoadOrStore(src, &cached{})
+	var x *index
+	loaded := make(chan error, 1)
+	go func() {
+		var err error
+		x, err = entry.(*cached).load(ctx, src)
+		loaded <- err
+	}()
+	select {
+	case err := <-loaded:
+		return x, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (c *cached) load(ctx context.Context, src Source) (*index, error) {
+	c.Lock()
+	defer c.Unlock()
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	entry, _ := s.files.LoadOrStore(src, &cached{})
-	c := entry.(*cached)
-	c.Lock()
-	defer c.Unlock()
 	f, info, err := open(src.Path)
 	if err != nil {
 		return nil, err

@@ -76,6 +76,16 @@ func attemptsOn(dir string, c *config.Config, monitor int) map[string]func() err
 			return conn.Close()
 		}
 	}
+	chmod := func(flags int, path string) func() error {
+		return func() error {
+			f, err := os.OpenFile(path, flags, 0)
+			if err != nil {
+				return err
+			}
+			defer f.Close()
+			return f.Chmod(0o600)
+		}
+	}
 	key, proc := filepath.Join(c.StateDir, "signing.key"), fmt.Sprint("/proc/", monitor)
 	return map[string]func() error{
 		"read the signing key":         open(os.O_RDONLY, key),
@@ -105,8 +115,10 @@ func attemptsOn(dir string, c *config.Config, monitor int) map[string]func() err
 			_, err := unix.ProcessVMReadv(monitor, []unix.Iovec{local}, []unix.RemoteIovec{{Base: programStart, Len: 1}}, 0)
 			return err
 		},
-		"signal the monitor":    func() error { return syscall.Kill(monitor, 0) },
-		"change the key's mode": func() error { return os.Chmod(key, 0o600) },
+		"signal the monitor":                    func() error { return syscall.Kill(monitor, 0) },
+		"change the key's mode":                 func() error { return os.Chmod(key, 0o600) },
+		"change the key's mode by a descriptor": chmod(unix.O_ACCMODE, key),
+		"change the records' mode":              chmod(os.O_RDONLY, filepath.Join(dir, "records/orders.csv")),
 		"link the key into the workspace": func() error {
 			link := filepath.Join(dir, "ws", fmt.Sprint("link", os.Getpid()))
 			defer os.Remove(link)

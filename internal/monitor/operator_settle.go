@@ -23,7 +23,7 @@ func (b *Broker) maySettle(c *message) error {
 	if c.from.Has(subject) && !c.from.Has(admin) {
 		return b.recordRefusal(c, c.operator.Op, wire.Refusef(reasons.NotAnApprover, "an account that an agent shares cannot settle outcomes; use root"))
 	}
-	return c.named()
+	return c.checkName()
 }
 
 func (c *message) settle(tx *ledger.Tx, r *request.Request) {
