@@ -354,6 +354,18 @@ env = "OTHER"
 	if got, _ := os.ReadFile(b.Dir + "/ws/got"); string(got) != value {
 		t.Fatalf("the program got %q", got)
 	}
+	setTo := func(value string) {
+		set := b.Command(testbed.Admin, "broker", "secret", "set", "deploy")
+		set.Stdin = strings.NewReader(value)
+		b.Finish(set).Want(0)
+	}
+	const latin1 = "s\xe9same-ouvre-toi"
+	setTo(latin1)
+	spawnPrints(b, "", with(`printf %s "$TOKEN" > got`)...)
+	if got, _ := os.ReadFile(b.Dir + "/ws/got"); string(got) != latin1 {
+		t.Fatalf("of a secret that is not UTF-8, the program got %q", got)
+	}
+	setTo(value)
 	spawnPrints(b, "\n", "--", "sh", "-c", `echo "$TOKEN"`)
 	spawnAsk(b, "--secret", "deploy", "--", "env").Want(4, "secret_not_bound")
 	spawnAsk(b, "--secret", "ungranted", "--", "sh").Want(4, "no_grant")
