@@ -129,7 +129,8 @@ func manPage(commands []*cobra.Command) (string, error) {
 			text += ".SH EXAMPLE" + example
 		}
 		if i == 0 {
-			body.WriteString(text[strings.Index(text, ".SH NAME"):])
+			_, sections, _ := strings.Cut(text, ".SH NAME")
+			body.WriteString(".SH NAME" + sections)
 			continue
 		}
 		if i == 1 {

@@ -93,9 +93,10 @@ func (e Effect) expand(job effect.Job) (*expanded, error) {
 					return id
 				}
 				room -= len(found[id].Value)
-				if arg.Kind == action.Destination {
+				switch arg.Kind {
+				case action.Destination:
 					shown = append(shown, id)
-				} else if arg.Kind == action.JSON {
+				case action.JSON:
 					quoted, _ := json.Marshal(found[id].Value) // Strings always encode.
 					return string(quoted[1 : len(quoted)-1])
 				}

@@ -109,11 +109,13 @@ func (l *Ledger) Receipt(choose func(*ReadTx) (r *request.Request, withArgs bool
 	ctx, cancel := l.withDeadline()
 	defer cancel()
 	err := l.signing(ctx, func(tx *ReadTx, signer note.Signer) error {
-		r, withArgs, err := choose(tx)
-		if err != nil {
-			refusal = err
-			return nil
+		var r *request.Request
+		var withArgs bool
+		r, withArgs, refusal = choose(tx)
+		if refusal != nil {
+			return nil //nolint:nilerr // A refusal is no failure of the ledger's.
 		}
+		var err error
 		receipt, err = tx.auditLog().Receipt(r, withArgs, tx.Brief, signer)
 		return err
 	})
