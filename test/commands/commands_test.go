@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -27,8 +28,23 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(testbed.Main(m)) }
 
+// quiet keeps a script that passes from printing all that it did, even under go test -v.
+type quiet struct{ *testing.T }
+
+func (quiet) Verbose() bool { return false }
+
+func (q quiet) Log(args ...any) {
+	if q.Failed() || !strings.HasSuffix(strings.TrimSpace(fmt.Sprint(args...)), "PASS") {
+		q.T.Log(args...)
+	}
+}
+
+func (q quiet) Run(name string, run func(testscript.T)) {
+	q.T.Run(name, func(t *testing.T) { run(quiet{t}) })
+}
+
 func TestScripts(t *testing.T) {
-	testscript.Run(t, testscript.Params{
+	testscript.RunT(quiet{t}, testscript.Params{
 		Dir:   "testdata",
 		Setup: setUp,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
