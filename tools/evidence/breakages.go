@@ -55,7 +55,7 @@ var breakages = []breakage{
 		b.Must(os.Chmod(filepath.Join(b.Public, wire.PublicKey), 0o666))
 	}},
 	{name: "unbound-facts", want: "F FAIL", remove: fingerprintOf("r.Body.Call")},
-	{name: "blind-read-back", want: "G FAIL", remove: guard.Guard{File: "internal/worker/providers/stripe/mover.go", Text: `case differs != "":`, With: "case false:"}},
+	{name: "blind-read-back", want: "G FAIL", remove: guard.Guard{File: "internal/worker/providers/stripe/effect.go", Text: `case differs != "":`, With: "case false:"}},
 }
 
 func (b breakage) editsSource() bool { return b.remove.Name != "" || b.remove.File != "" }
