@@ -77,7 +77,7 @@ func (l *lab) try(g guard.Guard) (verdict, string) {
 		return broken, "the mutant does not build: " + err.Error()
 	}
 
-	status, out := l.test(g, tests, programs)
+	status, out := l.test(g, source, tests, programs)
 	switch status {
 	case "FAIL":
 		return killed, display.Line(display.Cut(strings.ReplaceAll(complaint(out), dir+"/", ""), 240))
@@ -99,7 +99,7 @@ func (l *lab) control(g guard.Guard, tests, programs string) error {
 		}
 	}
 	return l.once(tests+" "+g.Test, func() error {
-		status, out := l.test(g, tests, programs)
+		status, out := l.test(g, source, tests, programs)
 		if status != "PASS" {
 			return errors.New("the test does not run and pass:\n" + out)
 		}
@@ -108,10 +108,11 @@ func (l *lab) control(g guard.Guard, tests, programs string) error {
 }
 
 // test runs the guard's test, and returns PASS, FAIL, or "" if it skipped, hung, crashed or does not exist.
-func (l *lab) test(g guard.Guard, tests, programs string) (status, output string) {
+func (l *lab) test(g guard.Guard, source mutant.Source, tests, programs string) (status, output string) {
 	cmd := exec.Command(tests, "-test.v", "-test.failfast", "-test.timeout=3m", "-test.run=^"+g.Test+"$")
 	cmd.Dir = filepath.Join(l.root, g.Package)
 	cmd.Env = append(os.Environ(), "COUNTERSIGN_BIN="+programs, "RAPID_NOFAILFILE=true")
+	cmd.Env = append(cmd.Env, source.Environment()...)
 	out, err := cmd.CombinedOutput()
 	output = "\n" + string(out)
 	switch {

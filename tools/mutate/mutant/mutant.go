@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"countersign/tools/mutate/guard"
 )
@@ -35,6 +36,14 @@ func Without(root string, g guard.Guard, dir string) (Source, error) {
 	index, _ := json.Marshal(map[string]any{"Replace": map[string]string{filepath.Join(root, g.File): edited}}) // Strings always encode.
 	s := Source{root: root, overlay: filepath.Join(dir, "overlay.json")}
 	return s, os.WriteFile(s.overlay, index, 0o600)
+}
+
+// Environment returns the variables by which a test that builds a program of its own builds it from this source.
+func (s Source) Environment() []string {
+	if s.overlay == "" {
+		return nil
+	}
+	return []string{"GOFLAGS=" + strings.TrimSpace(os.Getenv("GOFLAGS")+" -overlay="+s.overlay)}
 }
 
 // BuildTest compiles the tests of a package, given by its folder, into the file out.
