@@ -137,6 +137,11 @@ once. Any other change becomes a request that needs their code, and exits 5.`,
 		for _, warning := range p.Warnings(time.Now()) {
 			lines = append(lines, "warning: "+warning)
 		}
+		if voids := applied.Voids.String(); voids != "" && applied.Request == nil {
+			lines = append(lines, "this voids "+voids)
+		} else if voids != "" {
+			lines = append(lines, "once approved, this will void all that waits; at present that is "+voids)
+		}
 		if r := applied.Request; r != nil {
 			lines = append(lines, fmt.Sprintf("version %d stays active; request %s is %s: %s", applied.Version, r.ID, r.Status, r.Message))
 		} else {

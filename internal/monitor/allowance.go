@@ -66,7 +66,7 @@ type share struct {
 func shareOf(from identity.Identity, socket string) share {
 	known := subject
 	if socket != wire.AgentSocket {
-		known |= approver | launcher | admin // A subject is refused here too, but has its own rate, so that unknown accounts cannot keep its refusals out of the log.
+		known |= approver | launcher | admin | gateway // A subject is refused here too, but has its own rate, so that unknown accounts cannot keep its refusals out of the log.
 	}
 	if !from.Has(known) {
 		return share{socket, identity.Strangers}

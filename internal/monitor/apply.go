@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"countersign/internal/monitor/approval/passkeys"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/pkg/action"
@@ -17,6 +18,7 @@ type Applied struct {
 	Version int64           `json:"version"`           // the active one
 	How     string          `json:"how"`               // unchanged, applied, narrowed, forced or requested
 	Request *client.Answer  `json:"request,omitempty"` // when requested
+	Voids   ledger.Voids    `json:"voids,omitzero"`    // what the change has ended, or would end now
 }
 
 // Apply makes a checked policy the active one. If the active one has [admin]
@@ -47,8 +49,12 @@ func (b *Broker) Apply(ctx context.Context, next *policy.Policy, v ledger.Versio
 		case force:
 			v.How = "forced"
 		}
+		if a.How == "" {
+			a.Voids = tx.WouldVoid()
+		}
 		if v.How != "" {
 			tx.Activate(&v)
+			passkeys.RevokeOrphans(tx, next)
 			a.How, a.Version = v.How, v.Version
 		}
 		return nil
@@ -67,7 +73,7 @@ func (b *Broker) Apply(ctx context.Context, next *policy.Policy, v ledger.Versio
 	requested := answer(p.Request)
 	requested.Repeat = p.repeat
 	if p.Status == request.Pending {
-		requested.Message = "an admin approver must approve this with a code, which the running broker sends"
+		requested.Message = "an admin approver must approve this, and the running broker asks one"
 	}
 	a.How, a.Request = "requested", &requested
 	return a, nil

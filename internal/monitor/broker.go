@@ -11,11 +11,19 @@ import (
 	"countersign/internal/host/account"
 	"countersign/internal/host/config"
 	"countersign/internal/monitor/approval"
+	"countersign/internal/monitor/approval/codes"
+	"countersign/internal/monitor/approval/notices"
+	"countersign/internal/monitor/approval/passkeys"
+	"countersign/internal/monitor/approval/slack"
+	"countersign/internal/monitor/approval/terminal"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
+	"countersign/internal/request/relay"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/effect"
+	"countersign/internal/worker/notice"
+	"countersign/internal/worker/verifier"
 	"countersign/pkg/policy"
 )
 
@@ -29,7 +37,7 @@ type Broker struct {
 	config  *config.Config
 	ledger  *ledger.Ledger
 	effects map[string]effect.Effect
-	method  approval.Method
+	approvals
 
 	active     atomic.Pointer[active]
 	loading    sync.Mutex
@@ -47,9 +55,47 @@ type active struct {
 	version int64
 }
 
+// Outside is all that a broker acts through.
+type Outside struct {
+	Effects map[string]effect.Effect // by action
+	Codes   verifier.Verifier        // nil if none is set up
+	Notices map[policy.Service]notice.Sender
+}
+
+// approvals is every way to ask a person.
+type approvals struct {
+	team     approval.Team
+	codes    *codes.Method
+	passkeys *passkeys.Method
+	slack    slack.Method
+	notices  *notices.Outbox
+}
+
+func newApprovals(c *config.Config, l *ledger.Ledger, o Outside) approvals {
+	a := approvals{
+		codes:    &codes.Method{Ledger: l, Provider: o.Codes},
+		passkeys: &passkeys.Method{Ledger: l},
+		slack:    slack.Method{Ledger: l},
+		notices:  &notices.Outbox{Ledger: l, Senders: o.Notices},
+	}
+	if g := c.Gateway; g != nil {
+		a.passkeys.Site, a.notices.Origin = relay.Site{Origin: g.Origin, Host: g.Host}, g.Origin
+	}
+	if c.Slack != nil {
+		a.slack.Team = c.Slack.Team
+	}
+	a.team = approval.Team{
+		Methods: map[policy.Method]approval.Method{
+			policy.Passkey: a.passkeys, policy.Code: a.codes, policy.Slack: a.slack, policy.Terminal: terminal.Method{Ledger: l},
+		},
+		Couriers: []approval.Courier{a.codes, a.notices},
+	}
+	return a
+}
+
 // New returns a broker for a ledger that has a policy. It does nothing until it is asked to, or serves.
-func New(c *config.Config, l *ledger.Ledger, effects map[string]effect.Effect, method approval.Method) *Broker {
-	b := &Broker{PeerOf: KernelPeer, config: c, ledger: l, effects: effects, method: method, allowances: newAllowances()}
+func New(c *config.Config, l *ledger.Ledger, o Outside) *Broker {
+	b := &Broker{PeerOf: KernelPeer, config: c, ledger: l, effects: o.Effects, approvals: newApprovals(c, l, o), allowances: newAllowances()}
 	b.work.ctx, b.work.abort = context.WithCancel(context.Background())
 	b.work.attempts, b.work.running = map[*attempt]bool{}, map[string]map[string]bool{}
 	b.active.Store(&active{Policy: &policy.Policy{}})

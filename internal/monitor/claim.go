@@ -62,7 +62,7 @@ func (b *Broker) trace(tx *ledger.ReadTx, pol *active, r *request.Request, f fac
 }
 
 // decideNew gives a new request the first record that its judgment calls for: a denial, a hold or a claim.
-func (b *Broker) decideNew(tx *ledger.Tx, t *attempt, r *request.Request, f facts, j judgment) {
+func (b *Broker) decideNew(tx *ledger.Tx, pol *active, t *attempt, r *request.Request, f facts, j judgment) {
 	noteDecision(r, j.Decision)
 	if j.Grant != nil {
 		r.Approvers, r.Expires = j.Approvers, tx.Now.Add(j.Grant.PendingFor)
@@ -83,7 +83,8 @@ func (b *Broker) decideNew(tx *ledger.Tx, t *attempt, r *request.Request, f fact
 		tx.SpendReusable(j.reusable)
 		b.claim(tx, t, r, f, j.Decision, audit.Record{Reason: string(reasons.Approved), Approval: j.reusable.ID})
 	default:
-		r.Quorum, r.Due = j.Quorum, r.Expires
+		r.Quorum, r.Methods, r.Due = j.Quorum, j.Methods, r.Expires
+		b.team.Begin(tx, pol.Policy, r, j.Grant.AskNextAfter)
 		tx.Move(r, request.Pending, audit.Record{Type: audit.Hold, Reason: j.Reason, Quorum: r.Quorum, Expires: r.Expires})
 	}
 }

@@ -100,7 +100,9 @@ func (b *Broker) checkLedger() (h operator.Health) {
 		if tx.Ahead() > time.Minute {
 			problem("the clock is %s behind the ledger's, which runs on by itself; set the clock", tx.Ahead().Round(time.Second))
 		}
-		h.Problems = append(h.Problems, b.method.Unreachable(tx, pol.Policy)...)
+		problems, warnings := b.team.Trouble(tx, pol.Policy)
+		h.Problems = append(h.Problems, problems...)
+		h.Warnings = slices.Concat(h.Warnings, warnings, b.notices.Warnings())
 		return nil
 	})
 	for _, err := range []error{unreadable, unloaded, unwritable, lastWrite} {

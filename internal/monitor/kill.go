@@ -10,6 +10,7 @@ import (
 
 	"countersign/internal/host/account"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
@@ -37,7 +38,11 @@ func (b *Broker) kill(_ context.Context, c *message) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	engaged, err := b.ledger.Engage(s, c.from.Peer)
+	return b.engage(s, c.from.Peer)
+}
+
+func (b *Broker) engage(s operator.Switch, peer request.Peer) (operator.Switch, error) {
+	engaged, err := b.ledger.Engage(s, peer)
 	b.cancelStopped([]operator.Switch{s}) // Even if it could not be written anywhere.
 	if engaged.Obstacle != nil {
 		slog.Error("a switch is engaged, and is not yet in the log", "subject", s.Subject, "by", s.By, "error", engaged.Obstacle)
@@ -58,7 +63,7 @@ func (b *Broker) GuardKillSocket() {
 	var uids []uint32
 	for _, a := range p.Approvers {
 		// guard "kill: no agent can reach its socket"
-		if p.SubjectOf(a.UID) == nil {
+		if p.SubjectOf(a.UID) == nil && a.Account != "" {
 			uids = append(uids, a.UID)
 		}
 	}

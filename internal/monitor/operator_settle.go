@@ -12,6 +12,7 @@ import (
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // maySettle checks an operator's message that would settle unknown outcomes.
@@ -26,7 +27,8 @@ func (b *Broker) maySettle(c *message) error {
 	return c.checkName()
 }
 
-func (c *message) settle(tx *ledger.Tx, r *request.Request) {
+// settle records an operator's word on an outcome. signed is their countersignature, if they used the page.
+func (c *message) settle(tx *ledger.Tx, r *request.Request, signed *audit.Countersignature) {
 	status := request.Status(c.operator.Outcome)
 	r.Settled, r.Due = tx.Now, time.Time{}
 	if status == request.Done {
@@ -35,7 +37,22 @@ func (c *message) settle(tx *ledger.Tx, r *request.Request) {
 	if r.Body != nil {
 		r.Body.Message = ""
 	}
-	tx.Move(r, status, c.from.Stamp(audit.Record{Type: audit.Outcome, Reason: string(reasons.Settled), By: c.operator.By}))
+	record := audit.Record{Type: audit.Outcome, Reason: string(reasons.Settled), By: c.operator.By}
+	if signed != nil {
+		record.Method, record.Verification, record.Countersignature = string(policy.Passkey), audit.KeyName(signed.Key), signed
+	}
+	tx.Move(r, status, c.from.Stamp(record))
+}
+
+// checkUnknown returns nil if r is an unknown outcome that this operator may see.
+func (c *message) checkUnknown(id string, r *request.Request) error {
+	if !c.sees(r) {
+		return notFound(id)
+	}
+	if r.Status != request.Unknown {
+		return wire.Refusef(reasons.NotUnknown, "request %s is %s, so there is nothing to settle", r.ID, r.Status)
+	}
+	return nil
 }
 
 // settleOne records what a person found out about an unknown outcome.
@@ -45,13 +62,10 @@ func (b *Broker) settleOne(_ context.Context, c *message) (reply any, err error)
 	}
 	err = b.write(c.policy, func(tx *ledger.Tx) error {
 		r := tx.Request(c.operator.ID)
-		if !c.sees(r) {
-			return notFound(c.operator.ID)
+		if err := c.checkUnknown(c.operator.ID, r); err != nil {
+			return err
 		}
-		if r.Status != request.Unknown {
-			return wire.Refusef(reasons.NotUnknown, "request %s is %s, so there is nothing to settle", r.ID, r.Status)
-		}
-		c.settle(tx, r)
+		c.settle(tx, r, nil)
 		reply = answer(r)
 		return nil
 	})
@@ -87,7 +101,7 @@ func (b *Broker) settleAll(ctx context.Context, c *message) (any, error) {
 			case r.Deferred:
 				settled.Skipped++
 			default:
-				c.settle(tx, r)
+				c.settle(tx, r, nil)
 				settled.Count++
 			}
 		}

@@ -7,10 +7,13 @@ import (
 	"errors"
 	"strings"
 
+	"countersign/internal/monitor/approval/passkeys"
 	"countersign/internal/monitor/identity"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/reasons"
+	"countersign/internal/request/relay"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 	"countersign/pkg/audit"
@@ -24,6 +27,7 @@ const (
 	approver = identity.Approver
 	launcher = identity.Launcher
 	admin    = identity.Admin
+	gateway  = identity.Gateway
 	anyone   = identity.Anyone
 )
 
@@ -50,6 +54,7 @@ var operations = map[string]map[string]operation{
 		"approve":    {approver, (*Broker).approve},
 		"send":       {approver, (*Broker).send},
 		"deny":       {approver, (*Broker).deny},
+		"away":       {approver | admin, (*Broker).away},
 		"revoke":     {approver | admin, (*Broker).revoke},
 		"settle":     {approver | admin, (*Broker).settleOne},
 		"settle_all": {approver | admin, (*Broker).settleAll},
@@ -57,6 +62,24 @@ var operations = map[string]map[string]operation{
 		"run.start":  {launcher | admin, (*Broker).startRun},
 		"run.end":    {launcher | admin, (*Broker).endRun},
 		"health":     {approver | admin, (*Broker).health},
+	},
+	wire.GatewaySocket: {
+		"site":          {gateway, (*Broker).site},
+		"enroll.begin":  {gateway, (*Broker).beginEnrolling},
+		"enroll.finish": {gateway, (*Broker).finishEnrolling},
+		"signin.begin":  {gateway, (*Broker).beginSignIn},
+		"signin.finish": {gateway, (*Broker).finishSignIn},
+
+		// A session is enough for these. Only sign.finish, with a fresh assertion, approves or settles.
+		"overview":    {approver, (*Broker).overview},
+		"show":        {approver, (*Broker).show},
+		"sign.begin":  {approver, (*Broker).beginSigning},
+		"sign.finish": {approver, (*Broker).finishSigning},
+		"deny":        {approver, (*Broker).deny},
+		"revoke":      {approver, (*Broker).revoke},
+		"kill":        {approver, (*Broker).kill},
+		"away":        {approver, (*Broker).away},
+		"signout":     {approver, (*Broker).signOut},
 	},
 	wire.KillSocket: {
 		"kill":    {approver | admin, (*Broker).kill},
@@ -73,19 +96,37 @@ type message struct {
 	who      policy.Caller // on the agent's socket
 	agent    client.Message
 	operator operator.Message
-	limited  bool // the account is over its rate
+	relayed  relay.Message // on the gateway's socket; operator then holds its common fields
+	signedIn string        // the approver whose session that has, once it is verified
+	limited  bool          // the account is over its rate
 }
 
-// setPolicy sets the policy by which the call is judged, and so who its sender is.
-func (c *message) setPolicy(p *active) {
-	c.policy, c.from = p, identity.Of(p.Policy, c.from.Peer)
+// setPolicy sets the policy by which a message is judged, and so who its sender is.
+func (b *Broker) setPolicy(c *message, p *active) {
+	c.policy, c.from = p, b.identityOf(p, c.socket, c.from.Peer, c.signedIn)
+}
+
+func (b *Broker) identityOf(p *active, socket string, peer request.Peer, signedIn string) identity.Identity {
+	switch {
+	case socket != wire.GatewaySocket:
+		return identity.Of(p.Policy, peer)
+	// guard "gateway: its socket answers only its account"
+	case peer.UID != b.config.Gateway.UID:
+		return identity.Nobody(peer)
+	case passkeys.UsesPasskeys(p.Policy, signedIn):
+		return identity.Relayed(peer, p.Approvers[signedIn])
+	}
+	return identity.Relayed(peer, nil)
 }
 
 // decode reads one line from the socket into c, and finds its operation.
 func (c *message) decode(line []byte) (name string, op operation, err error) {
 	into := any(&c.operator)
-	if c.socket == wire.AgentSocket {
+	switch c.socket {
+	case wire.AgentSocket:
 		into = &c.agent
+	case wire.GatewaySocket:
+		into = &c.relayed
 	}
 	decoder := json.NewDecoder(bytes.NewReader(line))
 	decoder.DisallowUnknownFields()
@@ -96,7 +137,7 @@ func (c *message) decode(line []byte) (name string, op operation, err error) {
 	if err != nil {
 		return "", op, wire.Errorf(reasons.Invalid, "the message is not one that this socket takes: %s", display.Cut(err.Error(), 200))
 	}
-	name = c.agent.Op + c.operator.Op
+	name = c.agent.Op + c.operator.Op + c.relayed.Op
 	op, known := operations[c.socket][name]
 	if !known {
 		return "", op, wire.Errorf(reasons.Invalid, "this socket has no operation %.20q", name)
@@ -110,8 +151,13 @@ func (b *Broker) handle(ctx context.Context, c *message, line []byte) (reply any
 	if err != nil {
 		return nil, err
 	}
+	if c.from.Has(gateway) && op.roles == approver {
+		if err := b.authenticate(c); err != nil {
+			return nil, err
+		}
+	}
 	// These must work when the ledger does not, so the policy that is loaded will do.
-	c.setPolicy(b.active.Load())
+	b.setPolicy(c, b.active.Load())
 	asksState := name == "health" || name == "latched"
 	if name == "kill" && c.mayKill() || asksState && c.from.Has(op.roles) {
 		return op.do(b, ctx, c)
@@ -126,7 +172,7 @@ func (b *Broker) handle(ctx context.Context, c *message, line []byte) (reply any
 		}
 	}
 	err = b.withPolicy(func(p *active) (err error) {
-		c.setPolicy(p)
+		b.setPolicy(c, p)
 		// guard "door: an operation needs its role"
 		if !c.from.Has(op.roles) {
 			return b.refuse(c, name)
@@ -154,7 +200,7 @@ func (b *Broker) spend(c *message, op string) (refusedAgain *client.Answer, err 
 	c.limited = !b.allowances.spendRecord(c.from, c.socket)
 	if c.limited && c.from.Subject == nil { // A new policy may have named this account a moment ago.
 		if err := c.slots.during(b.Refresh); err == nil {
-			c.setPolicy(b.active.Load())
+			b.setPolicy(c, b.active.Load())
 			c.limited = !b.allowances.spendRecord(c.from, c.socket)
 		}
 	}
@@ -179,9 +225,14 @@ func (b *Broker) identify(c *message, op string) error {
 
 // refuse turns away an account that lacks the role, with a record unless it is over its rate.
 func (b *Broker) refuse(c *message, op string) error {
+	if c.from.Has(gateway) { // The session is of someone who is no longer an approver.
+		return passkeys.ErrNotSignedIn
+	}
 	refusal := wire.Refusef(reasons.UnknownAccount, "%s", reasons.UnknownAccount.Advice())
 	if strings.HasPrefix(op, "run.") {
 		refusal = wire.Refusef(reasons.NotALauncher, "this account (uid %d) is neither a launcher's nor an administrator's", c.from.UID)
+	} else if c.socket == wire.GatewaySocket {
+		refusal = wire.Refusef(reasons.UnknownAccount, "this account (uid %d) is not the gateway's; run the gateway as the account that [gateway] names in the broker's config", c.from.UID)
 	} else if c.socket != wire.AgentSocket {
 		refusal = wire.Refusef(reasons.NotAnApprover, "this account (uid %d) is not an approver's; use the account that the policy names", c.from.UID)
 	}
@@ -194,7 +245,7 @@ func (b *Broker) recordRefusal(c *message, op string, refusal *wire.Error) error
 		return refusal
 	}
 	record := c.from.Stamp(audit.Record{
-		Type: audit.Refuse, Subject: c.from.SubjectName(), Reason: refusal.Reason, Request: refusal.ID, Detail: map[string]string{"op": op},
+		Type: audit.Refuse, By: c.signedIn, Subject: c.from.SubjectName(), Reason: refusal.Reason, Request: refusal.ID, Detail: map[string]string{"op": op},
 	})
 	if err := b.ledger.Write(func(tx *ledger.Tx) error { tx.Append(record); return nil }); err != nil {
 		return err

@@ -223,7 +223,7 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 		if j == nil {
 			j = new(b.judge(tx.ReadTx, pol, r, p.facts))
 		}
-		b.decideNew(tx, p.attempt, r, p.facts, *j)
+		b.decideNew(tx, pol, p.attempt, r, p.facts, *j)
 		return nil
 	}
 

@@ -55,7 +55,7 @@ type server struct {
 
 // usage returns the slots of a peer. It uses the policy that is loaded, so that accepting a connection never waits for the ledger.
 func (s *server) usage(socket string, peer request.Peer) *usage {
-	key := shareOf(identity.Of(s.active.Load().Policy, peer), socket)
+	key := shareOf(s.identityOf(s.active.Load(), socket, peer, ""), socket)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.shares[key] == nil && key.peer == identity.Strangers {
@@ -105,7 +105,7 @@ func (s *server) serveConnection(ctx context.Context, conn *net.UnixConn, socket
 	in := bufio.NewReader(conn)
 	for more := true; more && ctx.Err() == nil; {
 		c := &message{socket: socket, from: identity.Identity{Peer: peer}, slots: &slots{usage: u}}
-		c.setPolicy(s.active.Load())
+		s.setPolicy(c, s.active.Load())
 		more = s.answerOne(ctx, conn, in, c)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"countersign/internal/host/backup"
 	"countersign/internal/monitor/approval"
+	"countersign/internal/monitor/approval/passkeys"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
@@ -23,7 +24,7 @@ const (
 )
 
 // keepSweeping starts the background work until ctx ends. A sweep cancels what a switch stops, denies void and expired requests,
-// sends waiting codes, claims approved requests, reads unknown outcomes back and erases old data.
+// asks the next approvers, sends waiting codes and notices, claims approved requests, reads unknown outcomes back and erases old data.
 // There is one after every change, and one each second. It reads only what is due, however many requests are open.
 func (b *Broker) keepSweeping(ctx context.Context) {
 	look := time.NewTicker(lookEvery)
@@ -70,11 +71,17 @@ func (b *Broker) idle(ctx context.Context, changed <-chan struct{}, look <-chan 
 	}
 }
 
+// offer is an address at which a courier has something to do.
+type offer struct {
+	courier approval.Courier
+	address string
+}
+
 // agenda is what one sweep found to do.
 type agenda struct {
-	latched, void, expired, spentBulk bool
+	latched, void, expired, spentBulk, turn, orphans bool
 
-	addresses []string // of approvers
+	offers    []offer
 	approved  []*request.Request
 	abandoned []*request.Request
 	readBacks []*request.Request
@@ -116,8 +123,18 @@ func (b *Broker) sweep(ctx context.Context) error {
 	if a.spentBulk {
 		b.work.runOnce("bulk", "", 1, func(context.Context) error { return b.ledger.EraseBulk(ctx, b.config.Retention) })
 	}
-	for _, address := range a.addresses {
-		b.work.runOnce("offer", address, math.MaxInt, func(ctx context.Context) error { return b.renewOffer(ctx, pol, address) })
+	if a.turn {
+		b.work.runOnce("turn", "", 1, func(context.Context) error {
+			return b.ledger.InSteps(ctx, func(tx *ledger.Tx) bool { return tx.Policy == pol.version && b.team.TakeTurns(tx, pol.Policy) })
+		})
+	}
+	if a.orphans {
+		b.work.runOnce("orphans", "", 1, func(context.Context) error {
+			return b.write(pol, func(tx *ledger.Tx) error { passkeys.RevokeOrphans(tx, pol.Policy); return nil })
+		})
+	}
+	for _, o := range a.offers {
+		b.work.runOnce("offer", o.address, math.MaxInt, func(ctx context.Context) error { return o.renew(ctx, pol) })
 	}
 	for _, r := range a.approved {
 		b.work.runOnce("claim", r.ID, math.MaxInt, func(context.Context) error { return b.advanceApproved(r.ID) })
@@ -137,8 +154,14 @@ func (b *Broker) agenda(tx *ledger.ReadTx, pol *active) agenda {
 		void:      tx.Voiding(),
 		expired:   len(tx.Expired()) > 0,
 		spentBulk: tx.HasSpentBulk(b.config.Retention),
-		addresses: b.method.Due(tx, pol.Policy, pol.version),
+		turn:      approval.TurnIsDue(tx),
+		orphans:   b.config.Gateway != nil && len(passkeys.Orphans(tx, pol.Policy)) > 0,
 		readBacks: append(tx.Due(request.Unknown, 2*maxReadBacks), tx.Due(request.Done, 2*maxReadBacks)...),
+	}
+	for _, c := range b.team.Couriers {
+		for _, address := range c.Due(tx, pol.Policy, pol.version) {
+			a.offers = append(a.offers, offer{c, address})
+		}
 	}
 	for _, r := range tx.AllOpen(ledger.Filter{Status: request.Approved}) {
 		if lapsed(tx, r) != "" || b.due(tx, r) {
@@ -153,12 +176,12 @@ func (b *Broker) agenda(tx *ledger.ReadTx, pol *active) agenda {
 	return a
 }
 
-// renewOffer withdraws an offer that is of no more use, and makes the next.
-func (b *Broker) renewOffer(ctx context.Context, pol *active, address string) error {
-	if err := b.method.Withdraw(ctx, pol.Policy, pol.version, address); err != nil {
+// renew withdraws what is of no more use, and makes the next offer.
+func (o offer) renew(ctx context.Context, pol *active) error {
+	if err := o.courier.Withdraw(ctx, pol.Policy, pol.version, o.address); err != nil {
 		return err
 	}
-	return b.method.OfferNext(ctx, pol.Policy, pol.version, address)
+	return o.courier.OfferNext(ctx, pol.Policy, pol.version, o.address)
 }
 
 // cancelStopped cancels the attempts that these switches stop.
@@ -180,7 +203,7 @@ func denyExpired(tx *ledger.Tx) (more bool) {
 
 // eraseOld erases the data that is past the retention, and notes for health whether it could.
 func (b *Broker) eraseOld(ctx context.Context) error {
-	err := errors.Join(b.ledger.EraseOld(ctx, b.config.Retention), backup.Sweep(b.config.StateDir))
+	err := errors.Join(b.ledger.InSteps(ctx, passkeys.EraseExpired), b.ledger.EraseOld(ctx, b.config.Retention), backup.Sweep(b.config.StateDir))
 	if ctx.Err() != nil {
 		return nil //nolint:nilerr // The broker is stopping.
 	}

@@ -1,11 +1,14 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
+	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
@@ -21,34 +24,50 @@ func (b *Broker) queue(ctx context.Context, c *message) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := operator.Queue{You: append([]string{}, c.from.Approvers...), Reusables: []operator.Reusable{}}
-	latched := b.ledger.Latched()
+	var q operator.Queue
 	err = c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
-		q.Revision, q.Switches = tx.Revision, append(tx.Switches(), latched...)
-		q.Pending, q.Unknown = b.items(tx, c, request.Pending), b.items(tx, c, request.Unknown)
-		for _, s := range ledger.Reusables.All(tx) {
-			if r := tx.Brief(s.ID); c.sees(r) && tx.Now.Before(s.Expires) {
-				q.Reusables = append(q.Reusables, reusableView(s, r))
-			}
-		}
+		q = b.queueOf(tx, c, math.MaxInt)
 		return nil
 	})
 	return q, err
 }
 
-// items returns the open requests of a status that this operator may see.
-func (b *Broker) items(tx *ledger.ReadTx, c *message, status request.Status) []operator.Item {
-	items := []operator.Item{}
-	for _, r := range tx.AllOpen(ledger.Filter{Status: status}) {
-		if c.sees(r) && tx.Void(r) == "" {
-			items = append(items, b.item(tx, c.policy, r))
+// queueOf returns what waits for an operator, with at most limit requests in each list.
+func (b *Broker) queueOf(tx *ledger.ReadTx, c *message, limit int) operator.Queue {
+	q := operator.Queue{
+		You: append([]string{}, c.from.Approvers...), Reusables: []operator.Reusable{},
+		Revision: tx.Revision, Switches: append(tx.Switches(), b.ledger.Latched()...),
+		Pending: b.items(tx, c, request.Pending, limit), Unknown: b.items(tx, c, request.Unknown, limit),
+	}
+	for _, s := range ledger.Reusables.All(tx) {
+		if r := tx.Brief(s.ID); c.sees(r) && tx.Now.Before(s.Expires) {
+			q.Reusables = append(q.Reusables, reusableView(s, r))
 		}
+	}
+	return q
+}
+
+// items returns the oldest open requests of a status that this operator may see.
+func (b *Broker) items(tx *ledger.ReadTx, c *message, status request.Status, limit int) []operator.Item {
+	items := []operator.Item{}
+	filter := ledger.Filter{Status: status}
+	for more := true; more; {
+		page := tx.Open(filter)
+		for _, r := range page.Requests {
+			if len(items) == limit {
+				return items
+			}
+			if c.sees(r) && tx.Void(r) == "" {
+				items = append(items, b.item(tx, c, r))
+			}
+		}
+		filter.After, more = page.Last, page.More
 	}
 	return items
 }
 
 func reusableView(s *ledger.Reusable, r *request.Request) operator.Reusable {
-	return operator.Reusable{ID: s.ID, Subject: s.Subject, Summary: r.Summary, By: r.Votes[0].By, UsesLeft: s.UsesLeft, Expires: s.Expires}
+	return operator.Reusable{ID: s.ID, Subject: s.Subject, Summary: r.Summary, By: r.Votes[0].By, Method: cmp.Or(r.Votes[0].Method, policy.Code), UsesLeft: s.UsesLeft, Expires: s.Expires}
 }
 
 func (b *Broker) show(_ context.Context, c *message) (reply any, err error) {
@@ -62,44 +81,78 @@ func (b *Broker) show(_ context.Context, c *message) (reply any, err error) {
 		if unreadable != nil && r.Waiting() {
 			return wire.Errorf(reasons.BadRecord, "what was stored of request %s is damaged, so it cannot be shown; deny it", r.ID)
 		}
-		reply = b.item(tx, c.policy, r)
+		reply = b.item(tx, c, r)
 		return nil
 	})
 	return reply, err
 }
 
-func (b *Broker) item(tx *ledger.ReadTx, pol *active, r *request.Request) operator.Item {
+// item returns a request as an operator sees it. It has a preview only if the request has its body.
+func (b *Broker) item(tx *ledger.ReadTx, c *message, r *request.Request) operator.Item {
 	a := answer(r)
 	item := operator.Item{
 		ID: r.ID, Status: string(a.Status), Reason: string(r.Reason), Subject: r.Subject, Purpose: r.Purpose, Action: r.Action, Summary: r.Summary,
-		Created: r.Created, Expires: a.Expires, Quorum: r.Quorum, Approvers: b.method.Standing(tx, pol.Policy, r), Simulated: b.config.Simulated,
+		Created: r.Created, Expires: a.Expires, Quorum: r.Quorum, Approvers: b.approversOf(tx, c.policy, r), Simulated: b.config.Simulated,
+		Amount: r.Amount, Outcome: approval.Outcome(r),
 	}
 	if r.Body == nil || r.Body.Plan == nil {
 		return item
 	}
-	item.Preview, item.AgentReason = slices.Clone(r.Body.Plan.Preview), r.Body.Call.Args.Get("reason")
+	item.Preview, item.AgentReason, item.Untraced = slices.Clone(r.Body.Plan.Preview), r.Body.Call.Args.Get("reason"), r.Body.Untraced
+	if r.Status == request.Pending {
+		item.BudgetLeft = budgetLeft(tx, c.policy, r)
+	}
+	if r.Status == request.Pending && r.Quorum == 1 {
+		item.Reusable = mostReusable(c.policy, r)
+	}
 	add := func(label, value string) {
 		if value != "" {
 			item.Preview = append(item.Preview, request.Field{Label: label, Value: value})
 		}
 	}
+	inTerminal := c.socket != wire.GatewaySocket // The page has places of its own for two of these.
 	add("Sends the real value of", strings.Join(r.Body.Plan.Releases, ", "))
-	add("FROM NOWHERE TRUSTED", strings.Join(r.Body.Untraced, "\n"))
+	if inTerminal {
+		add("FROM NOWHERE TRUSTED", strings.Join(item.Untraced, "\n"))
+	}
 	add("Run", r.Run)
 	add("For", strings.TrimSpace(r.For.Provider+" "+r.For.ID+" "+r.For.Channel))
 	add("Task", tx.Task(r.Run))
-	if r.Status != request.Pending {
-		return item
+	if inTerminal {
+		add("Budget left", item.BudgetLeft)
 	}
+	return item
+}
+
+// budgetLeft says what the tightest budget leaves for a pending request, or "" if it has none.
+func budgetLeft(tx *ledger.ReadTx, pol *active, r *request.Request) string {
 	state := gate.StateOf(tx, r.Caller)
 	state.Killed = false
 	d := gate.Prepare(pol.Policy, r.Caller, r.Action, r.Body.Plan.Resolved, tx.Now).Verdict(state)
-	if d.Grant != nil && d.Left != policy.Unlimited {
-		left := d.Grant.Money(d.Left).String() + ", which no longer covers this"
-		if d.Left >= r.Amount.Minor {
-			left = fmt.Sprintf("%s now, %s after this", d.Grant.Money(d.Left), d.Grant.Money(d.Left-r.Amount.Minor))
-		}
-		add("Budget left", left)
+	switch {
+	case d.Grant == nil || d.Left == policy.Unlimited:
+		return ""
+	case d.Left < r.Amount.Minor:
+		return d.Grant.Money(d.Left).String() + ", which no longer covers this"
 	}
-	return item
+	return fmt.Sprintf("%s now, %s after this", d.Grant.Money(d.Left), d.Grant.Money(d.Left-r.Amount.Minor))
+}
+
+// approversOf says where each of a request's approvers stands. Once it has ended, it lists only those who approved or could not be reached.
+func (b *Broker) approversOf(tx *ledger.ReadTx, pol *active, r *request.Request) (all []operator.Approver) {
+	for _, a := range approval.ApproversOf(r, pol.Policy) {
+		s := operator.Approver{Name: a.Name, State: approval.Asked, Methods: a.MethodsWithin(r.Methods)}
+		if slices.Contains(r.Unasked, a.Name) || len(s.Methods) == 0 {
+			s.State = approval.Unasked
+		}
+		if vote := approval.VoteOf(r, a); vote != nil {
+			s.State, s.Methods = approval.Approved, []policy.Method{cmp.Or(vote.Method, policy.Code)}
+		} else {
+			b.codes.Describe(tx, r, a, &s)
+		}
+		if r.Status == request.Pending || s.State == approval.Approved || s.State == approval.Undeliverable {
+			all = append(all, s)
+		}
+	}
+	return all
 }

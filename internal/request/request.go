@@ -45,6 +45,9 @@ type Request struct {
 
 	Approvers []string          `json:"approvers,omitempty"`
 	Quorum    int               `json:"quorum,omitempty"`
+	Methods   []policy.Method   `json:"methods,omitempty"` // if set, they narrow each approver's own
+	Unasked   []string          `json:"unasked,omitempty"` // the approvers whose turn has not come, in order
+	Posts     []Post            `json:"posts,omitempty"`   // to be updated when it ends
 	Expires   time.Time         `json:"expires,omitzero"`
 	Terms     Terms             `json:"terms,omitzero"`
 	Offers    map[string]string `json:"offers,omitempty"` // by phone: what became of its code
@@ -76,11 +79,17 @@ type Terms struct {
 
 // Vote is one person's approval.
 type Vote struct {
-	By           string    `json:"by"`
-	Method       string    `json:"method,omitempty"` // without one, a code
-	Phone        string    `json:"phone"`
-	Verification string    `json:"verification"`
-	At           time.Time `json:"at"`
+	By           string        `json:"by"`
+	Method       policy.Method `json:"method,omitempty"` // without one, a code
+	Person       string        `json:"phone"`            // the approver's, which is their phone if they have one
+	Verification string        `json:"verification"`
+	At           time.Time     `json:"at"`
+}
+
+// Post is a notice of a request that its service lets the broker change later.
+type Post struct {
+	Service policy.Service `json:"service"`
+	Ref     string         `json:"ref"` // the service's id for it
 }
 
 // Waiting reports whether the request is neither claimed nor ended. It may be void all the same: see Tx.Void.

@@ -24,6 +24,7 @@ var Transitions = map[audit.Type]map[Status][]Status{
 	audit.Deny:     {New: {Denied, Failed}, Pending: {Denied}, Approved: {Denied}},
 	audit.Hold:     {New: {Pending}},
 	audit.Code:     {Pending: {Pending}},
+	audit.Notice:   {Pending: {Pending}},
 	audit.Approve:  {Pending: {Pending, Approved}},
 	audit.Claim:    {New: {Running}, Approved: {Running}},
 	audit.Outcome:  {Running: {Done, Failed, Unknown}, Unknown: {Done, Failed}},

@@ -53,9 +53,10 @@ const (
 
 // The actions that the policy itself looks up.
 const (
-	UseSecret    = "secret.use"    // for each secret that a call uses
-	ModifyPolicy = "policy.modify" // for [admin]
-	CallTool     = "tool.call"     // for a tool's grants
+	UseSecret      = "secret.use"      // for each secret that a call uses
+	ModifyPolicy   = "policy.modify"   // for [admin]
+	EnrollApprover = "approver.enroll" // likewise
+	CallTool       = "tool.call"       // for a tool's grants
 )
 
 // Arg is one argument of an action.

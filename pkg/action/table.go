@@ -74,4 +74,14 @@ var administration = []Spec{
 		},
 		Admin: true, Portable: true,
 	},
+	{
+		Name: EnrollApprover, Summary: "Let an approver use a new passkey",
+		Args: []Arg{
+			{Name: "by", Help: "who invited them", Required: true},
+			{Name: "approver", Help: "whose it is", Kind: Resource, Required: true},
+			{Name: "key", Help: "its public key", Required: true, Max: 1 << 10},
+			{Name: "credential", Help: "all that the broker keeps of it", Kind: JSON, Required: true, Max: 8 << 10},
+		},
+		Admin: true, Portable: true,
+	},
 }

@@ -53,7 +53,8 @@ type Record struct {
 	Ref         string `json:"ref,omitempty"` // the provider's id for the effect
 
 	By           string    `json:"by,omitempty"`
-	UID          *uint32   `json:"uid,omitempty"` // the account that caused this record
+	UID          *uint32   `json:"uid,omitempty"`    // the account that caused this record
+	Method       string    `json:"method,omitempty"` // by which By approved; an approval without one was by code
 	Verification string    `json:"verification,omitempty"`
 	Quorum       int       `json:"quorum,omitempty"`
 	Approval     string    `json:"approval,omitempty"` // the request whose approval a claim spends
@@ -63,6 +64,8 @@ type Record struct {
 
 	Text   *Text             `json:"text,omitempty"`
 	Detail map[string]string `json:"detail,omitempty"` // never free text or personal data
+
+	Countersignature *Countersignature `json:"countersignature,omitempty"` // if Method is passkey
 
 	Rule string `json:"rule,omitempty"` // commitment to the id of the grant that decided
 	Args string `json:"args,omitempty"` // commitment to the arguments
@@ -82,6 +85,7 @@ const (
 	Deny     Type = "deny"     // a request ended without a claim; Status is denied, or failed if it could not be resolved
 	Hold     Type = "hold"     // a request waits for Quorum approvers until Expires
 	Code     Type = "code"     // By's Verification for Request: Reason is sent, or why it was not, or why a check did not approve
+	Notice   Type = "notice"   // By was told of Request through the service Detail["via"]: Reason is sent, or why not
 	Approve  Type = "approve"  // By approved through Verification; Uses above 1 makes it reusable until Expires
 	Revoke   Type = "revoke"   // the reusable approval given for Request ended early
 	Claim    Type = "claim"    // the one permission to act; Approval is set if it spends one
@@ -100,6 +104,11 @@ const (
 	Restore Type = "restore" // the ledger was restored from a backup that ended at record Through
 	Erase   Type = "erase"   // the args openings of records up to Through were erased
 	Secret  Type = "secret"  // UID goes on to set or delete (Reason) the stored secret Detail["name"]
+
+	// Passkey is a change to the passkeys of Detail["approver"], made by By. Reason is invited; enrolled, first or approved, each
+	// of which adds the key Detail["key"]; or revoked or removed, each of which ends it.
+	Passkey Type = "passkey"
+	Away    Type = "away" // By is not to be asked until Expires, or until further notice; or Reason is back
 
 	Plugin Type = "plugin" // Detail["plugin"]: Reason is trial (about to run, for Request), pinned (by Approval), disabled, or what drifted
 

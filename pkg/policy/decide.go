@@ -45,6 +45,7 @@ type Decision struct {
 	Grant     *Grant   // the one that decided; nil if none matched
 	Approvers []string // who may approve
 	Quorum    int      // how many people an approval takes
+	Methods   []Method // by which they may; nil for any of their own
 	Options   Options  // the grant's, narrowed by the limits
 	budgets   []budget
 	Left      int64 // after Afford: what the tightest budget leaves before this call, or Unlimited
@@ -75,7 +76,7 @@ func (p *Policy) Covers(c Caller, name, resource string) bool {
 
 // Match returns the first grant that matches the caller, the action and what it resolved to, or nil.
 func (p *Policy) Match(c Caller, name string, r action.Resolved) *Grant {
-	if p.Admin != nil && name == p.Admin.Action && c == (Caller{}) {
+	if p.Admin != nil && c == (Caller{}) && isAdmin(name) {
 		return p.Admin
 	}
 	for g := range p.grantsFor(c, name, r.Resource) {
@@ -84,6 +85,11 @@ func (p *Policy) Match(c Caller, name string, r action.Resolved) *Grant {
 		}
 	}
 	return nil
+}
+
+func isAdmin(name string) bool {
+	spec, _ := action.Lookup(name)
+	return spec.Admin
 }
 
 // Expired reports whether the grant's not_after has passed.
@@ -132,7 +138,7 @@ func (p *Policy) Foresee(c Caller, name string, r action.Resolved, now time.Time
 
 // decideBy judges a call under one grant. excluded reports whether a limit rules out the call's resource.
 func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name string, r action.Resolved, now time.Time) Decision {
-	d := Decision{Verdict: Allow, Reason: Allowed, Grant: g, Approvers: g.Approvers, Quorum: 1, Options: g.Options, Left: Unlimited}
+	d := Decision{Verdict: Allow, Reason: Allowed, Grant: g, Approvers: g.Approvers, Quorum: 1, Methods: g.Methods, Options: g.Options, Left: Unlimited}
 	// guard "policy: a grant expires"
 	if g.Expired(now) {
 		return d.deny(GrantExpired)
@@ -189,13 +195,13 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 		d.count(budget{own, g.UnattendedPerDay, true})
 	}
 	for _, secret := range r.Secrets {
-		d = d.and(p.Decide(c, action.UseSecret, action.Resolved{Resource: secret}, now))
+		d = p.both(d, p.Decide(c, action.UseSecret, action.Resolved{Resource: secret}, now))
 	}
 	return d
 }
 
-// and adds the decision on something else that the call needs. If both need a person, it must be one whom both accept.
-func (d Decision) and(other Decision) Decision {
+// both adds the decision on something else that the call needs. If both need a person, it must be one whom both accept, by a method that both do.
+func (p *Policy) both(d, other Decision) Decision {
 	switch {
 	case d.Verdict == Deny || other.Verdict == Allow:
 		return d
@@ -207,7 +213,8 @@ func (d Decision) and(other Decision) Decision {
 		d.Approvers = slices.DeleteFunc(slices.Clone(d.Approvers), func(name string) bool { return !slices.Contains(other.Approvers, name) })
 	}
 	d.Quorum = max(d.Quorum, other.Quorum)
-	if len(d.Approvers) < d.Quorum {
+	d.Methods = narrowMethods(d.Methods, other.Methods)
+	if p.People(d.Approvers, d.Methods) < d.Quorum {
 		return d.deny(NoGrant)
 	}
 	return d.hold()

@@ -57,6 +57,7 @@ func Parse(name, source string, accounts Accounts) (*Policy, error) {
 	top.Named("workspace", p.workspace)
 	top.Named("subject", p.subject)
 	top.Named("approver", p.approver)
+	p.findPeople()
 	top.Named("launcher", p.launcher)
 	top.Named("records", p.records)
 	top.Named("secret", p.secret)
@@ -175,22 +176,6 @@ func readAllowances(t *tomlfile.Table, s *Subject) {
 	s.MaxStored = t.Bytes("max_stored", 256<<20)
 }
 
-func (p parser) approver(name string, t *tomlfile.Table) {
-	t.Require("phone")
-	a := &Approver{Name: checkName(t, "", name), Channel: "sms", TextsPerHour: t.Int("texts_per_hour", 1, 30)}
-	a.Account, a.UID = p.account(t)
-	if t.Choice("channel", "sms", "call", "voice") != "" && !strings.EqualFold(t.String("channel"), "sms") {
-		a.Channel = "call"
-	}
-	var ok bool
-	a.Phone, ok = address.ParseStrictPhone(t.String("phone"))
-	if !ok && t.String("phone") != "" {
-		t.Errorf("phone", `phone must start with + and its country code, such as "+15555550100"`)
-	}
-	p.Approvers[name] = a
-	p.section("approver", name, t, nil)
-}
-
 func (p parser) egress(t *tomlfile.Table) {
 	t.Require("to")
 	e := &Egress{Release: lower(t.Strings("release"))}
@@ -214,6 +199,7 @@ func (p parser) admin(t *tomlfile.Table) {
 		Ceilings:     Ceilings{MaxAmount: Unlimited, PerDay: Unlimited, PerRun: Unlimited},
 		ApproveAbove: -1, UnattendedPerDay: -1, QuorumAbove: -1,
 	}
+	p.Admin.Methods = methods(t)
 	p.approvers(t, p.Admin)
 	p.section("admin", "", t, nil)
 }

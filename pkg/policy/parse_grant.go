@@ -47,6 +47,11 @@ func (p parser) grant(t *tomlfile.Table) {
 	if spec.Tool {
 		p.tool(t, g)
 	}
+	if slices.ContainsFunc(spec.Options, func(o action.Option) bool { return o.Name == "methods" }) {
+		g.Methods = sharedMethods(t)
+	} else {
+		g.Methods = methods(t)
+	}
 	p.approval(t, g, spec)
 	p.Grants = append(p.Grants, g)
 
@@ -133,16 +138,18 @@ func (p parser) approvers(t *tomlfile.Table, g *Grant) {
 	if g.QuorumAbove >= 0 && !t.Has("quorum") {
 		g.Quorum = 2
 	}
-	phones := map[string]bool{}
+	if t.Get("ask_next_after") != "0s" {
+		g.AskNextAfter = t.Duration("ask_next_after", min(5*time.Minute, g.PendingFor/4))
+	}
 	for _, name := range t.Strings("approvers") {
 		refer(t, "approvers", "approver", name, p.Approvers)
 		if a := p.Approvers[name]; a != nil && !slices.Contains(g.Approvers, name) {
 			g.Approvers = append(g.Approvers, name)
-			phones[a.Phone] = true
 		} else if name == "" {
 			t.Errorf("approvers", "approvers holds an empty name")
 		}
 	}
+	people := int64(p.People(g.Approvers, g.Methods))
 	switch {
 	case len(t.Strings("approvers")) == 0 && g == p.Admin:
 		t.Errorf("approvers", "[admin] needs approvers, the people who must approve a wider policy")
@@ -150,8 +157,10 @@ func (p parser) approvers(t *tomlfile.Table, g *Grant) {
 		t.Errorf("approvers", `this grant can need a person, so list its approvers, or set approval = "never"`)
 	case len(t.Strings("approvers")) == 0 && g.ApproveUntrusted:
 		t.Errorf("approvers", `on_untrusted = "approve" needs approvers`)
-	case g.Quorum > 1 && g.Quorum > int64(len(phones)):
-		t.Errorf("approvers", "a quorum of %d needs that many approvers with distinct phones, and there are %d", g.Quorum, len(phones))
+	case len(g.Approvers) > 0 && people == 0:
+		t.Errorf("methods", "none of these approvers has one of these methods; add one to an approver's methods")
+	case g.Quorum > 1 && g.Quorum > people:
+		t.Errorf("approvers", "a quorum of %d needs that many approvers with distinct phones, Slack users and terminals, and there are %d", g.Quorum, people)
 	case g.Quorum == 1 && g.QuorumAbove >= 0:
 		t.Errorf("quorum_above", "quorum_above has no effect with quorum = 1; raise the quorum")
 	}
@@ -231,7 +240,10 @@ func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceiling
 
 func optionPatterns(t *tomlfile.Table, o action.Option) []Pattern {
 	all := patterns(t, o.Name)
-	if all == nil {
+	if o.Name == "methods" { // The key may list methods of approval too.
+		all = slices.DeleteFunc(all, func(p Pattern) bool { return isMethod(string(p)) })
+	}
+	if len(all) == 0 {
 		for _, text := range o.Defaults {
 			all = append(all, Pattern(text))
 		}

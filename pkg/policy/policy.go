@@ -85,16 +85,6 @@ type Secret struct {
 	Env            string
 }
 
-// Approver is a person: an account and a phone.
-type Approver struct {
-	Name         string
-	Account      string
-	UID          uint32
-	Phone        string // E.164
-	Channel      string // sms or call
-	TextsPerHour int64  // codes sent to the phone
-}
-
 // Workspace is a folder that subjects work in.
 type Workspace struct {
 	Name       string
@@ -143,7 +133,9 @@ type Grant struct {
 	Quorum           int64
 	QuorumAbove      int64 // at or below it, one approver is enough
 	PendingFor       time.Duration
-	ReusableUses     int64 // 0 if an approval cannot be reused
+	Methods          []Method      // narrows each approver's own; nil leaves them as they are
+	AskNextAfter     time.Duration // how long those who were asked have before one more is; 0 asks all at once
+	ReusableUses     int64         // 0 if an approval cannot be reused
 	ReusableFor      time.Duration
 
 	// Inside runs. Arguments are named by patterns.

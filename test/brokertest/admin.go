@@ -67,7 +67,7 @@ func (b *Broker) Apply() (monitor.Applied, error) {
 	b.Must(err)
 	defer parts.Close()
 	version := ledger.Version{Peer: root, AppliedBy: Admin.Name, Source: source}
-	return monitor.New(c, l, parts.Effects, parts.Method).Apply(context.Background(), next, version, false)
+	return monitor.New(c, l, parts.Outside).Apply(context.Background(), next, version, false)
 }
 
 // ChangePolicy replaces a text in the policy file, and applies it.

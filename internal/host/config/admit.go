@@ -58,22 +58,16 @@ func (c *Config) Source(r *policy.Records) string {
 func (c *Config) admit(p *policy.Policy) error {
 	found := &problems{policy: p}
 	for i, g := range p.Grants {
-		if lack := c.lacks(g); lack != "" {
+		if lack := c.lacks(p, g); lack != "" {
 			found.add(fmt.Sprintf("grant %s needs %s in %s", g.ID, lack, c.Path), "grant", i)
 			break
 		}
 	}
-	if p.Admin != nil && c.lacks(p.Admin) != "" {
-		found.add(fmt.Sprintf("[admin] needs %s in %s", c.lacks(p.Admin), c.Path), "admin")
+	if p.Admin != nil && c.lacks(p, p.Admin) != "" {
+		found.add(fmt.Sprintf("[admin] needs %s in %s", c.lacks(p, p.Admin), c.Path), "admin")
 	}
-	for _, name := range slices.Sorted(maps.Keys(p.Approvers)) {
-		// Such an agent can have a code sent for any of its requests, so the phone must say which.
-		if s := p.SubjectOf(p.Approvers[name].UID); s != nil && !c.ShowsRequests() {
-			text := fmt.Sprintf("approver %s shares an account with subject %s, which is safe only where the phone shows the request; "+
-				"set from or psd2 under [twilio], or use separate accounts", name, s.Name)
-			found.add(text, "approver", name, "account")
-		}
-	}
+	c.checkApprovers(p, found)
+	c.checkGateway(p, found)
 	for _, name := range slices.Sorted(maps.Keys(p.Secrets)) {
 		if ref := p.Secrets[name].Ref; c.Secrets().Reserves(secret.Ref(ref)) {
 			found.add(fmt.Sprintf("%s uses %s, so no policy may; store another secret under a new name", c.Path, ref), "secret", name)
@@ -116,7 +110,7 @@ func (c *Config) ShowsRequests() bool {
 }
 
 // lacks returns what this config would need for a grant to work, or "".
-func (c *Config) lacks(g *policy.Grant) string {
+func (c *Config) lacks(p *policy.Policy, g *policy.Grant) string {
 	spec, _ := action.Lookup(g.Action)
 	var needs []string
 	for _, provider := range spec.Providers {
@@ -125,10 +119,7 @@ func (c *Config) lacks(g *policy.Grant) string {
 	if len(needs) > 0 && !slices.Contains(needs, "") { // Any one of them would do.
 		return strings.Join(needs, ", or ")
 	}
-	if len(g.Approvers) > 0 && (c.Twilio == nil || c.Twilio.VerifyService == "") {
-		return "a [twilio] table with verify_service, to send codes,"
-	}
-	return ""
+	return c.lacksForApprovers(p, g)
 }
 
 // needsFor returns what this config would need to set a provider up, or "" if it has done so.

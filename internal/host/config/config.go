@@ -38,6 +38,10 @@ type Config struct {
 
 	Checkpoints *Checkpoints
 
+	Gateway *Gateway
+	Slack   *Slack
+	Ntfy    *Ntfy
+
 	policyDir string
 	secrets   []secret.Ref // in files
 	stored    []secret.Ref // in the vault or the keychain
@@ -131,6 +135,7 @@ func Load(path string) (*Config, error) {
 		}
 	}
 	c.Checkpoints = c.checkpoints(t.Table("checkpoints"))
+	c.Gateway, c.Slack, c.Ntfy = gateway(t.Table("gateway")), c.slack(t.Table("slack")), c.ntfy(t.Table("ntfy"))
 	return c, file.Err()
 }
 

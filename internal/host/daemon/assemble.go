@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"countersign/internal/host/config"
+	"countersign/internal/host/effects/enrollment"
 	"countersign/internal/host/effects/hook"
 	"countersign/internal/host/effects/plugin"
 	"countersign/internal/host/effects/policychange"
@@ -13,7 +14,7 @@ import (
 	"countersign/internal/host/effects/schedule"
 	"countersign/internal/host/effects/tool"
 	"countersign/internal/host/supervisor"
-	"countersign/internal/monitor/approval/codes"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/worker"
 	"countersign/internal/worker/confine"
@@ -28,8 +29,7 @@ import (
 
 // Parts is what carries a broker's decisions out. Making it starts no worker and contacts nobody.
 type Parts struct {
-	Effects map[string]effect.Effect // by action
-	Method  *codes.Method
+	monitor.Outside
 
 	workers     *supervisor.Supervisor
 	codesWorker supervisor.Worker
@@ -45,13 +45,14 @@ const workspaceIdleTimeout = 5 * time.Minute
 
 // Assemble gives each action its effect, and each effect that does I/O its worker.
 func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, error) {
-	p := &Parts{Method: &codes.Method{Ledger: l, Shows: c.ShowsRequests()}, workers: new(supervisor.Supervisor)}
+	p := &Parts{workers: new(supervisor.Supervisor)}
 	p.tables = &record.Tables{Config: c, Ledger: l, Workers: p.workers}
 	p.plugins = plugin.NewHost(c, l, p.workers)
 	install := plugin.Install{Host: p.plugins}
 	p.Effects = map[string]effect.Effect{
 		// These work on the ledger, or on nothing, so they run in this process. Sources and plugins are read by workers all the same.
 		"policy.modify":   policychange.Effect{Config: c, Ledger: l},
+		"approver.enroll": enrollment.Effect{Ledger: l},
 		"schedule.create": schedule.Change{Ledger: l},
 		"schedule.modify": schedule.Change{Ledger: l},
 		"schedule.list":   schedule.List{Ledger: l},
@@ -113,7 +114,7 @@ func (p *Parts) addProviders(providers Providers) error {
 	}
 	if providers.Twilio != nil {
 		p.codesWorker = p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Codes, Twilio: providers.twilio}})
-		p.Method.Provider = remote.Verifier{Worker: p.codesWorker}
+		p.Codes = remote.Verifier{Worker: p.codesWorker}
 	}
 	local, err := message.New(providers.Twilio, providers.SMTP)
 	if err != nil {

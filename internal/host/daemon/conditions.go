@@ -44,7 +44,7 @@ func fileChecks(c *config.Config, sockets []string) (checks []health.Check, err 
 // providerChecks returns the checks of how the latest calls to providers fared.
 func providerChecks(parts *Parts, calls *health.Providers) []health.Check {
 	checks := []health.Check{{Name: "the workers", Look: parts.workerTrouble}, {Name: "the providers", Look: calls.Look}}
-	if parts.Method.Provider == nil {
+	if parts.Codes == nil {
 		return checks
 	}
 	return append(checks, health.Check{Name: "Twilio", Look: parts.codeTrouble})

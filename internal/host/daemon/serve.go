@@ -74,7 +74,7 @@ func Serve(ctx context.Context, c *config.Config, system *System, checks ...heal
 		return err
 	}
 	defer parts.Close()
-	b := monitor.New(c, l, parts.Effects, parts.Method)
+	b := monitor.New(c, l, parts.Outside)
 	b.PeerOf = system.PeerOf
 	if err := l.Join(); err != nil {
 		return err
@@ -91,7 +91,11 @@ func Serve(ctx context.Context, c *config.Config, system *System, checks ...heal
 	}
 	defer stopShipping()
 	sockets := map[string]*net.UnixListener{}
-	for _, name := range []string{wire.KillSocket, wire.OperatorSocket, wire.AgentSocket} {
+	names := []string{wire.KillSocket, wire.OperatorSocket, wire.AgentSocket}
+	if c.Gateway != nil {
+		names = slices.Insert(names, 0, wire.GatewaySocket)
+	}
+	for _, name := range names {
 		mode := fs.FileMode(0o666) // Each account is judged by its credentials.
 		if name == wire.KillSocket {
 			mode = 0o600 // GuardKillSocket lets the approvers in.

@@ -83,7 +83,7 @@ func Reconcile(ctx context.Context, c *config.Config, l *ledger.Ledger, since ti
 		return reconcile.Result{}, err
 	}
 	defer parts.Close()
-	m := monitor.New(c, l, parts.Effects, parts.Method)
+	m := monitor.New(c, l, parts.Outside)
 	if err := m.Refresh(); err != nil {
 		return reconcile.Result{}, err
 	}

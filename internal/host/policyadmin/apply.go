@@ -24,5 +24,5 @@ func Apply(ctx context.Context, c *config.Config, p *policy.Policy, version ledg
 		return monitor.Applied{}, err
 	}
 	defer parts.Close()
-	return monitor.New(c, l, parts.Effects, parts.Method).Apply(ctx, p, version, force)
+	return monitor.New(c, l, parts.Outside).Apply(ctx, p, version, force)
 }

@@ -1,5 +1,5 @@
-// Package approval is what all ways of asking a person have in common: who counts as one, how
-// a vote is cast, and when there are enough. Each way is a [Method], in a package below this one.
+// Package approval is what all ways of asking a person have in common: who is asked and when, who counts
+// as one person, how a vote is cast, and when there are enough. Each [Method] is a package below this one.
 package approval
 
 import (
@@ -7,32 +7,36 @@ import (
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
-	"countersign/internal/request/operator"
+	"countersign/internal/request/relay"
 	"countersign/pkg/policy"
 )
 
-// Method is one way for a person to approve. It keeps its own state in the ledger, and reaches people at
-// addresses of its own, such as phone numbers. Its calls come concurrently, and from every broker of a fleet.
+// Method is one way for a person to approve. It keeps its own state in the ledger.
+// Its calls come concurrently, and from every broker of a fleet.
 type Method interface {
-	// Offer puts a request before an approver now, ahead of any that wait for their turn.
-	Offer(ctx context.Context, pol *policy.Policy, o Offer) error
-	// Verify checks a proof. If that approves this very request, it calls [Cast] in the transaction that spends the proof.
-	// The caller has established that the peer may act as the approver, and that the approver is one of the request's.
+	// Verify checks a proof. If that approves these very requests, it calls [Cast] in the transaction that spends the proof.
+	// The caller has established that the peer may act as the approver.
 	Verify(ctx context.Context, pol *policy.Policy, p Proof) error
-	// Withdraw takes back the offer that is out at an address, if it can no longer approve anything.
-	Withdraw(ctx context.Context, pol *policy.Policy, version int64, address string) error
+	// Obstacle says why an approver cannot approve this way at present, or returns nil.
+	Obstacle(tx *ledger.ReadTx, pol *policy.Policy, a *policy.Approver) *Obstacle
+}
 
+// Obstacle is why an approver cannot be asked.
+type Obstacle struct {
+	Why      string // a clause, such as "they have no passkey yet"
+	Expected bool   // it is part of normal life, so health only warns of it
+}
+
+// Courier puts requests before people, and takes them back: as a code on a phone, or as a notice with a link.
+type Courier interface {
+	// Ask notes that an approver's turn at a request has come. The caller saves the request.
+	Ask(tx *ledger.Tx, r *request.Request, a *policy.Approver)
 	// Due returns the addresses that need Withdraw or OfferNext. It reads little, however many requests are pending.
 	Due(tx *ledger.ReadTx, pol *policy.Policy, version int64) (addresses []string)
-	// OfferNext makes an offer for the oldest request that waits for its turn at an address, if that is free.
+	// Withdraw takes back what is out at an address and can no longer approve anything.
+	Withdraw(ctx context.Context, pol *policy.Policy, version int64, address string) error
+	// OfferNext offers the oldest request that waits at an address, if that is free.
 	OfferNext(ctx context.Context, pol *policy.Policy, version int64, address string) error
-
-	// Standing says where each of a request's approvers stands.
-	Standing(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request) []operator.Approver
-	// Unreachable names each set of approvers of which too few can be made an offer now.
-	Unreachable(tx *ledger.ReadTx, pol *policy.Policy) (problems []string)
-	// ShowsTerms reports whether an offer tells the person what they approve, as a reusable approval needs.
-	ShowsTerms() bool
 }
 
 // Offer asks an approver about a request. Its terms are fixed before the person is asked.
@@ -44,19 +48,29 @@ type Offer struct {
 	By       *request.Peer // who asked for it; nil if it was the request's turn
 }
 
-// Proof is an approver's answer to an offer, such as the digits of a code.
+// Proof is an approver's answer.
 type Proof struct {
-	Request  string
+	Requests []string // several only for a passkey
 	Approver *policy.Approver
-	Text     string
+	Peer     *request.Peer // who passed it on; nil for a click in Slack
+	Text     string        // the digits of a code, or the nonce that a passkey signed
+
+	Terms     request.Terms // that a passkey signed
+	Assertion *relay.Proof
 }
 
-// What can become of an offer, as Request.Offers holds it by address. With no entry, it is Queued.
+// What can become of a code, as Request.Offers holds it by phone. With no entry, it is Queued.
 const (
 	Queued        = "queued"
 	Sent          = "sent"
 	Lapsed        = "lapsed"
-	Blocked       = "blocked" // making it failed, and will be tried again
+	Blocked       = "blocked" // sending it failed, and will be tried again
 	Undeliverable = "undeliverable"
-	Approved      = "approved"
+)
+
+// Where an approver may stand with a request, whatever their method.
+const (
+	Unasked  = "unasked" // they may approve all the same
+	Asked    = "asked"
+	Approved = "approved"
 )

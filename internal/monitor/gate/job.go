@@ -52,7 +52,9 @@ func (g *Gate) excerpt(call action.Call) (x effect.Excerpt) {
 			x.Egress = append(x.Egress, e.To...)
 		}
 		for _, a := range p.Approvers {
-			x.Phones = append(x.Phones, a.Phone)
+			if a.Phone != "" {
+				x.Phones = append(x.Phones, a.Phone)
+			}
 		}
 	}
 	return x

@@ -18,6 +18,7 @@ const (
 	Approver      // at least one
 	Launcher      // may start and end runs
 	Admin         // root or the broker's own account, which can open the ledger anyway
+	Gateway       // on its own socket: it may pass on a sign-in or an enrollment, and has no authority
 	Anyone
 )
 
@@ -53,6 +54,18 @@ func Of(p *policy.Policy, peer request.Peer) Identity {
 	}
 	return id
 }
+
+// Relayed is the identity of a message from the gateway. It is an approver only if the broker has
+// verified that approver's session, and whatever the gateway's account is, never an administrator.
+func Relayed(gateway request.Peer, signedIn *policy.Approver) Identity {
+	if signedIn == nil {
+		return Identity{Peer: gateway, roles: Anyone | Gateway}
+	}
+	return Identity{Peer: gateway, Approvers: []string{signedIn.Name}, roles: Anyone | Gateway | Approver}
+}
+
+// Nobody is the identity of a peer that has no business on a socket.
+func Nobody(peer request.Peer) Identity { return Identity{Peer: peer, roles: Anyone} }
 
 // Has reports whether the peer has any of these roles.
 func (id Identity) Has(roles Role) bool { return id.roles&roles != 0 }

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"io"
 
@@ -48,6 +49,12 @@ func (tx *ReadTx) failInLog(err error) {
 	} else {
 		tx.fail(err)
 	}
+}
+
+// FirstRecordHash returns, in hex, the hash of the record that says what a request asks for.
+func (tx *ReadTx) FirstRecordHash(r *request.Request) string {
+	hash := tx.recordHash(r.Records[0])
+	return hex.EncodeToString(hash[:])
 }
 
 func (tx *ReadTx) recordHash(seq int64) tlog.Hash {

@@ -3,11 +3,13 @@ package ledger
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"strings"
 	"time"
 
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/display"
 	"countersign/pkg/audit"
 )
 
@@ -63,4 +65,38 @@ func (tx *ReadTx) Versions() (all []Version) {
 		all = append(all, v)
 	}, &doc)
 	return all
+}
+
+// Voids is what a change of policy ends.
+type Voids struct {
+	Waiting   int64    `json:"waiting"`            // requests
+	Requests  []string `json:"requests,omitempty"` // the ids of the oldest few
+	Reusables int      `json:"reusable_approvals"`
+}
+
+// WouldVoid returns what a new version would end now.
+func (tx *ReadTx) WouldVoid() (v Voids) {
+	for _, share := range tx.Shares() {
+		v.Waiting += share.Waiting()
+	}
+	for _, r := range tx.Open(Filter{Status: request.Pending, Limit: 10}).Requests {
+		v.Requests = append(v.Requests, r.ID)
+	}
+	v.Reusables = len(Reusables.All(tx))
+	return v
+}
+
+func (v Voids) String() string {
+	var parts []string
+	if v.Waiting > 0 {
+		ids := strings.Join(v.Requests, ", ")
+		if int64(len(v.Requests)) < v.Waiting {
+			ids = strings.TrimPrefix(ids+" and more", " ")
+		}
+		parts = append(parts, fmt.Sprintf("%s (%s), which the agents must submit again", display.Count(int(v.Waiting), "waiting request"), ids))
+	}
+	if v.Reusables > 0 {
+		parts = append(parts, display.Count(v.Reusables, "reusable approval"))
+	}
+	return strings.Join(parts, ", and ")
 }

@@ -53,6 +53,9 @@ func (tx *Tx) Move(r *request.Request, to request.Status, record audit.Record) {
 	if to.Refused() && from == request.New {
 		r.Key = "" // Nothing came of it, so the key may be tried again.
 	}
+	if to != from && r.Posts != nil && !to.Waiting() && to != request.Running {
+		Ended.Push(tx, tx.Now, r.ID)
+	}
 	if !r.Claimed.IsZero() {
 		tx.recountMoney(r, from)
 	}

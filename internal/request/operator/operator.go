@@ -17,9 +17,10 @@ import (
 //	op       fields                     reply
 //	queue    After                      Queue
 //	show     ID                         Item
-//	approve  ID, By, Code               client.Answer
+//	approve  ID, By, Code or Method     client.Answer
 //	send     ID, By, Channel, Uses, For Item (By may be empty: the first approver of this account who has yet to approve)
-//	deny     ID, By                     client.Answer
+//	deny     ID, By, Note               client.Answer
+//	away     By, For or Back            Away
 //	settle   ID, By, Outcome            client.Answer
 //	settle_all Subject, Action, By, Outcome Settled (Action may be empty: every action)
 //	revoke   ID, By                     Reusable
@@ -32,6 +33,9 @@ type Message struct {
 	ID       string        `json:"id,omitempty"`
 	By       string        `json:"by,omitempty"`
 	Code     string        `json:"code,omitempty"`
+	Method   policy.Method `json:"method,omitempty"`  // code, which is the default, or terminal
+	Note     string        `json:"note,omitempty"`    // for the agent, with a denial
+	Back     bool          `json:"back,omitempty"`    // the approver is no longer away
 	Channel  string        `json:"channel,omitempty"` // sms or call; by default the approver's
 	Uses     int           `json:"uses,omitempty"`    // with For: ask for a reusable approval
 	For      time.Duration `json:"for,omitempty"`
@@ -93,25 +97,42 @@ type Item struct {
 	Quorum      int             `json:"quorum,omitempty"`
 	Approvers   []Approver      `json:"approvers,omitempty"`
 	Simulated   bool            `json:"simulated,omitempty"`
+
+	Amount action.Money `json:"amount,omitzero"`
+	// These two are in Preview as well, except for the gateway.
+	Untraced   []string `json:"untraced,omitempty"` // each argument and value that came from nowhere trusted
+	BudgetLeft string   `json:"budget_left,omitempty"`
+	// Reusable is the most that its grant lets one approval cover, if that is more than this request.
+	Reusable request.Terms `json:"reusable,omitzero"`
+	Outcome  string        `json:"outcome,omitempty"` // once it is no longer pending, what has become of it
 }
 
 // Approver is where one approver stands with a request.
 type Approver struct {
-	Name      string    `json:"name"`
-	State     string    `json:"state"`                // queued, sent, lapsed, undeliverable, blocked or approved
-	TriesLeft int       `json:"tries_left,omitempty"` // when sent
-	Until     time.Time `json:"until,omitzero"`       // when sent, the code's end; when blocked, when to try again
-	Terms     string    `json:"terms,omitempty"`      // when the code that is out would make a reusable approval
+	Name      string          `json:"name"`
+	State     string          `json:"state"`                // of a code: queued, sent, lapsed, undeliverable or blocked; or else unasked, asked or approved
+	Methods   []policy.Method `json:"methods,omitempty"`    // by which they may approve it; once they have, the one that they used
+	TriesLeft int             `json:"tries_left,omitempty"` // when sent
+	Until     time.Time       `json:"until,omitzero"`       // when sent, the code's end; when blocked, when to try again
+	Terms     string          `json:"terms,omitempty"`      // when the code that is out would make a reusable approval
 }
 
 // Reusable is a reusable approval.
 type Reusable struct {
-	ID       string    `json:"id"` // of the request that it was given for
-	Subject  string    `json:"subject"`
-	Summary  string    `json:"summary"`
-	By       string    `json:"by"`
-	UsesLeft int       `json:"uses_left"`
-	Expires  time.Time `json:"expires"`
+	ID       string        `json:"id"` // of the request that it was given for
+	Subject  string        `json:"subject"`
+	Summary  string        `json:"summary"`
+	By       string        `json:"by"`
+	Method   policy.Method `json:"method"`
+	UsesLeft int           `json:"uses_left"`
+	Expires  time.Time     `json:"expires"`
+}
+
+// Away says whether an approver is to be asked.
+type Away struct {
+	Approver string    `json:"approver"`
+	Away     bool      `json:"away"`
+	Until    time.Time `json:"until,omitzero"` // zero for until further notice
 }
 
 // Settled is the reply to settle_all.

@@ -65,6 +65,11 @@ var (
 // Of approvals, and of what operators ask.
 var (
 	AlreadyApproved    = define("already_approved", "")
+	BadAssertion       = define("bad_assertion", "")
+	BadLink            = define("bad_link", "")
+	MethodNotAllowed   = define("method_not_allowed", "")
+	NoPasskey          = define("no_passkey", "")
+	NotSignedIn        = define("not_signed_in", "")
 	CodeExpired        = define("code_expired", "")
 	DeniedByApprover   = define("denied_by_approver", "a person denied this; do not submit it again")
 	LockedOut          = define("locked_out", "")

@@ -23,7 +23,8 @@ const MaxMessage = 8 << 20
 const (
 	AgentSocket    = "agent/agent.sock"
 	OperatorSocket = "operator.sock"
-	KillSocket     = "kill.sock" // for approvers alone, and only for kill
+	KillSocket     = "kill.sock"    // for approvers alone, and only for kill
+	GatewaySocket  = "gateway.sock" // answers only the gateway's account
 	SharedDB       = "shared.db"
 	PublicKey      = "broker.pub"
 )

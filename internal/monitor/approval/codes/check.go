@@ -3,6 +3,7 @@ package codes
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,9 @@ func (m *Method) Verify(ctx context.Context, _ *policy.Policy, proof approval.Pr
 	if len(digits) < 4 || len(digits) > 10 || strings.Trim(digits, "0123456789") != "" {
 		return wire.Errorf(reasons.Invalid, "a code is 4 to 10 digits")
 	}
+	if !slices.Contains(proof.Approver.Methods, policy.Code) {
+		return noCodes(proof.Approver)
+	}
 	return m.lease(ctx, number, func(ctx context.Context) error {
 		var c code
 		err := m.update(number, func(tx *ledger.Tx, p *phone) (err error) {
@@ -38,8 +42,8 @@ func (m *Method) Verify(ctx context.Context, _ *policy.Policy, proof approval.Pr
 
 // spendTry counts a try before the check, so that a crash gives none back.
 func (p *phone) spendTry(tx *ledger.ReadTx, proof approval.Proof) (code, error) {
-	r := tx.Request(proof.Request)
-	if err := approval.MayVote(tx, r, proof.Approver); err != nil {
+	r := tx.Request(proof.Requests[0])
+	if err := approval.MayVote(tx, r, proof.Approver, policy.Code); err != nil {
 		return code{}, err
 	}
 	if !p.live(tx, r) && tx.Now.Before(p.Blocked) {
@@ -54,9 +58,9 @@ func (p *phone) spendTry(tx *ledger.ReadTx, proof approval.Proof) (code, error) 
 
 // recordCheck casts the vote if the provider approved, and otherwise logs the failed try.
 func (p *phone) recordCheck(tx *ledger.Tx, proof approval.Proof, c code, verdict error) error {
-	r, a := tx.Request(proof.Request), proof.Approver
+	r, a := tx.Request(proof.Requests[0]), proof.Approver
 	refusal := p.afterChecking(tx.Now, verdict)
-	if err := approval.MayVote(tx.ReadTx, r, a); err != nil {
+	if err := approval.MayVote(tx.ReadTx, r, a, policy.Code); err != nil {
 		return err
 	}
 	if refusal != nil {
@@ -64,7 +68,7 @@ func (p *phone) recordCheck(tx *ledger.Tx, proof approval.Proof, c code, verdict
 		return approval.About(r, refusal)
 	}
 	p.setOffer(r, approval.Approved)
-	return approval.Cast(tx, r, approval.Ballot{Approver: a, Method: name, Verification: c.SID, Terms: c.Terms, Fingerprint: c.Fingerprint})
+	return approval.Cast(tx, r, approval.Ballot{Approver: a, Peer: proof.Peer, Method: policy.Code, Verification: c.SID, Terms: c.Terms, Fingerprint: c.Fingerprint})
 }
 
 // afterChecking returns nil if the provider approved. Anything but a plain wrong code ends the code.

@@ -11,26 +11,25 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
+	"countersign/internal/request/wire"
 	"countersign/internal/worker/verifier"
+	"countersign/pkg/policy"
 )
-
-const name = "code"
 
 // Method sends codes and has them checked. A code proves a phone and not a
 // request, so each phone has at most one live code, made for one request.
 type Method struct {
 	Ledger   *ledger.Ledger
 	Provider verifier.Verifier // nil if none is set up
-	Shows    bool              // the phone is told what a code is for
 
 	phones  sync.Map // number to chan struct{}: a lock on the phone within this process
 	cursors sync.Map // cursorKey to cursor
 }
 
-var _ approval.Method = (*Method)(nil)
-
-// ShowsTerms implements approval.Method.
-func (m *Method) ShowsTerms() bool { return m.Shows }
+var (
+	_ approval.Method  = (*Method)(nil)
+	_ approval.Courier = (*Method)(nil)
+)
 
 // phone is the state of one number, which approvers may share.
 type phone struct {
@@ -158,4 +157,8 @@ func (p *phone) setOffer(r *request.Request, state string) {
 		r.Offers = map[string]string{}
 	}
 	r.Offers[p.Number] = state
+}
+
+func noCodes(a *policy.Approver) error {
+	return wire.Refusef(reasons.MethodNotAllowed, "the policy does not let %s approve by code; their methods are %q", a.Name, a.Methods)
 }

@@ -3,9 +3,7 @@ package codes
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
@@ -15,14 +13,16 @@ import (
 	"countersign/pkg/policy"
 )
 
-// Due implements approval.Method. It returns the phones that have a code to cancel, or may have a request to be sent one for.
+// Due implements approval.Courier. It returns the phones that have a code to cancel, or may have a request to be sent one for.
 func (m *Method) Due(tx *ledger.ReadTx, pol *policy.Policy, version int64) (numbers []string) {
 	if m.Provider == nil {
 		return nil
 	}
 	all := map[string]*phone{}
 	for _, a := range pol.Approvers {
-		all[a.Phone] = &phone{Number: a.Phone}
+		if slices.Contains(a.Methods, policy.Code) {
+			all[a.Phone] = &phone{Number: a.Phone}
+		}
 	}
 	for _, p := range phones.All(tx) {
 		all[p.Number] = p
@@ -33,6 +33,21 @@ func (m *Method) Due(tx *ledger.ReadTx, pol *policy.Policy, version int64) (numb
 		}
 	}
 	return numbers
+}
+
+// getsCodes reports whether an approver who is asked is sent a code. One who is told in another way and
+// can approve in another way gets a code only by asking for it, so that a request disturbs them once.
+func getsCodes(r *request.Request, a *policy.Approver) bool {
+	return approval.Allows(r, a, policy.Code) && (len(a.Notify) == 0 || len(a.MethodsWithin(r.Methods)) == 1)
+}
+
+// Ask implements approval.Courier.
+func (*Method) Ask(tx *ledger.Tx, r *request.Request, a *policy.Approver) {
+	if r.Status == request.Pending && getsCodes(r, a) { // The phone's cursor may have passed it.
+		p := loadPhone(tx.ReadTx, a.Phone)
+		p.Requeued++
+		phones.Put(tx, a.Phone, p)
+	}
 }
 
 // needs is what a phone needs.
@@ -99,20 +114,22 @@ func (p *phone) turnOf(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request
 		return nil
 	}
 	for _, a := range approval.ApproversOf(r, pol) {
-		if a.Phone == p.Number {
+		// A code that an operator asked for, and that another has displaced, is sent again too.
+		wanted := r.Offers[p.Number] != "" || getsCodes(r, a) && !slices.Contains(r.Unasked, a.Name)
+		if a.Phone == p.Number && wanted && approval.MayVote(tx, r, a, policy.Code) == nil {
 			return &approval.Offer{Request: r.ID, Approver: a}
 		}
 	}
 	return nil
 }
 
-// Withdraw implements approval.Method. It cancels a phone's code once that is of no use.
+// Withdraw implements approval.Courier. It cancels a phone's code once that is of no use.
 func (m *Method) Withdraw(ctx context.Context, pol *policy.Policy, version int64, number string) error {
 	wanted := func(n needs) bool { return n.withdraw }
 	return m.ifNeeded(ctx, pol, version, number, wanted, func(ctx context.Context, _ needs) error { return m.retire(ctx, number) })
 }
 
-// OfferNext implements approval.Method.
+// OfferNext implements approval.Courier.
 func (m *Method) OfferNext(ctx context.Context, pol *policy.Policy, version int64, number string) error {
 	wanted := func(n needs) bool { return n.next != nil }
 	return m.ifNeeded(ctx, pol, version, number, wanted, func(ctx context.Context, n needs) error { return m.send(ctx, pol, *n.next) })
@@ -146,58 +163,31 @@ func (m *Method) look(pol *policy.Policy, version int64, number string) (n needs
 	}
 }
 
-// Unreachable implements approval.Method.
-func (*Method) Unreachable(tx *ledger.ReadTx, pol *policy.Policy) (problems []string) {
-	blocked := map[string]*phone{}
-	for _, p := range phones.All(tx) {
-		if tx.Now.Before(p.Blocked) {
-			blocked[p.Number] = p
-		}
+// Obstacle implements approval.Method.
+func (*Method) Obstacle(tx *ledger.ReadTx, _ *policy.Policy, a *policy.Approver) *approval.Obstacle {
+	if p := loadPhone(tx, a.Phone); tx.Now.Before(p.Blocked) {
+		return &approval.Obstacle{Why: p.refusal().Message}
 	}
-	if len(blocked) == 0 {
-		return nil
-	}
-	for _, g := range append([]*policy.Grant{pol.Admin}, pol.Grants...) {
-		if g == nil {
-			continue
-		}
-		free := map[string]bool{}
-		var why *phone
-		for _, name := range g.Approvers {
-			number := pol.Approvers[name].Phone
-			if blocked[number] == nil {
-				free[number] = true
-			} else {
-				why = blocked[number]
-			}
-		}
-		if why != nil && int64(len(free)) < g.Quorum {
-			problems = append(problems, fmt.Sprintf("too few of the approvers %s can be sent a code: %s", strings.Join(g.Approvers, ", "), why.refusal().Message))
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(problems)))
+	return nil
 }
 
-// Standing implements approval.Method.
-func (*Method) Standing(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request) (all []operator.Approver) {
-	for _, a := range approval.ApproversOf(r, pol) {
-		p := loadPhone(tx, a.Phone)
-		s := operator.Approver{Name: a.Name, State: cmp.Or(r.Offers[a.Phone], approval.Queued)}
-		switch {
-		case s.State == approval.Approved || s.State == approval.Undeliverable:
-		case r.Status != request.Pending:
-			continue
-		case p.live(tx, r):
-			s.State, s.TriesLeft, s.Until = approval.Sent, verifier.Tries-p.Code.Checks, p.Code.Until
-			if p.Code.Terms.Uses > 0 {
-				s.Terms = terms(p.Code.Terms)
-			}
-		case tx.Now.Before(p.Blocked):
-			s.State, s.Until = approval.Blocked, p.Blocked
-		case s.State == approval.Sent:
-			s.State = approval.Lapsed
-		}
-		all = append(all, s)
+// Describe adds what has become of an approver's code for a request, if they have had one or are to get one.
+func (*Method) Describe(tx *ledger.ReadTx, r *request.Request, a *policy.Approver, s *operator.Approver) {
+	if a.Phone == "" || r.Offers[a.Phone] == "" && (s.State == approval.Unasked || !getsCodes(r, a)) {
+		return
 	}
-	return all
+	p := loadPhone(tx, a.Phone)
+	s.State = cmp.Or(r.Offers[a.Phone], approval.Queued)
+	switch {
+	case s.State == approval.Undeliverable || r.Status != request.Pending:
+	case p.live(tx, r):
+		s.State, s.TriesLeft, s.Until = approval.Sent, verifier.Tries-p.Code.Checks, p.Code.Until
+		if p.Code.Terms.Uses > 0 {
+			s.Terms = terms(p.Code.Terms)
+		}
+	case tx.Now.Before(p.Blocked):
+		s.State, s.Until = approval.Blocked, p.Blocked
+	case s.State == approval.Sent:
+		s.State = approval.Lapsed
+	}
 }

@@ -25,10 +25,13 @@ import (
 // retryAfter is how long a phone is blocked after the provider was busy or silent.
 const retryAfter = 30 * time.Second
 
-// Offer implements approval.Method. It sends a new code, in place of any that the phone has. The request that it displaces goes back in the queue.
+// Offer sends a new code, in place of any that the phone has. The request that it displaces goes back in the queue.
 func (m *Method) Offer(ctx context.Context, p *policy.Policy, o approval.Offer) error {
 	if o.Channel != "" && o.Channel != "sms" && o.Channel != "call" {
 		return wire.Errorf(reasons.Invalid, "the channel is sms or call")
+	}
+	if !slices.Contains(o.Approver.Methods, policy.Code) {
+		return noCodes(o.Approver)
 	}
 	return m.lease(ctx, o.Approver.Phone, func(ctx context.Context) error { return m.send(ctx, p, o) })
 }
@@ -69,7 +72,7 @@ func (m *Method) send(ctx context.Context, pol *policy.Policy, o approval.Offer)
 	if failure == nil && essential {
 		// The request may have ended during the wait for the text to arrive.
 		ended := m.update(number, func(tx *ledger.Tx, _ *phone) error {
-			return approval.MayVote(tx.ReadTx, tx.Request(c.Request), o.Approver)
+			return approval.MayVote(tx.ReadTx, tx.Request(c.Request), o.Approver, policy.Code)
 		})
 		// guard "approval: no code for a request that ended during the wait"
 		if ended != nil {
@@ -86,7 +89,7 @@ func (m *Method) send(ctx context.Context, pol *policy.Policy, o approval.Offer)
 
 // countText counts a code against the phone's texts for the hour, or says why none may be sent. A request's first refusal is logged.
 func (p *phone) countText(tx *ledger.Tx, r *request.Request, o approval.Offer) error {
-	if err := approval.MayVote(tx.ReadTx, r, o.Approver); err != nil {
+	if err := approval.MayVote(tx.ReadTx, r, o.Approver, policy.Code); err != nil {
 		return err
 	}
 	refusal := p.admit(tx.Now, o.Approver)
@@ -96,6 +99,7 @@ func (p *phone) countText(tx *ledger.Tx, r *request.Request, o approval.Offer) e
 	}
 	if cmp.Or(r.Offers[p.Number], approval.Queued) == approval.Queued {
 		p.setOffer(r, approval.Blocked)
+		askAnother(tx, r, o)
 		tx.Move(r, request.Pending, o.By.Stamp(audit.Record{Type: audit.Code, Reason: string(p.Why), By: o.Approver.Name}))
 	}
 	return refusal
@@ -120,6 +124,9 @@ func (p *phone) recordSend(tx *ledger.Tx, pol *policy.Policy, o approval.Offer, 
 	if state == approval.Undeliverable && (c.Challenge.Channel != o.Approver.Channel || c.Terms.Uses > 0) {
 		state = approval.Lapsed
 	}
+	if state != approval.Sent && cmp.Or(r.Offers[p.Number], approval.Queued) == approval.Queued {
+		askAnother(tx, r, o)
+	}
 	p.setOffer(r, state)
 	tx.Move(r, request.Pending, record)
 	if reachable(r, pol) < r.Quorum {
@@ -131,13 +138,20 @@ func (p *phone) recordSend(tx *ledger.Tx, pol *policy.Policy, o approval.Offer, 
 	return approval.About(r, refusal)
 }
 
+// askAnother passes a request on after its turn at a phone has failed. An operator who asked for a code is told so instead.
+func askAnother(tx *ledger.Tx, r *request.Request, o approval.Offer) {
+	if o.By == nil {
+		approval.AskAnother(tx, r)
+	}
+}
+
 // load returns a request that a phone could approve, with its whole call and plan. If those
 // cannot be read it denies the request, which would otherwise stand at the head of the queue for ever.
 func (m *Method) load(o approval.Offer) (r *request.Request, err error) {
 	id := o.Request
 	err = m.Ledger.Read(func(tx *ledger.ReadTx) error {
 		r = tx.Request(id)
-		if err := approval.MayVote(tx, r, o.Approver); err != nil {
+		if err := approval.MayVote(tx, r, o.Approver, policy.Code); err != nil {
 			return err
 		}
 		return tx.LoadArgs(r)
@@ -227,13 +241,14 @@ func (p *phone) afterSending(now time.Time, err error) (state string, refusal *w
 
 // reachable counts the people who have approved r or still could.
 func reachable(r *request.Request, p *policy.Policy) int {
-	people := map[string]bool{}
+	var names []string
 	for _, a := range approval.ApproversOf(r, p) {
-		if r.Offers[a.Phone] != approval.Undeliverable {
-			people[approval.Person(a)] = true
+		onlyByCode := slices.Equal(a.MethodsWithin(r.Methods), []policy.Method{policy.Code})
+		if !onlyByCode || r.Offers[a.Phone] != approval.Undeliverable {
+			names = append(names, a.Name)
 		}
 	}
-	return len(people)
+	return p.People(names, r.Methods)
 }
 
 // retire ends the phone's code, if it has one: first in the ledger, then at the provider.
