@@ -103,7 +103,7 @@ func applyCommand() *cobra.Command {
 A new version voids what is pending.
 
 If the active policy has [admin] approvers, only a sure narrowing takes effect at
-once. Any other change becomes a request that needs their code, and exits 5.`,
+once. Any other change becomes a request that needs their approval, and exits 5.`,
 		Example: "  countersign-broker policy apply --by admin\n  countersign-broker policy apply new.toml --by admin --force",
 	}
 	by := cli.By(cmd)
@@ -173,7 +173,7 @@ func historyCommand() *cobra.Command {
 			}
 			var lines []string
 			for _, v := range versions {
-				line := fmt.Sprintf("%d  %s  %s, from %s (uid %d)", v.Version, v.At.Format("2006-01-02 15:04 UTC"), v.How, v.AppliedBy, v.UID)
+				line := fmt.Sprintf("%d  %s  %s, from %s (uid %d)", v.Version, v.At.Format(minutes), v.How, v.AppliedBy, v.UID)
 				if v.Request != "" {
 					line += ", approved by " + strings.Join(v.ApprovedBy, " and ")
 				}

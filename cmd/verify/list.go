@@ -17,7 +17,7 @@ import (
 )
 
 var recordTypes = []audit.Type{
-	audit.Deny, audit.Hold, audit.Code, audit.Approve, audit.Revoke, audit.Claim, audit.Resend, audit.Outcome, audit.ReadBack, audit.Refuse,
+	audit.Deny, audit.Hold, audit.Code, audit.Notice, audit.Passkey, audit.Away, audit.Approve, audit.Revoke, audit.Claim, audit.Resend, audit.Outcome, audit.ReadBack, audit.Refuse,
 	audit.RunStart, audit.RunEnd, audit.Kill, audit.Resume, audit.Policy, audit.Key, audit.Restore, audit.Erase, audit.Plugin, audit.Secret,
 	audit.Finding, audit.Reconcile,
 }

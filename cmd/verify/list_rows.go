@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
+	"countersign/pkg/policy"
 )
 
 var (
@@ -35,7 +37,13 @@ func rowWriter(out *bufio.Writer, format string) func(*audit.Record) {
 			_, _ = out.WriteString(strings.TrimRight(b.String(), " ") + "\n")
 		}
 		line(listColumns)
-		return func(r *audit.Record) { line(rowCells(r)) }
+		return func(r *audit.Record) {
+			cells := rowCells(r)
+			if r.Method != "" && methodOf(*r) != policy.Code {
+				cells[slices.Index(listColumns, "by")] += display.Line(", by " + methodOf(*r).Label())
+			}
+			line(cells)
+		}
 	case "csv":
 		_, _ = out.WriteString(strings.Join(listColumns, ",") + "\n")
 		w := csv.NewWriter(out)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +22,8 @@ type verified struct {
 	Simulated int64  `json:"simulated"`
 	Erased    int64  `json:"erased"`
 
-	Rules *ruleCounts `json:"rules,omitempty"`
+	Rules     *ruleCounts    `json:"rules,omitempty"`
+	Approvals *approvalCheck `json:"approvals,omitempty"`
 
 	fault *audit.Fault // why it does not verify
 }
@@ -40,6 +42,9 @@ func (v verified) String() string {
 			text += fmt.Sprintf("\nhistory: it extends every earlier checkpoint given (%d)", r.Since)
 		}
 	}
+	if v.Approvals != nil && v.Approvals.String() != "" {
+		text += "\napprovals: " + display.Line(v.Approvals.String())
+	}
 	if v.Simulated > 0 {
 		text += fmt.Sprintf("\nsimulated: %d of them were made with a simulator in place of a real provider", v.Simulated)
 	}
@@ -50,7 +55,7 @@ func (v verified) String() string {
 }
 
 func logCommand() *cobra.Command {
-	return withSince(withKey(&cobra.Command{
+	return withApprovers(withSince(withKey(&cobra.Command{
 		Use:   "log FILE --key broker.pub",
 		Short: "Check that a log is exactly what the broker signed",
 		Long: `Check that a log is exactly what the broker signed, and name the first bad
@@ -58,7 +63,9 @@ record if it is not. FILE may be - for standard input.
 
 It also replays the rules: one claim for each effect, each approval spent within
 its quorum, count and time, and nothing dispatched under an engaged switch.
-Only --since shows a history rewritten or rolled back by someone with the key.
+It checks each passkey's countersignature too. Only --since shows a history
+rewritten or rolled back by someone with the broker's key, and only --approvers
+an approval that they made up.
 
 Use a copy of broker.pub that whoever handed you the log could not replace.`,
 		Example: `  countersign-verify log log.jsonl --key broker.pub
@@ -70,7 +77,7 @@ Use a copy of broker.pub that whoever handed you the log could not replace.`,
 			}
 			return cli.Print(cmd, v, v.String())
 		},
-	}))
+	})))
 }
 
 // verifyFile verifies a log, copying its text to tee, and reports a fault in it itself.
@@ -84,13 +91,25 @@ func verifyFile(cmd *cobra.Command, path string, tee io.Writer, visit func(audit
 	if err != nil {
 		return verified{}, err
 	}
+	approvals, err := newApprovalCheck(cmd)
+	if err != nil {
+		return verified{}, err
+	}
 	var rules *ruleCounts
 	s, err := readInput(cmd, path, func(in io.Reader) (audit.Summary, error) {
 		in = io.TeeReader(in, tee)
 		if cmd.Flag("since") == nil {
 			return audit.Verify(in, keys, visit, types...)
 		}
-		s, err := audit.Replay(in, keys, earlier, visit, types...)
+		s, err := audit.Replay(in, keys, earlier, func(r audit.Record) {
+			approvals.add(r)
+			if visit != nil && (len(types) == 0 || slices.Contains(types, r.Type)) {
+				visit(r)
+			}
+		})
+		if err == nil && approvals.fault != nil {
+			err = approvals.fault
+		}
 		rules = &ruleCounts{s.Claims, s.Approved, len(earlier)}
 		return s, err
 	})
@@ -99,7 +118,11 @@ func verifyFile(cmd *cobra.Command, path string, tee io.Writer, visit func(audit
 	} else if err != nil {
 		return verified{}, fmt.Errorf("%w; give a file written by 'countersign-broker export'", err)
 	}
-	return verified{OK: true, Origin: s.Origin, Records: s.N, Root: s.Hash.String(), Simulated: s.Simulated, Erased: s.Erased, Rules: rules}, nil
+	v := verified{OK: true, Origin: s.Origin, Records: s.N, Root: s.Hash.String(), Simulated: s.Simulated, Erased: s.Erased, Rules: rules}
+	if rules != nil {
+		v.Approvals = approvals
+	}
+	return v, nil
 }
 
 func reportFault(cmd *cobra.Command, what string, fault *audit.Fault) error {

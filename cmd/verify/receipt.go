@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,39 +16,43 @@ import (
 	"countersign/internal/text/display"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
+	"countersign/pkg/policy"
 )
 
 // receipt is the result for a receipt that verifies.
 type receipt struct {
-	OK          bool            `json:"ok"`
-	Origin      string          `json:"origin"`
-	LogSize     int64           `json:"log_size"`
-	Records     []int64         `json:"records"`
-	Request     string          `json:"request"`
-	Subject     string          `json:"subject"`
-	Purpose     string          `json:"purpose"`
-	Run         string          `json:"run,omitempty"`
-	Action      string          `json:"action"`
-	Amount      int64           `json:"amount,omitempty"`
-	Currency    string          `json:"currency,omitempty"`
-	Args        json.RawMessage `json:"args,omitempty"`
-	Fingerprint string          `json:"fingerprint"`
-	Policy      int64           `json:"policy"`
-	Approval    string          `json:"approval,omitempty"` // the request whose approval it spent
-	Approvals   []vote          `json:"approvals"`
-	Status      string          `json:"status"`
-	Reason      string          `json:"reason"`
-	By          string          `json:"by,omitempty"` // who denied or settled it
-	Time        time.Time       `json:"time"`
-	Effect      string          `json:"effect,omitempty"`
-	Ref         string          `json:"ref,omitempty"`
-	Simulated   bool            `json:"simulated"`
+	OK            bool            `json:"ok"`
+	Origin        string          `json:"origin"`
+	LogSize       int64           `json:"log_size"`
+	Records       []int64         `json:"records"`
+	Request       string          `json:"request"`
+	Subject       string          `json:"subject"`
+	Purpose       string          `json:"purpose"`
+	Run           string          `json:"run,omitempty"`
+	Action        string          `json:"action"`
+	Amount        int64           `json:"amount,omitempty"`
+	Currency      string          `json:"currency,omitempty"`
+	Args          json.RawMessage `json:"args,omitempty"`
+	Fingerprint   string          `json:"fingerprint"`
+	Policy        int64           `json:"policy"`
+	Approval      string          `json:"approval,omitempty"` // the request whose approval it spent
+	Approvals     []vote          `json:"approvals"`
+	Countersigned bool            `json:"countersigned,omitempty"` // some record of it is
+	Checked       bool            `json:"checked_against_approvers,omitempty"`
+	Status        string          `json:"status"`
+	Reason        string          `json:"reason"`
+	By            string          `json:"by,omitempty"` // who denied or settled it
+	Time          time.Time       `json:"time"`
+	Effect        string          `json:"effect,omitempty"`
+	Ref           string          `json:"ref,omitempty"`
+	Simulated     bool            `json:"simulated"`
 }
 
 type vote struct {
-	By           string    `json:"by"`
-	Verification string    `json:"verification"`
-	Time         time.Time `json:"time"`
+	By           string        `json:"by"`
+	Method       policy.Method `json:"method"`
+	Verification string        `json:"verification"`
+	Time         time.Time     `json:"time"`
 }
 
 func summarize(p audit.Proven) receipt {
@@ -65,7 +70,7 @@ func summarize(p audit.Proven) receipt {
 		}
 	}
 	for _, a := range p.Approvals {
-		r.Approvals, r.Simulated = append(r.Approvals, vote{a.By, a.Verification, a.Time}), r.Simulated || a.Simulated
+		r.Approvals, r.Simulated = append(r.Approvals, vote{a.By, methodOf(a), a.Verification, a.Time}), r.Simulated || a.Simulated
 	}
 	return r
 }
@@ -90,7 +95,13 @@ func (r receipt) String() string {
 	row("fingerprint", cmp.Or(r.Fingerprint, "none: it was refused before it was resolved"))
 	row("policy", fmt.Sprintf("version %d", r.Policy))
 	for _, v := range r.Approvals {
-		row("approved by", v.By, ", through verification ", v.Verification, ", at ", v.Time.Format(time.RFC3339))
+		row("approved by", v.By, ", through verification ", v.Verification, ", at ", v.Time.Format(time.RFC3339), ", by ", v.Method.Label())
+	}
+	if r.Countersigned {
+		row("passkeys", "each countersignature holds")
+	}
+	if r.Countersigned && !r.Checked {
+		row("", "give --approvers to check whose keys made them")
 	}
 	if len(r.Approvals) == 0 {
 		row("approved by", "nobody")
@@ -109,7 +120,7 @@ func (r receipt) String() string {
 }
 
 func receiptCommand() *cobra.Command {
-	return withKey(&cobra.Command{
+	return withApprovers(withKey(&cobra.Command{
 		Use:   "receipt FILE --key broker.pub",
 		Short: "Check one request's receipt, and show what it proves",
 		Long: `Check one request's receipt, and show what it proves. FILE may be - for
@@ -130,8 +141,20 @@ read its outcome.`,
 			} else if err != nil {
 				return fmt.Errorf("%w; give a file written by 'countersign-request receipt'", err)
 			}
+			approvals, err := newApprovalCheck(cmd)
+			if err != nil {
+				return err
+			}
 			r := summarize(p)
+			r.Checked = approvals.Checked
+			for _, record := range slices.Concat(p.Approvals, p.Records) {
+				approvals.add(record)
+				r.Countersigned = r.Countersigned || record.Countersignature != nil
+			}
+			if approvals.fault != nil {
+				return reportFault(cmd, "receipt", approvals.fault)
+			}
 			return cli.Print(cmd, r, r.String())
 		},
-	})
+	}))
 }

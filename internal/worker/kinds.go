@@ -10,6 +10,7 @@ import (
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/egress"
 	"countersign/internal/worker/metrics"
+	"countersign/internal/worker/notifier"
 	"countersign/internal/worker/providers/message"
 	"countersign/internal/worker/providers/stripe"
 	"countersign/internal/worker/providers/twilio"
@@ -19,6 +20,7 @@ import (
 	"countersign/internal/worker/workspace/files"
 	"countersign/internal/worker/workspace/process"
 	"countersign/internal/worker/workspace/records"
+	"countersign/pkg/policy"
 )
 
 // Kind says what a worker does.
@@ -36,11 +38,12 @@ const (
 	Records     Kind = "records"   // one for each source
 	Plugin      Kind = "plugin"    // one for each running plugin
 	Metrics     Kind = "metrics"
+	Notices     Kind = "notices" // one for each service that tells approvers of requests
 )
 
 // Network reports whether a worker of this kind may open connections.
 func (k Kind) Network() bool {
-	return slices.Contains([]Kind{Stripe, Codes, SMS, Email, Egress, Checkpoints}, k)
+	return slices.Contains([]Kind{Stripe, Codes, SMS, Email, Egress, Checkpoints, Notices}, k)
 }
 
 // Setup is all that a worker is told at its start. Only the settings of its own kind are set.
@@ -49,10 +52,13 @@ type Setup struct {
 	Places []confine.Access // for each place that it inherits
 	Files  int              // how many further files it inherits
 
-	Stripe      stripe.Settings      `json:",omitzero"`
-	Twilio      twilio.Settings      `json:",omitzero"`
-	SMTP        message.SMTP         `json:",omitzero"`
-	Checkpoints checkpoints.Settings `json:",omitzero"`
+	Stripe      stripe.Settings        `json:",omitzero"`
+	Twilio      twilio.Settings        `json:",omitzero"`
+	SMTP        message.SMTP           `json:",omitzero"`
+	Checkpoints checkpoints.Settings   `json:",omitzero"`
+	Slack       notifier.SlackSettings `json:",omitzero"`
+	Ntfy        notifier.Ntfy          `json:",omitzero"`
+	Service     policy.Service         `json:",omitzero"` // of a worker for notices
 }
 
 // Handlers returns what a worker of a kind answers.
@@ -82,6 +88,8 @@ func Handlers(s Setup, inherited []*os.File) ([]rpc.Handler, error) {
 		return serve(map[string]effect.Effect{"net.connect": egress.New()}), nil
 	case Checkpoints:
 		return checkpoints.Serve(s.Checkpoints)
+	case Notices:
+		return serveNotices(s)
 	case Workspace:
 		return remote.ServeEffects(workspaceEffect), nil
 	case Records:
@@ -111,4 +119,21 @@ func workspaceEffect(action string, back *rpc.Line) effect.Effect {
 		return process.Spawn{Host: process.RemoteHost{Line: back}}
 	}
 	return files.Effects()[action]
+}
+
+func serveNotices(s Setup) ([]rpc.Handler, error) {
+	switch s.Service {
+	case policy.ViaSlack:
+		slack, err := notifier.NewSlack(s.Slack)
+		if err != nil {
+			return nil, err
+		}
+		return slack.Handlers(), nil
+	case policy.ViaSMS:
+		client, err := twilio.New(s.Twilio)
+		return notifier.Serve(notifier.SMS{Client: client}), err
+	case policy.ViaEmail:
+		return notifier.Serve(notifier.Email{SMTP: s.SMTP}), nil
+	}
+	return notifier.Serve(s.Ntfy), nil
 }

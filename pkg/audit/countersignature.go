@@ -70,6 +70,8 @@ func KeyName(public []byte) string {
 	return "pk_" + hex.EncodeToString(sum[:10])
 }
 
+func (r *Record) byPasskey() bool { return r.Countersignature != nil || r.Method == "passkey" }
+
 // CheckCountersignature checks that the key in a record's countersignature signed that very record's
 // person, verdict and terms. It does not check whose the key is, nor that First is the hash of the right record.
 func (r *Record) CheckCountersignature() error {

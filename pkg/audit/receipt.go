@@ -151,6 +151,7 @@ func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
 		return p, &Fault{Reason: "wrong_records", Message: fmt.Sprintf(
 			"it holds %d records, and the broker signed for %d: some were removed or added", len(r.Records), len(seqs))}
 	}
+	var first *tlog.Hash // of the request's first record
 	for i, included := range r.Records {
 		seq, _ := strconv.ParseInt(seqs[i], 10, 64) // A bad number gives 0, for which every proof fails.
 		var record Record
@@ -161,6 +162,12 @@ func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
 		err := json.Unmarshal([]byte(included.Record), &record)
 		if err != nil || record.Version != Version || record.Seq != seq {
 			return p, &Fault{Seq: seq, Reason: "malformed", Message: fmt.Sprintf("its fields are not those of format version %d", Version)}
+		}
+		if record.Request == request && first == nil {
+			first = new(tlog.RecordHash([]byte(included.Record)))
+		}
+		if fault := checkInReceipt(&record, record.Request == request, first); fault != nil {
+			return p, fault
 		}
 		if record.Request == request {
 			p.Records = append(p.Records, record)
@@ -181,6 +188,23 @@ func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
 		p.Args = opening.Value
 	}
 	return p, nil
+}
+
+// checkInReceipt checks a record's countersignature, if it has one. That of a reusable approval
+// was made for another request, whose first record the receipt does not hold.
+func checkInReceipt(r *Record, own bool, first *tlog.Hash) *Fault {
+	if !r.byPasskey() {
+		return nil
+	}
+	err := r.CheckCountersignature()
+	if err == nil && own && !spells(r.Countersignature.First, *first) {
+		err = errors.New("it was made for another request")
+	}
+	// guard "receipts: a countersignature is checked"
+	if err != nil {
+		return &Fault{Seq: r.Seq, Reason: "bad_countersignature", Message: "the broker signed it, but its countersignature is false: " + err.Error()}
+	}
+	return nil
 }
 
 func (p Proven) spends(approval string) bool {

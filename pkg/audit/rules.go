@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"golang.org/x/mod/sumdb/tlog"
 )
 
 // digest stands for a request's id or an approval's terms, to save memory. Its seed is random, so no log can be made to collide.
@@ -20,6 +22,7 @@ type rules struct {
 	sweepAt  int // how many reusable approvals there may be before the expired ones are dropped
 	engaged  map[string]bool
 	ended    recent
+	passkeys map[string]string // the approver of each that is in force, by its name
 
 	claims, spent int64
 }
@@ -35,6 +38,7 @@ const (
 type hold struct {
 	approval
 	quorum, expires   int64
+	first             tlog.Hash // of its hold record
 	fingerprint       string
 	by, verifications []string
 }
@@ -45,22 +49,56 @@ type approval struct {
 }
 
 func newRules() *rules {
-	return &rules{seed: maphash.MakeSeed(), held: map[digest]*hold{}, claimed: map[digest]stage{}, reusable: map[digest]approval{}, engaged: map[string]bool{}}
+	return &rules{seed: maphash.MakeSeed(), held: map[digest]*hold{}, claimed: map[digest]stage{}, reusable: map[digest]approval{}, engaged: map[string]bool{}, passkeys: map[string]string{}}
 }
 
 func (s *rules) digest(id string) digest { return digest(maphash.String(s.seed, id)) }
 
 // apply takes the next record, and returns the rule that it breaks, if any.
-func (s *rules) apply(r *Record) *Fault {
-	reason, message := s.step(s.digest(r.Request), r)
+func (s *rules) apply(r *Record, hash tlog.Hash) *Fault {
+	id := s.digest(r.Request)
+	reason, message := s.countersigned(id, r)
+	if reason == "" {
+		reason, message = s.step(id, r)
+	}
+	if reason == "" && r.Type == Hold {
+		s.held[id].first = hash
+	}
 	if reason == "" {
 		return nil
 	}
 	return badRecord(r.Seq, reason, "the broker signed it, but it breaks a rule: request %s %s", r.Request, message)
 }
 
+// countersigned checks a record that was made with a passkey, or says that it was.
+func (s *rules) countersigned(id digest, r *Record) (reason, message string) {
+	if !r.byPasskey() {
+		return "", ""
+	}
+	// guard "verifier: a countersignature is checked"
+	if err := r.CheckCountersignature(); err != nil {
+		return "bad_countersignature", "has a false countersignature: " + err.Error()
+	}
+	// guard "verifier: a countersignature is for the request as it was held"
+	if held := s.held[id]; r.Type == Approve && held != nil && !spells(r.Countersignature.First, held.first) {
+		return "bad_countersignature", "is not the request that was countersigned"
+	}
+	// guard "verifier: a countersignature is by an enrolled key"
+	if s.passkeys[r.Verification] != r.By {
+		return "unknown_passkey", "is countersigned with a key that is not in force for " + r.By
+	}
+	return "", ""
+}
+
 func (s *rules) step(id digest, r *Record) (reason, message string) {
 	switch r.Type {
+	case Passkey:
+		switch r.Reason {
+		case "enrolled", "first", "approved":
+			s.passkeys[r.Verification] = r.Detail["approver"]
+		case "revoked", "removed":
+			delete(s.passkeys, r.Verification)
+		}
 	case Kill:
 		s.engaged[r.Subject] = true
 	case Resume:

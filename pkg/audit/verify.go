@@ -166,7 +166,7 @@ func (v *verifier) add(b []byte) *Fault {
 	v.tree.add(hash)
 	v.history.reach(&v.tree)
 	if v.rules != nil && v.breach == nil {
-		v.breach = v.rules.apply(&r)
+		v.breach = v.rules.apply(&r, hash)
 	}
 
 	if r.Type == Erase {

@@ -64,7 +64,7 @@ const in = "countersign/internal/"
 
 func TestArrowsPointOneWay(t *testing.T) {
 	installed := []string{
-		"countersign/cmd/approve", "countersign/cmd/broker", "countersign/cmd/kill", "countersign/cmd/mcp", "countersign/cmd/request", "countersign/cmd/verify",
+		"countersign/cmd/approve", "countersign/cmd/broker", "countersign/cmd/gateway", "countersign/cmd/kill", "countersign/cmd/mcp", "countersign/cmd/request", "countersign/cmd/verify",
 	}
 	for _, arrow := range []struct {
 		from, never, except []string
@@ -73,9 +73,10 @@ func TestArrowsPointOneWay(t *testing.T) {
 		{
 			from:   []string{in + "monitor"},
 			never:  []string{in + "worker", in + "host/effects", in + "host/supervisor", in + "host/daemon", "github.com/stripe", "github.com/twilio"},
-			except: []string{in + "worker/effect", in + "worker/verifier"}, // the two contracts
+			except: []string{in + "worker/effect", in + "worker/notice", in + "worker/verifier"}, // the contracts
 		},
 		{from: []string{in + "request", in + "text", "countersign/pkg"}, never: []string{in + "monitor", in + "worker", in + "host"}},
+		{from: []string{in + "gateway", "countersign/cmd/gateway"}, never: []string{in + "monitor", in + "host", in + "worker", "modernc.org/sqlite", "github.com/jackc"}},
 		{from: installed, never: []string{"countersign/test", "countersign/tools"}},
 	} {
 		for _, p := range packagesBelow(t, arrow.from...) {

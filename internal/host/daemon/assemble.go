@@ -33,6 +33,7 @@ type Parts struct {
 
 	workers     *supervisor.Supervisor
 	codesWorker supervisor.Worker
+	slackWorker rpc.Target // or nil
 	tables      *record.Tables
 	plugins     *plugin.Host
 }
@@ -67,6 +68,7 @@ func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, 
 		"net.connect": remote.Effect{Local: egress.New(), Worker: p.sharedWorker(worker.Setup{Kind: worker.Egress})},
 	}
 	p.addWorkspaces(c)
+	p.addNotices(providers)
 	if err := p.addProviders(providers); err != nil {
 		return nil, fmt.Errorf("%s: [smtp]: %w", c.Path, err)
 	}

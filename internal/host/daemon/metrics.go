@@ -90,10 +90,7 @@ func serveMetrics(address string, b *monitor.Broker, counts *counters, workers *
 			if err := runMetricsWorker(ctx, workers, socket, answer); err != nil && ctx.Err() == nil {
 				slog.Error("metrics cannot be served", "error", err)
 			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Second):
-			}
+			sleep(ctx, time.Second)
 		}
 	})
 	return func() {

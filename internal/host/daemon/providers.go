@@ -1,11 +1,13 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 
 	"countersign/internal/host/config"
+	"countersign/internal/worker/notifier"
 	"countersign/internal/worker/providers/message"
 	"countersign/internal/worker/providers/stripe"
 	"countersign/internal/worker/providers/twilio"
@@ -18,9 +20,12 @@ type Providers struct {
 	Stripe *stripe.Client
 	Twilio *twilio.Client
 	SMTP   *message.SMTP
+	Slack  *notifier.Slack
+	Ntfy   *notifier.Ntfy
 
 	stripe stripe.Settings
 	twilio twilio.Settings
+	slack  notifier.SlackSettings
 }
 
 // ReadProviders reads the config's secrets, and checks the settings. It contacts nobody.
@@ -33,6 +38,12 @@ func ReadProviders(c *config.Config) (p Providers, err error) {
 	}
 	if err := p.readSMTP(c); err != nil {
 		return p, fmt.Errorf("%s: [smtp]: %w", c.Path, err)
+	}
+	if err := p.readSlack(c); err != nil {
+		return p, fmt.Errorf("%s: [slack]: %w", c.Path, err)
+	}
+	if err := p.readNtfy(c); err != nil {
+		return p, fmt.Errorf("%s: [ntfy]: %w", c.Path, err)
 	}
 	return p, nil
 }
@@ -89,6 +100,37 @@ func (p *Providers) readSMTP(c *config.Config) (err error) {
 	}
 	if s.CAFile != "" {
 		p.SMTP.RootCAs, err = os.ReadFile(s.CAFile)
+	}
+	return err
+}
+
+func (p *Providers) readSlack(c *config.Config) (err error) {
+	s := c.Slack
+	if s == nil {
+		return nil
+	}
+	// Whoever can reach a simulator can press its buttons, so they must never approve real money.
+	// guard "slack: no simulator beside a live key"
+	if s.BaseURL != "" && p.Stripe != nil && p.Stripe.Live() {
+		return errors.New("base_url is refused beside a live Stripe key; remove it, or use a test key")
+	}
+	bot, noBot := c.Credential(s.BotToken)
+	app, noApp := c.Credential(s.AppToken)
+	if err := cmp.Or(noBot, noApp); err != nil {
+		return err
+	}
+	p.slack = notifier.SlackSettings{BotToken: bot, AppToken: app, BaseURL: s.BaseURL}
+	p.Slack, err = notifier.NewSlack(p.slack)
+	return err
+}
+
+func (p *Providers) readNtfy(c *config.Config) (err error) {
+	if c.Ntfy == nil {
+		return nil
+	}
+	p.Ntfy = &notifier.Ntfy{URL: c.Ntfy.URL}
+	if c.Ntfy.Token != "" {
+		p.Ntfy.Token, err = c.Credential(c.Ntfy.Token)
 	}
 	return err
 }

@@ -112,6 +112,11 @@ func Serve(ctx context.Context, c *config.Config, system *System, checks ...heal
 		return err
 	}
 	checks = slices.Concat(checks, files, shipping, providerChecks(parts, calls), policyChecks(c, l, b, parts))
+	if parts.slackWorker != nil {
+		stop, check := listenToSlack(parts.slackWorker, b)
+		defer stop()
+		checks = append(checks, check)
+	}
 	b.Conditions = health.NewMonitor(checks...).Conditions
 	if c.Metrics != "" {
 		stop, err := serveMetrics(c.Metrics, b, counts, parts.workers)

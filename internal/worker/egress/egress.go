@@ -7,9 +7,11 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/display"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/policy"
@@ -45,7 +47,7 @@ func (Effect) Name(job effect.Job) (plan request.Plan, err error) {
 	if inEgress(job.Egress, r.Origin()) {
 		plan.Destinations = []string{r.Origin()}
 	}
-	plan.Summary = r.method + " to " + r.Origin()
+	plan.Summary = r.summary()
 	plan.Preview = []request.Field{{Label: "Method", Value: r.method}, {Label: "URL", Value: r.String()}}
 	// The resource has no query, so it is not another spelling of the URL.
 	plan.Values = []request.Value{{Arg: "url", Text: args.Get("url"), Also: []string{r.String()}, Target: true}}
@@ -126,4 +128,19 @@ func (Effect) Observe(_ context.Context, job effect.Job) (effect.Observation, er
 // noReply fails a lost GET or HEAD. These ask for no change, so there is no outcome for anyone to settle.
 func noReply(r outgoing) error {
 	return effect.Refuse(reasons.NoReply, "the %s may have reached the server, but no reply came back; it asks for no change, so make it again as a new request", r.method)
+}
+
+// summary gives the method, the origin, and as much of the path, the query and the body as fits on a phone.
+// The word "partial" comes before anything that the agent wrote, so that no cut and no padding can hide it.
+func (r outgoing) summary() string {
+	const room = 160
+	rest := strings.TrimPrefix(r.String(), r.Origin())
+	if len(r.body) > 0 {
+		rest += " with the body " + strings.Join(strings.Fields(string(r.body)), " ")
+	}
+	method := r.method
+	if len(rest) > room || len(r.header) > 0 {
+		method += " (partial)"
+	}
+	return method + " to " + r.Origin() + display.Cut(rest, room)
 }

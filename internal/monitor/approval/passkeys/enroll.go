@@ -41,13 +41,15 @@ func (m *Method) Invite(tx *ledger.Tx, i Invitation) (link string) {
 	return m.Site.Origin + relay.EnrollPath + "#" + secret
 }
 
-// CancelInvitations ends an approver's links.
-func CancelInvitations(tx *ledger.Tx, approver string) {
+// CancelInvitations ends an approver's links, and returns how many there were.
+func CancelInvitations(tx *ledger.Tx, approver string) (n int) {
 	for _, i := range invitations.All(tx) {
 		if i.Approver == approver {
 			invitations.Delete(tx, i.ID)
+			n++
 		}
 	}
+	return n
 }
 
 func (m *Method) invitation(tx *ledger.ReadTx, pol *policy.Policy, secret string) (*Invitation, error) {

@@ -2,6 +2,7 @@ package message
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -73,7 +74,8 @@ func newMailer(s SMTP) (*mailer, error) {
 // send gives one email to all its recipients or to none. A server delivers
 // nothing before the final dot, so every failure up to there is a refusal.
 func (m *mailer) send(ctx context.Context, job effect.Job) (effect.Outcome, error) {
-	outcome, err := m.deliver(ctx, job)
+	id := url.QueryEscape(job.ID) + "." + url.QueryEscape(job.Ledger)
+	outcome, err := m.deliver(ctx, id, job.Plan.Destinations, job.Call.Args.Get("subject"), job.Call.Args.Get("body"))
 	refused, _ := errors.AsType[*effect.Refusal](err)
 	if refused != nil && refused.Reason == reasons.ProviderUnavailable && errors.Is(ctx.Err(), context.Canceled) {
 		// The server is not to blame.
@@ -82,7 +84,17 @@ func (m *mailer) send(ctx context.Context, job effect.Job) (effect.Outcome, erro
 	return outcome, err
 }
 
-func (m *mailer) deliver(ctx context.Context, job effect.Job) (effect.Outcome, error) {
+// Mail sends one email of the broker's own, to an address that has been checked.
+func Mail(ctx context.Context, s SMTP, to, subject, body string) error {
+	m, err := newMailer(s)
+	if err != nil {
+		return err
+	}
+	_, err = m.deliver(ctx, rand.Text(), []string{to}, subject, body)
+	return err
+}
+
+func (m *mailer) deliver(ctx context.Context, id string, to []string, subject, body string) (effect.Outcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, sessionTimeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", m.Address)
@@ -96,9 +108,8 @@ func (m *mailer) deliver(ctx context.Context, job effect.Job) (effect.Outcome, e
 	if err != nil {
 		return effect.Outcome{}, err
 	}
-	to := job.Plan.Destinations
-	id := fmt.Sprintf("<%s.%s@%s>", url.QueryEscape(job.ID), url.QueryEscape(job.Ledger), m.domain)
-	dot, err := m.offer(session, to, compose(m.from, to, id, job.Call.Args.Get("subject"), job.Call.Args.Get("body")))
+	id = fmt.Sprintf("<%s@%s>", id, m.domain)
+	dot, err := m.offer(session, to, compose(m.from, to, id, subject, body))
 	if err != nil {
 		return effect.Outcome{}, err
 	}
