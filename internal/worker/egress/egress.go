@@ -11,7 +11,6 @@ import (
 
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
-	"countersign/internal/text/display"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/policy"
@@ -70,7 +69,7 @@ func (Effect) Name(job effect.Job) (plan request.Plan, err error) {
 		return plan, err
 	}
 	plan.Secrets = []string{r.secret}
-	plan.Summary += " with secret " + r.secret
+	plan.Summary = strings.Replace(plan.Summary, " to ", " with secret "+r.secret+" to ", 1)
 	plan.Preview = append(plan.Preview, request.Field{Label: "Secret", Value: r.secret + ", in the header " + s.Header})
 	return plan, nil
 }
@@ -130,17 +129,16 @@ func noReply(r outgoing) error {
 	return effect.Refuse(reasons.NoReply, "the %s may have reached the server, but no reply came back; it asks for no change, so make it again as a new request", r.method)
 }
 
-// summary gives the method, the origin, and as much of the path, the query and the body as fits on a phone.
-// The word "partial" comes before anything that the agent wrote, so that no cut and no padding can hide it.
+// summary gives the method, the URL and the body. A phone shows only its start, so the word "partial" comes before
+// anything that the agent wrote. It is not cut here: half of a handle's value would no longer be recognised and hidden.
 func (r outgoing) summary() string {
-	const room = 160
-	rest := strings.TrimPrefix(r.String(), r.Origin())
-	if len(r.body) > 0 {
-		rest += " with the body " + strings.Join(strings.Fields(string(r.body)), " ")
+	const fitsOnAPhone, longestBody = 200, 16 << 10
+	rest := r.String()
+	if r.body != "" && len(r.body) <= longestBody {
+		rest += " with the body " + r.body
 	}
-	method := r.method
-	if len(rest) > room || len(r.header) > 0 {
-		method += " (partial)"
+	if len(rest) > fitsOnAPhone || len(r.body) > longestBody || len(r.header) > 0 {
+		return r.method + " (partial) to " + rest
 	}
-	return method + " to " + r.Origin() + display.Cut(rest, room)
+	return r.method + " to " + rest
 }
