@@ -1,4 +1,4 @@
-// Package simulator runs stateful stand-ins for Twilio, Stripe and an SMTP
+// Package simulator runs stateful stand-ins for Twilio, Stripe, Slack, ntfy and an SMTP
 // server on loopback, for tests and the demo. No installed program imports it.
 //
 // Every method is safe for concurrent use, and inspection returns copies.
@@ -24,6 +24,10 @@ const (
 	TwilioVerifyService = "VA00000000000000000000000000000001"
 	TwilioFrom          = "+15555550199"
 	StripeKey           = "sk_test_simulated"
+	SlackBotToken       = "xoxb-simulated"
+	SlackAppToken       = "xapp-simulated"
+	SlackTeam           = "T0SIMULATED"
+	NtfyToken           = "tk_simulated"
 	SMTPUser            = "countersign"
 	SMTPPassword        = "simulatedSMTPPassword"
 )
