@@ -1,31 +1,27 @@
 package main
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"countersign/internal/cli"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
-// maxTyped bounds a line that holds a code or a yes.
-const maxTyped = 256
-
 func approveCommand(b broker) *cobra.Command {
-	var by, id string
+	var by, id, method string
 	cmd := &cobra.Command{
 		Use:   "countersign-approve [CODE] --approved-by NAME [--id ID]",
 		Short: "Approve an agent's request with the code from your phone",
@@ -34,12 +30,16 @@ func approveCommand(b broker) *cobra.Command {
 On a terminal it shows the exact effect and asks first. Leave CODE out and it
 asks for that too, which keeps it out of ps and your history. Without a terminal
 it needs --id, and reads CODE from standard input if it is not given.
+
+Where the policy gives you the method "terminal", your account alone approves,
+with no code. That is weaker, since it takes no second factor.
 COUNTERSIGN_DIR names the broker's public directory (default /run/countersign).
 
-Once a code is accepted, the exit code is the request's: 0 done, 3 killed,
+Once an approval is accepted, the exit code is the request's: 0 done, 3 killed,
 4 denied, 5 pending or running, 6 failed, 7 unknown. A wrong code exits 4.`,
 		Example: `  countersign-approve --approved-by oncall
   countersign-approve 123456 --approved-by oncall --id ID --json
+  countersign-approve --method terminal --approved-by oncall --id ID
   countersign-approve watch --approved-by oncall`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 && !strings.ContainsFunc(args[0], unicode.IsDigit) {
@@ -49,19 +49,23 @@ Once a code is accepted, the exit code is the request's: 0 done, 3 killed,
 		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			m := operator.Message{Op: "approve", ID: id, By: by}
-			if len(args) > 0 {
+			chosen := policy.Method(strings.ToLower(method))
+			switch {
+			case chosen != "" && chosen != policy.Code && chosen != policy.Terminal:
+				return cli.Usagef("--method is code or terminal; a passkey approves on the page")
+			case chosen == policy.Terminal && len(args) > 0:
+				return cli.Usagef("--method terminal takes no code")
+			case len(args) > 0:
+				chosen = policy.Code
 				m.Code, err = parseCode(strings.Join(args, ""))
-				if err != nil {
-					return err
-				}
 			}
-			switch tty := terminal(cmd.InOrStdin()); {
-			case tty != nil:
-				err = confirm(cmd, b, tty, &m)
-			case id == "":
-				err = cli.Usagef("without a terminal to show the request on, name it with --id; 'countersign-approve list' shows the ids")
-			case m.Code == "":
-				m.Code, err = parseCode(readLine(cmd.InOrStdin()))
+			if err != nil {
+				return err
+			}
+			if tty := terminal(cmd.InOrStdin()); tty != nil {
+				err = confirm(cmd, b, tty, chosen, &m)
+			} else {
+				err = completeUnattended(cmd, b, chosen, &m)
 			}
 			if err != nil {
 				return err
@@ -70,8 +74,59 @@ Once a code is accepted, the exit code is the request's: 0 done, 3 killed,
 		},
 	}
 	requiredFlag(cmd, &by, "approved-by", "your `name` as an approver in the policy")
-	cmd.Flags().StringVar(&id, "id", "", "the request (default: the one whose code is out for you)")
+	cmd.Flags().StringVar(&id, "id", "", "the request (default: the next that you can approve here)")
+	cmd.Flags().StringVar(&method, "method", "", "code or terminal (default: code, unless the policy gives you only terminal)")
 	return cmd
+}
+
+// completeUnattended completes m where there is no terminal to ask on.
+func completeUnattended(cmd *cobra.Command, b broker, chosen policy.Method, m *operator.Message) (err error) {
+	if m.ID == "" {
+		return cli.Usagef("without a terminal to show the request on, name it with --id; 'countersign-approve list' shows the ids")
+	}
+	if chosen == "" {
+		item, _ := call[operator.Item](cmd.Context(), b, operator.Message{Op: "show", ID: m.ID}) // The approval itself reports any fault.
+		chosen = methodFor(item, m.By)
+	}
+	switch {
+	case chosen == policy.Terminal:
+		m.Method = policy.Terminal
+	case chosen != policy.Code:
+		return elsewhere(m.ID, chosen)
+	case m.Code == "":
+		m.Code, err = parseCode(readLine(cmd.InOrStdin()))
+	}
+	return err
+}
+
+// methodsOf returns those by which an approver may approve a request.
+func methodsOf(item operator.Item, by string) []policy.Method {
+	for _, a := range item.Approvers {
+		if a.Name == by && a.State != "approved" {
+			return a.Methods
+		}
+	}
+	return nil
+}
+
+// methodFor returns how an approver would approve a request. It prefers what works here, and then a code.
+func methodFor(item operator.Item, by string) policy.Method {
+	methods := methodsOf(item, by)
+	switch {
+	case len(methods) == 0 || slices.Contains(methods, policy.Code):
+		return policy.Code
+	case slices.Contains(methods, policy.Terminal):
+		return policy.Terminal
+	}
+	return methods[0]
+}
+
+func elsewhere(id string, method policy.Method) error {
+	place := "on the page, with your passkey"
+	if method == policy.Slack {
+		place = "in Slack"
+	}
+	return wire.Refusef(reasons.MethodNotAllowed, "the policy does not let you approve request %s from a terminal; approve it %s", id, place)
 }
 
 // answer sends an operation whose reply is a request's state, and shows it.
@@ -96,10 +151,10 @@ func forOperator(a client.Answer) client.Answer {
 	return a
 }
 
-// confirm shows the request, asks, and completes m with its id and a code.
-func confirm(cmd *cobra.Command, b broker, tty *os.File, m *operator.Message) (err error) {
+// confirm shows the request, asks, and completes m with its id and its proof.
+func confirm(cmd *cobra.Command, b broker, tty *os.File, chosen policy.Method, m *operator.Message) (err error) {
 	if m.ID == "" {
-		m.ID, err = findRequest(cmd.Context(), b, m.By)
+		m.ID, err = findRequest(cmd.Context(), b, m.By, chosen)
 		if err != nil {
 			return err
 		}
@@ -109,35 +164,60 @@ func confirm(cmd *cobra.Command, b broker, tty *os.File, m *operator.Message) (e
 		return err
 	}
 	if item.Status != string(client.Pending) {
-		reason := "not_pending"
+		reason := reasons.NotPending
 		if item.Reason == string(reasons.Killed) {
-			reason = string(reasons.Killed)
+			reason = reasons.Killed
 		}
-		return wire.Refusef(reasons.Reason(reason), "request %s is %s (%s), so there is nothing to approve", item.ID, item.Status, item.Reason)
+		return wire.Refusef(reason, "request %s is %s (%s), so there is nothing to approve", item.ID, item.Status, item.Reason)
 	}
-	cmd.PrintErrf("%s\n\nApprove this request? [y/N] ", preview(item, width(tty)))
+	chosen = cmp.Or(chosen, methodFor(item, m.By))
+	question := "Approve this request?"
+	switch chosen {
+	case policy.Code:
+	case policy.Terminal:
+		m.Method, question = policy.Terminal, "Approve this request by "+policy.Terminal.Label()+"?"
+	default:
+		return elsewhere(item.ID, chosen)
+	}
+	cmd.PrintErrf("%s\n\n%s [y/N] ", preview(item, width(tty)), question)
 	if reply := strings.ToLower(readLine(tty)); reply != "y" && reply != "yes" {
 		return wire.Errorf(reasons.NotConfirmed, "nothing was approved, and the request still waits; "+
 			"to end it, run 'countersign-approve deny %s --denied-by %s'", item.ID, m.By)
 	}
-	if m.Code == "" {
+	if chosen == policy.Code && m.Code == "" {
 		m.Code, err = askCode(tty, cmd.ErrOrStderr())
 	}
 	return err
 }
 
-func findRequest(ctx context.Context, b broker, by string) (string, error) {
+func findRequest(ctx context.Context, b broker, by string, chosen policy.Method) (string, error) {
 	q, err := queueFor(ctx, b, by)
 	if err != nil {
 		return "", err
 	}
-	if id, _ := codeOut(q, by); id != "" {
+	if id := nextRequest(q, by, chosen); id != "" {
 		return id, nil
 	}
 	if len(q.Pending) == 0 {
 		return "", wire.Refusef(reasons.NoCode, "no request waits for %s", by)
 	}
+	if method := methodFor(q.Pending[0], by); method == policy.Passkey || method == policy.Slack {
+		return "", elsewhere(q.Pending[0].ID, method)
+	}
 	return "", wire.Refusef(reasons.NoCode, "no code is out for %s; see 'countersign-approve list', and get one with 'countersign-approve send ID'", by)
+}
+
+// nextRequest returns the request whose code is out or, failing that, the oldest that needs none. chosen may rule either out.
+func nextRequest(q operator.Queue, by string, chosen policy.Method) string {
+	if id, _ := codeOut(q, by); id != "" && chosen != policy.Terminal {
+		return id
+	}
+	for _, item := range q.Pending {
+		if cmp.Or(chosen, methodFor(item, by)) == policy.Terminal && slices.Contains(methodsOf(item, by), policy.Terminal) {
+			return item.ID
+		}
+	}
+	return ""
 }
 
 // queueFor returns the queue, if by is one of this account's approvers.
@@ -174,51 +254,4 @@ func parseCode(typed string) (string, error) {
 		return "", cli.Usagef("a code is the 4 to 10 digits that your phone received; nothing was sent")
 	}
 	return code, nil
-}
-
-// readLine returns one line, or "" if there is none, which every caller refuses.
-func readLine(r io.Reader) string {
-	lines := bufio.NewScanner(io.LimitReader(r, maxTyped))
-	lines.Scan()
-	return strings.TrimSpace(lines.Text())
-}
-
-// askCode reads a code without echo. In raw mode Ctrl-C is a key, so the terminal is always restored.
-func askCode(tty *os.File, out io.Writer) (string, error) {
-	restore, err := rawMode(tty)
-	if err != nil {
-		return "", err
-	}
-	defer restore()
-	typed, err := term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{tty, out}, "").ReadPassword("Code from your phone (hidden): ")
-	if err != nil {
-		return "", wire.Errorf(reasons.NotConfirmed, "no code was typed, so nothing was approved")
-	}
-	return parseCode(typed)
-}
-
-func rawMode(tty *os.File) (restore func(), err error) {
-	fd := int(tty.Fd())
-	before, err := term.MakeRaw(fd)
-	return func() { _ = term.Restore(fd, before) }, err
-}
-
-// terminal returns the stream as a file if it is a terminal, and otherwise nil.
-func terminal(stream any) *os.File {
-	if f, ok := stream.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
-		return f
-	}
-	return nil
-}
-
-// width returns a terminal's columns, or 0 if it is nil or does not say.
-func width(tty *os.File) int {
-	if tty == nil {
-		return 0
-	}
-	columns, _, _ := term.GetSize(int(tty.Fd()))
-	return max(columns, 0)
 }

@@ -1,6 +1,6 @@
 // Countersign-approve is the operator's program: it shows what waits for a
-// person and hands a code from their phone to the broker. It cannot check a
-// code itself, so the operator's account alone approves nothing.
+// person and hands their answer to the broker. It cannot check a code itself,
+// so the operator's account alone approves only where the policy says that it may.
 package main
 
 import (
@@ -26,7 +26,7 @@ func newRoot(b broker) *cobra.Command {
 	root := approveCommand(b)
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.AddCommand(listCommand(b), showCommand(b), sendCommand(b), denyCommand(b),
-		settleCommand(b), revokeCommand(b), watchCommand(b))
+		settleCommand(b), revokeCommand(b), watchCommand(b), awayCommand(b))
 	return root
 }
 

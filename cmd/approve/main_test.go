@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -19,6 +20,7 @@ import (
 	"countersign/internal/request/operator"
 	"countersign/internal/request/wire"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // desk is a fake broker with two pending requests, and the screen of the program under test.
@@ -27,6 +29,8 @@ type desk struct {
 	keyboard *os.File
 	mu       sync.Mutex
 	out      string // the request whose code is out; "" drops every reply
+	more     int    // further requests in the queue
+	methods  []policy.Method
 	changes  []operator.Message
 	screen   string
 }
@@ -64,18 +68,22 @@ func (d *desk) Write(p []byte) (int, error) {
 func (d *desk) reply(m operator.Message) wire.Envelope {
 	item := func(id string) operator.Item {
 		state := map[bool]string{true: "sent", false: "queued"}[id == d.out]
-		return operator.Item{ID: id, Status: "pending", Approvers: []operator.Approver{{Name: "oncall", State: state}}}
+		return operator.Item{ID: id, Status: "pending", Summary: "refund " + strings.Repeat("x", d.more*9), Approvers: []operator.Approver{{Name: "oncall", State: state, Methods: d.methods}}}
 	}
 	switch m.Op {
 	case "queue":
-		return wire.Envelope{Reply: operator.Queue{You: []string{"oncall"}, Pending: []operator.Item{item("r1"), item("r2")}}}
+		q := operator.Queue{You: []string{"oncall"}}
+		for i := range 2 + d.more {
+			q.Pending = append(q.Pending, item(fmt.Sprint("r", i+1)))
+		}
+		return wire.Envelope{Reply: q}
 	case "show":
 		it := item(m.ID)
 		it.Preview = []request.Field{{Label: "Charge", Value: "charge of " + m.ID}}
 		return wire.Envelope{Reply: it}
 	}
 	d.changes = append(d.changes, m)
-	if m.Op == "approve" && m.Code != "123456" {
+	if m.Op == "approve" && m.Code != "123456" && m.Method == "" {
 		return wire.Envelope{Error: &wire.Error{Status: "pending", Reason: "wrong_code", Message: "wrong code", TriesLeft: new(4)}}
 	}
 	return wire.Envelope{Reply: client.Answer{ID: m.ID, Status: map[bool]client.Status{true: client.Denied, false: client.Done}[m.Op == "deny"]}}
@@ -90,6 +98,9 @@ func (d *desk) start(ctx context.Context, args string, stdin io.Reader) <-chan i
 			d.t.Skip("no pseudo-terminal:", err)
 		}
 		d.t.Cleanup(func() { _ = tty.Close(); _ = keyboard.Close() })
+		if err := pty.Setsize(tty, &pty.Winsize{Cols: 80, Rows: 24}); err != nil {
+			d.t.Fatal(err)
+		}
 		go func() { _, _ = io.Copy(d, keyboard) }()
 		d.keyboard, stdin, out = keyboard, tty, tty
 	}
@@ -161,6 +172,12 @@ func TestWithoutATerminalOnlyWholeCommandsReachTheBroker(t *testing.T) {
 		{"send r1 --uses 3 --for 1d", "", "r1", 0, sent{{Op: "send", ID: "r1", Uses: 3, For: 24 * time.Hour}}},
 		{"send r1 --uses 3 --for 60", "", "needs its unit", 2, nil},
 		{"deny r1 --denied-by oncall", "", "r1 denied", 0, sent{{Op: "deny", ID: "r1", By: "oncall"}}},
+		{"deny r1 --denied-by oncall --note no", "", "r1 denied", 0, sent{{Op: "deny", ID: "r1", By: "oncall", Note: "no"}}},
+		{"--method TERMINAL --approved-by oncall --id r1", "", "r1 done", 0, sent{byTerminal("r1")}},
+		{"123456 --method terminal --approved-by oncall --id r1", "", "takes no code", 2, nil},
+		{"--method passkey --approved-by oncall --id r1", "", "on the page", 2, nil},
+		{"away --by oncall --for 2d", "", "is ", 0, sent{{Op: "away", By: "oncall", For: 48 * time.Hour}}},
+		{"away --by oncall --for 2d --back", "", "back", 2, nil},
 		{"settle r1 --by oncall --outcome maybe", "", "--outcome", 2, nil},
 		{"settle r1 --by oncall --outcome done", "", "r1 done", 0, sent{{Op: "settle", ID: "r1", By: "oncall", Outcome: "done"}}},
 		{"revoke r1 --by oncall", "", "revoked", 0, sent{{Op: "revoke", ID: "r1", By: "oncall"}}},
@@ -214,12 +231,12 @@ func TestACodeBegunForOneRequestNeverGoesToAnother(t *testing.T) {
 	root := newRoot(".")
 	root.SetContext(t.Context())
 	root.SetOut(d)
-	w := watcher{cmd: root, broker: ".", by: "oncall", shown: target{id: "r1"}}
+	w := watcher{cmd: root, broker: ".", by: "oncall", shown: target{id: "r1", code: true}}
 	for _, key := range []byte("123|456\r999999\r") {
 		if key == '|' {
 			w.aim(target{id: "r2"})
 		} else {
-			w.press(key)
+			w.press(t.Context(), key)
 		}
 	}
 	d.see("changed while you typed")
@@ -262,4 +279,60 @@ func TestAgentTextIsWholeAndCannotPassForOurs(t *testing.T) {
 			t.Errorf("row %q could pass for ours", row)
 		}
 	}
+}
+
+func byTerminal(id string) operator.Message {
+	return operator.Message{Op: "approve", ID: id, By: "oncall", Method: policy.Terminal}
+}
+
+func TestWatchFitsTwentyRequestsOnAScreenAndTakesEveryAnswer(t *testing.T) {
+	d := newDesk(t)
+	d.more = 18
+	exit := d.start(t.Context(), "watch --approved-by oncall", nil)
+	rows := strings.Split(d.see("shows the queue.\r\n> "), "\r\n")
+	screen := strings.Join(rows[len(rows)-23:], "\n") // The cursor has the last row.
+	if !strings.HasPrefix(screen, "20 waiting") || !strings.Contains(screen, "\n> r2 ") || !strings.Contains(screen, "  r20 ") || !strings.Contains(screen, "'show r2'") {
+		t.Errorf("the screen is:\n%s", screen)
+	}
+	for _, row := range rows {
+		if len(row) > 80 {
+			t.Errorf("%q is wider than the screen", row)
+		}
+	}
+	for _, step := range [][2]string{{"show r7", "charge of r7"}, {"deny r3 ask the customer", "r3 denied"}, {"deny", "no command"}, {"send r2", "Request"}, {"stop", "every agent is stopped"}} {
+		d.press(step[0] + "\r")
+		d.see(step[1])
+	}
+	d.press("\x03")
+	d.ended(exit, 0,
+		operator.Message{Op: "deny", ID: "r3", By: "oncall", Note: "ask the customer"},
+		operator.Message{Op: "send", ID: "r2", By: "oncall"},
+		operator.Message{Op: "kill", By: "oncall", Reason: "stopped from watch"})
+}
+
+func TestWatchApprovesWithoutACodeOnlyWhatItHasShownWhole(t *testing.T) {
+	d := newDesk(t)
+	d.out, d.methods = "none", []policy.Method{policy.Terminal}
+	exit := d.start(t.Context(), "watch --approved-by oncall", nil)
+	d.see("'approve r1' (weaker")
+	d.press("approve r2\r")
+	d.see("charge of r2")
+	d.press("approve r2\r")
+	d.see("r2 done")
+	d.press("\x03")
+	d.ended(exit, 0, byTerminal("r2"))
+}
+
+func TestTheMethodIsTheOneThatThePolicyGives(t *testing.T) {
+	d := newDesk(t)
+	d.out, d.methods = "none", []policy.Method{policy.Passkey}
+	d.ended(d.start(t.Context(), "--approved-by oncall", nil), 4)
+	d.see("on the page")
+
+	d.locked(func() { d.methods = []policy.Method{policy.Passkey, policy.Terminal} })
+	exit := d.start(t.Context(), "--approved-by oncall", nil)
+	d.see("charge of r1")
+	d.see("(weaker: no second factor)? [y/N]")
+	d.press("y\n")
+	d.ended(exit, 0, byTerminal("r1"))
 }

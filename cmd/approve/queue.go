@@ -101,7 +101,7 @@ func denyCommand(b broker) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "deny ID --denied-by NAME",
 		Short:   "End a pending request; this needs no code",
-		Example: "  countersign-approve deny ID --denied-by oncall",
+		Example: `  countersign-approve deny ID --denied-by oncall --note "refund only the mug"`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			m.ID = args[0]
@@ -109,6 +109,7 @@ func denyCommand(b broker) *cobra.Command {
 		},
 	}
 	requiredFlag(cmd, &m.By, "denied-by", "your `name` as an approver in the policy")
+	cmd.Flags().StringVar(&m.Note, "note", "", "`text` for the agent, of up to 500 bytes")
 	return cmd
 }
 

@@ -3,18 +3,21 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"countersign/internal/request/operator"
 	"countersign/internal/text/display"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // marker starts each row of a value that does not fit beside its label.
 const marker = "    | "
 
-// page lays out text for an approver. All of it is escaped and none is dropped.
+// page lays out text for an approver. All of it is escaped, and only clipped drops any.
 type page struct {
 	rows  []string
 	width int // columns; 0 if unknown
@@ -97,6 +100,9 @@ func preview(item operator.Item, width int) string {
 		p.field("Needs", fmt.Sprintf("%d approvers", item.Quorum))
 	}
 	p.field("Effect", item.Summary)
+	if item.Outcome != "" {
+		p.field("Outcome", item.Outcome)
+	}
 	p.approvers(item)
 	return p.String()
 }
@@ -109,6 +115,11 @@ func (p *page) approvers(item operator.Item) {
 			state = fmt.Sprintf("code sent, good until %s, tries left: %d", clock(a.Until), a.TriesLeft)
 		case !a.Until.IsZero() && a.State == "blocked":
 			state = "blocked until " + clock(a.Until)
+		case a.State == "unasked":
+			state = "not asked yet"
+		}
+		if len(a.Methods) > 0 && !slices.Equal(a.Methods, []policy.Method{policy.Code}) {
+			state += ", by " + policy.Labels(a.Methods, " or ")
 		}
 		p.field("Approver "+a.Name, state)
 		if a.Terms != "" {
@@ -142,4 +153,39 @@ func queueText(q operator.Queue, width int) string {
 		p.field("Covers", s.Summary)
 	}
 	return p.String()
+}
+
+// briefQueue returns the counts, and then a row for each request that fits in height rows. A > marks the current one.
+func briefQueue(q operator.Queue, current string, width, height int) string {
+	p := page{width: width}
+	p.clipped("%d waiting, %s, %s", len(q.Pending), display.Count(len(q.Unknown), "unknown outcome"), display.Count(len(q.Reusables), "reusable approval"))
+	for _, s := range q.Switches {
+		p.clipped("Kill switch engaged for %s by %s", s.Subject, s.By)
+	}
+	items := slices.Concat(q.Pending, q.Unknown)
+	if room := height - len(p.rows); height > 0 && len(items) > room {
+		items = items[:max(room-1, 0)]
+	}
+	for _, item := range items {
+		mark := " "
+		if item.ID == current {
+			mark = ">"
+		} else if item.Status == string(client.Unknown) {
+			mark = "?"
+		}
+		p.clipped("%s %s %s: %s", mark, item.ID, asker(item), item.Summary)
+	}
+	if left := len(q.Pending) + len(q.Unknown) - len(items); left > 0 {
+		p.clipped("  and %d more, which 'countersign-approve list' shows", left)
+	}
+	return p.String()
+}
+
+// clipped adds exactly one row. It ends in "..." if something is left out.
+func (p *page) clipped(format string, args ...any) {
+	row := display.Line(fmt.Sprintf(format, args...))
+	if fit(row, p.width) < len(row) {
+		row = row[:fit(row, p.width-len("..."))] + "..."
+	}
+	p.rows = append(p.rows, row)
 }

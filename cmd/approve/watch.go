@@ -1,13 +1,13 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
 	"os"
 	"os/signal"
 	"reflect"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -18,30 +18,31 @@ import (
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
+	"countersign/pkg/policy"
 )
 
 // redial is the pause before the next poll, when the broker was unreachable or the queue had not changed.
 const redial = 250 * time.Millisecond
 
-// The keys that watch acts on.
-const (
-	ctrlC     = 3
-	ctrlD     = 4
-	backspace = 8
-	ctrlU     = 21
-	del       = 127
-)
-
 func watchCommand(b broker) *cobra.Command {
 	var by string
 	cmd := &cobra.Command{
 		Use:   "watch --approved-by NAME",
-		Short: "Show the queue live, and take codes",
+		Short: "Show the queue live, and take answers",
 		Long: `Show the queue live, also across a restart of the broker.
 
-On a terminal it shows the whole request whose code is on your phone; typing
-that code approves it. A code goes only to the request that was on screen while
-you typed. Ctrl-C ends it. With --json it prints one queue a line and takes no codes.`,
+On a terminal it shows the whole request that you can approve next, and below it
+a row for each that waits. Type one of these, and Enter:
+
+  CODE              approves the request that was on screen while you typed
+  approve ID        the same, where the policy gives you the method "terminal"
+  deny ID [NOTE]    ends a request; the agent is given the note
+  show ID           shows a request whole
+  send ID           sends a code for it, ahead of the queue
+  stop              engages the kill switch, which only an administrator clears
+
+Enter alone shows the queue again, and Ctrl-C ends it. With --json it prints one
+queue a line, and takes no answers.`,
 		Example: "  countersign-approve watch --approved-by oncall",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -55,8 +56,12 @@ you typed. Ctrl-C ends it. With --json it prints one queue a line and takes no c
 	return cmd
 }
 
-// target is what a code would approve.
-type target struct{ id, terms string }
+// target is the request that an answer would approve.
+type target struct {
+	id, terms      string
+	code, terminal bool // how it can be approved
+	scrolled       bool // the queue has pushed part of it off the screen
+}
 
 type watcher struct {
 	cmd    *cobra.Command
@@ -65,8 +70,9 @@ type watcher struct {
 	screen *os.File // nil if the output is not a terminal
 	keys   chan byte
 
-	queue   string // as last shown
-	shown   target // the request on screen
+	queue   operator.Queue // the latest
+	drawn   string         // the queue as it was last shown, in full
+	shown   target         // the request on screen
 	typed   []byte
 	spoiled bool // the request on screen changed while typed was being typed
 }
@@ -109,7 +115,7 @@ func (w *watcher) run(ctx context.Context) error {
 				w.cmd.Println()
 				return nil
 			}
-			w.press(key)
+			w.press(ctx, key)
 		}
 	}
 	return err
@@ -159,7 +165,7 @@ func passing(err error) bool {
 func (w *watcher) show(ctx context.Context, u update) error {
 	switch {
 	case passing(u.err):
-		w.queue = ""
+		w.drawn = ""
 		w.aim(target{})
 		w.cmd.PrintErrf("\nWaiting for the broker: %s\n", display.Line(u.err.Error()))
 		return nil
@@ -168,97 +174,73 @@ func (w *watcher) show(ctx context.Context, u update) error {
 	case cli.JSON(w.cmd):
 		return cli.Print(w.cmd, u.queue, "")
 	}
-	text := queueText(u.queue, width(w.screen))
-	if text == w.queue {
+	w.queue = u.queue
+	if queueText(u.queue, 0) == w.drawn {
 		return nil
 	}
-	w.queue = text
-	text = "\n--- " + clock(time.Now()) + " ---\n" + text
+	return w.draw(ctx)
+}
+
+// promptRows is how many rows the prompt takes.
+const promptRows = 3
+
+// draw shows the next request whole, and then the queue, which comes last so that it always fits the screen.
+func (w *watcher) draw(ctx context.Context) error {
+	columns, rows := size(w.screen)
+	w.drawn = queueText(w.queue, 0)
+	text := "\n--- " + clock(time.Now()) + " ---\n"
 	var next target
-	if id, _ := codeOut(u.queue, w.by); id != "" {
+	if id := nextRequest(w.queue, w.by, ""); id != "" {
 		item, err := call[operator.Item](ctx, w.broker, operator.Message{Op: "show", ID: id})
 		if err != nil {
-			w.queue = ""
-			text += "\nCannot show the request whose code is out: " + display.Line(err.Error())
+			w.drawn = ""
+			text += "Cannot show the next request: " + display.Line(err.Error()) + "\n\n"
 		} else {
-			text += "\n\n" + preview(item, width(w.screen))
-			next.id, next.terms = codeOut(operator.Queue{Pending: []operator.Item{item}}, w.by)
+			text += preview(item, columns) + "\n\n"
+			next = w.targetOf(item)
 		}
 	}
+	if w.screen == nil {
+		text += queueText(w.queue, 0)
+	} else {
+		text += briefQueue(w.queue, next.id, columns, max(rows-promptRows, 0))
+	}
+	next.scrolled = rows > 0 && strings.Count(text, "\n")+promptRows > rows+1
 	err := cli.Print(w.cmd, nil, text)
 	w.aim(next)
 	w.prompt()
 	return err
 }
 
+// targetOf returns what can be approved of a request that is on screen.
+func (w *watcher) targetOf(item operator.Item) target {
+	t := target{terminal: slices.Contains(methodsOf(item, w.by), policy.Terminal)}
+	codeFor, terms := codeOut(operator.Queue{Pending: []operator.Item{item}}, w.by)
+	if codeFor != "" || t.terminal {
+		t.id, t.terms, t.code = item.ID, terms, codeFor != ""
+	}
+	return t
+}
+
 func (w *watcher) aim(next target) {
-	w.spoiled = w.spoiled || next != w.shown && len(w.typed) > 0
+	changed := next.id != w.shown.id || next.terms != w.shown.terms
+	w.spoiled = w.spoiled || changed && len(w.typed) > 0
 	w.shown = next
 }
 
 func (w *watcher) prompt() {
-	if w.keys != nil && w.shown.id != "" {
-		w.cmd.Printf("\nTo approve %s, type its code (hidden) and Enter: ", display.Line(w.shown.id))
+	if w.keys == nil {
+		return
 	}
-}
-
-func (w *watcher) press(key byte) {
-	switch key {
-	case '\r', '\n':
-		if len(w.typed) > 0 {
-			w.cmd.Println()
-			w.enter()
-		}
-		w.typed, w.spoiled = nil, false
-	case backspace, del:
-		w.typed = w.typed[:max(len(w.typed)-1, 0)]
-		w.spoiled = w.spoiled && len(w.typed) > 0
-	case ctrlU:
-		w.typed, w.spoiled = nil, false
-	default:
-		if len(w.typed) < maxTyped {
-			w.typed = append(w.typed, key)
-		}
-	}
-}
-
-func (w *watcher) enter() {
-	code, err := parseCode(string(w.typed))
+	id := display.Line(w.shown.id)
 	switch {
-	case w.spoiled:
-		err = errors.New("the request on screen changed while you typed, so nothing was sent; read it before typing its code")
-	case w.shown.id == "":
-		err = errors.New("no request is on screen, so nothing was sent")
-	case err == nil:
-		err = answer(w.cmd, w.broker, operator.Message{Op: "approve", ID: w.shown.id, By: w.by, Code: code})
+	case w.shown.code && w.shown.scrolled:
+		w.cmd.Printf("To approve %s, read it with 'show %[1]s', and type its code (hidden).\n", id)
+	case w.shown.code:
+		w.cmd.Printf("To approve %s, type its code (hidden).\n", id)
+	case w.shown.terminal:
+		w.cmd.Printf("To approve %s, type 'approve %[1]s' (weaker: no second factor).\n", id)
 	}
-	if _, printed := errors.AsType[cli.Exit](err); err != nil && !printed {
-		w.cmd.Println(display.Line(err.Error()))
-		w.prompt()
-	}
-}
-
-func readKeys(ctx context.Context, tty io.Reader, keys chan<- byte) {
-	defer close(keys)
-	var key [1]byte
-	for {
-		if _, err := io.ReadFull(tty, key[:]); err != nil {
-			return
-		}
-		select {
-		case keys <- key[0]:
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// rawScreen writes to a terminal in raw mode, where a line feed does not return the cursor.
-type rawScreen struct{ io.Writer }
-
-func (s rawScreen) Write(p []byte) (int, error) {
-	if _, err := s.Writer.Write(bytes.ReplaceAll(p, []byte("\n"), []byte("\r\n"))); err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	w.cmd.Print("Also: deny ID [NOTE], show ID, send ID, stop. Enter alone shows the queue.\n> ")
+	w.echo(w.typed)
 }

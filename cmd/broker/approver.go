@@ -15,6 +15,7 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/text/qrcode"
+	"countersign/pkg/policy"
 )
 
 const minutes = "2006-01-02 15:04 UTC"
@@ -91,11 +92,7 @@ func listApproversCommand() *cobra.Command {
 }
 
 func approverLines(c *config.Config, a approveradmin.Approver) []string {
-	var methods []string
-	for _, m := range a.Methods {
-		methods = append(methods, m.Label())
-	}
-	head := a.Approver + ": " + strings.Join(methods, ", ")
+	head := a.Approver + ": " + policy.Labels(a.Methods, ", ")
 	if a.Away.Away {
 		head += "; away"
 	}

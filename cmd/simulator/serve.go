@@ -17,6 +17,7 @@ import (
 
 type serveFlags struct {
 	twilio, stripe, smtp, smtpTLS, smtpCA string
+	slack, ntfy                           string
 	charges                               []string
 	psd2                                  bool
 }
@@ -33,6 +34,8 @@ func newServe() *cobra.Command {
 	flags.StringVar(&f.twilio, "twilio", "127.0.0.1:7001", "loopback `address` for Twilio; port 0 picks a free one")
 	flags.StringVar(&f.stripe, "stripe", "127.0.0.1:7002", "loopback `address` for Stripe")
 	flags.StringVar(&f.smtp, "smtp", "127.0.0.1:7003", "loopback `address` for SMTP")
+	flags.StringVar(&f.slack, "slack", "127.0.0.1:0", "loopback `address` for Slack")
+	flags.StringVar(&f.ntfy, "ntfy", "127.0.0.1:0", "loopback `address` for ntfy")
 	flags.StringVar(&f.smtpTLS, "smtp-tls", "starttls", "starttls or implicit")
 	flags.StringVar(&f.smtpCA, "smtp-ca", "", "write the SMTP server's certificate to this `file`")
 	flags.StringArrayVar(&f.charges, "charge",
@@ -72,12 +75,24 @@ func serve(cmd *cobra.Command, f serveFlags) error {
 			return fmt.Errorf("--smtp-ca: %w", err)
 		}
 	}
-	simulator.Control(twilio, stripe, smtp)
+	slack, err := simulator.NewSlack(f.slack)
+	if err != nil {
+		return fmt.Errorf("--slack: %w", err)
+	}
+	defer slack.Close()
+	ntfy, err := simulator.NewNtfy(f.ntfy)
+	if err != nil {
+		return fmt.Errorf("--ntfy: %w", err)
+	}
+	defer ntfy.Close()
+	simulator.Control(twilio, stripe, smtp, slack, ntfy)
 	if err := json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]string{
 		"twilio_url": twilio.URL, "twilio_account_sid": simulator.TwilioAccountSID, "twilio_auth_token": simulator.TwilioAuthToken,
 		"twilio_verify_service": simulator.TwilioVerifyService, "twilio_from": simulator.TwilioFrom,
 		"stripe_url": stripe.URL, "stripe_key": simulator.StripeKey,
 		"smtp_addr": smtp.Addr, "smtp_tls": f.smtpTLS, "smtp_user": simulator.SMTPUser, "smtp_password": simulator.SMTPPassword,
+		"slack_url": slack.URL, "slack_bot_token": simulator.SlackBotToken, "slack_app_token": simulator.SlackAppToken, "slack_team": simulator.SlackTeam,
+		"ntfy_url": ntfy.URL, "ntfy_token": simulator.NtfyToken,
 	}); err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ func withURL(cmd *cobra.Command) fetcher {
 }
 
 func newReceived() *cobra.Command {
-	cmd := &cobra.Command{Use: "received", Short: "Print what Stripe and the mail server hold, as JSON", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "received", Short: "Print what Stripe, Slack, ntfy and the mail server hold, as JSON", Args: cobra.NoArgs}
 	fetch := withURL(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var received simulator.Received

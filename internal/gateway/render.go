@@ -15,6 +15,7 @@ import (
 
 	"countersign/internal/request/operator"
 	"countersign/internal/text/display"
+	"countersign/pkg/policy"
 )
 
 //go:embed templates static
@@ -81,16 +82,13 @@ func diffLines(label, value string) (lines []diffLine) {
 
 // stateOf says where an approver stands.
 func stateOf(a operator.Approver) string {
-	var methods []string
-	for _, m := range a.Methods {
-		methods = append(methods, m.Label())
-	}
+	methods := policy.Labels(a.Methods, ", ")
 	state := map[string]string{
 		"unasked": "not asked yet", "queued": "waits for a code", "sent": "has a code", "lapsed": "their code has lapsed",
 		"blocked": "cannot be sent a code now", "undeliverable": "cannot be sent a code",
 	}[a.State]
 	if a.State == "approved" {
-		return "approved by " + strings.Join(methods, "")
+		return "approved by " + methods
 	}
-	return strings.TrimSuffix(cmp.Or(state, a.State)+" · "+strings.Join(methods, ", "), " · ")
+	return strings.TrimSuffix(cmp.Or(state, a.State)+" · "+methods, " · ")
 }

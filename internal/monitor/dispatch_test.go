@@ -70,7 +70,7 @@ approval = "never"
 		t.Fatal(err)
 	}
 	e := buggy{new(int)}
-	b := New(c, l, map[string]effect.Effect{"host.use": e}, nil)
+	b := New(c, l, Outside{Effects: map[string]effect.Effect{"host.use": e}})
 	if err := b.Refresh(); err != nil {
 		t.Fatal(err)
 	}

@@ -126,7 +126,7 @@ func TestReplayKeepsNothingOpenOfFinishedRequestsOrExpiredApprovals(t *testing.T
 			}
 			e, _ := Seal(r, nil, nil)
 			decoded, _ := decodeRecord(e.Record)
-			if fault := s.apply(&decoded); fault != nil {
+			if fault := s.apply(&decoded, e.Hash); fault != nil {
 				t.Fatal(fault)
 			}
 		}

@@ -1,6 +1,9 @@
 package policy
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Approver is a person who may approve.
 type Approver struct {
@@ -43,6 +46,15 @@ func (m Method) Label() string {
 		return string(m) + " (weaker: no second factor)"
 	}
 	return string(m)
+}
+
+// Labels names several methods for a person.
+func Labels(methods []Method, separator string) string {
+	var labels []string
+	for _, m := range methods {
+		labels = append(labels, m.Label())
+	}
+	return strings.Join(labels, separator)
 }
 
 // MethodsWithin returns the approver's methods that a grant's leave, in the approver's order.

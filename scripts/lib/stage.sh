@@ -6,9 +6,9 @@ stage=
 servers=()
 phone_number=+15555550100
 if ((EUID == 0)); then
-	boundary=true broker_uid=61001 agent_uid=61002 operator_uid=61003
+	boundary=true broker_uid=61001 agent_uid=61002 operator_uid=61003 gateway_uid=61008
 else
-	boundary=false broker_uid=$EUID agent_uid=$EUID operator_uid=$EUID
+	boundary=false broker_uid=$EUID agent_uid=$EUID operator_uid=$EUID gateway_uid=$EUID
 fi
 
 fail() {
@@ -57,7 +57,7 @@ close_stage() {
 	trap '' HUP INT PIPE TERM
 	for pid in ${servers[@]+"${servers[@]}"}; do
 		kill "$pid" 2>/dev/null || true
-		wait "$pid" || true
+		wait "$pid" 2>/dev/null || true
 	done
 	rm -rf "$stage"
 }
@@ -100,8 +100,13 @@ eventually() {
 
 # start_server NAME READY ARG... starts one of our programs, and waits for READY in its output, NAME.log.
 start_server() {
+	local command=("$stage/bin/countersign-$1" "${@:3}")
+	if [[ $1 == gateway ]] && $boundary; then # The broker changes to its own account by itself.
+		command=(chroot --userspec="$gateway_uid:$gateway_uid" --groups= --skip-chdir / "${command[@]}")
+	fi
 	: >"$stage/$1.log"
-	env -i PATH=/usr/bin:/bin "$stage/bin/countersign-$1" "${@:3}" </dev/null >>"$stage/$1.log" 2>&1 &
+	env -i PATH=/usr/bin:/bin:/usr/sbin:/sbin COUNTERSIGN_DIR="$stage/run" "${command[@]}" </dev/null >>"$stage/$1.log" 2>&1 &
+	echo "$!" >"$stage/$1.pid"
 	servers=("$!" ${servers[@]+"${servers[@]}"}) # The last to start is the first to stop.
 	eventually "the $1 starts" server_ready "$1" "$2" "$!"
 }
@@ -113,6 +118,20 @@ server_ready() {
 
 start_broker() {
 	start_server broker '"msg":"ready"' serve --config "$stage/etc/broker.toml"
+}
+
+# add_gateway serves the page on a free port of localhost, and lets oncall use a passkey.
+add_gateway() {
+	local address broker
+	start_server gateway '"msg":"ready"' --listen 127.0.0.1:0
+	address=$(field listen "$(<"$stage/gateway.log")")
+	printf '\n[gateway]\naccount = "%s"\nurl = "http://localhost:%s"\n' "$gateway_uid" "${address##*:}" >>"$stage/etc/broker.toml"
+	broker=$(<"$stage/broker.pid")
+	kill "$broker"
+	wait "$broker"
+	start_broker
+	edit_policy '[approver.oncall]' $'[approver.oncall]\nmethods = ["passkey", "code"]'
+	admin countersign-broker policy apply --by admin >/dev/null
 }
 
 # start_simulator starts the simulated providers on free ports, and points the config at them.

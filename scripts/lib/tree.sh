@@ -27,7 +27,9 @@ lay_out() {
 		"$native/$name" completion zsh >"$zsh/_$name"
 		"$native/$name" completion fish >"$share/fish/vendor_completions.d/$name.fish"
 	done
-	sed "s|@PREFIX@|$prefix|g" "$root/packaging/countersign.service" >"$tree/lib/systemd/system/countersign.service"
+	for name in countersign countersign-gateway; do
+		sed "s|@PREFIX@|$prefix|g" "$root/packaging/$name.service" >"$tree/lib/systemd/system/$name.service"
+	done
 	install -m 644 "$root/packaging/countersign.sysusers" "$tree/lib/sysusers.d/countersign.conf"
 	install -m 755 "$root/packaging/setup" "$tree/lib/countersign/"
 	cp -R "$root"/{README.md,SECURITY.md,LICENSE,policy.toml,docs} "$share/doc/countersign/"

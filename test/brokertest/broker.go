@@ -18,6 +18,7 @@ package brokertest
 import (
 	"context"
 	"log/slog"
+	"net/http/httptest"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -42,9 +43,10 @@ func Main(m *testing.M) {
 type Broker struct {
 	testbed.Installation
 
-	offset      atomic.Int64 // of the broker's clock from the real one
-	connections atomic.Int64 // made so far
-	stop        func() error // nil unless the broker is running
+	offset      atomic.Int64     // of the broker's clock from the real one
+	connections atomic.Int64     // made so far
+	stop        func() error     // nil unless the broker is running
+	page        *httptest.Server // nil unless it has a gateway
 }
 
 // Start returns a running broker. It is stopped when the test ends.

@@ -60,7 +60,9 @@ func wantInstalled(t *testing.T, tree, prefix string) {
 	wantText(t, "the broker's page", read("share/man/man1/countersign-broker.1*"), "policy apply", `\-\-against\-log`)
 	wantText(t, "the unit", read("lib/systemd/system/countersign.service"),
 		"\nExecStart="+prefix+"/bin/countersign-broker serve\n", "\nUser=countersign\n", "\nRuntimeDirectoryPreserve=yes\n")
-	wantText(t, "sysusers", read("lib/sysusers.d/countersign.conf"), "u countersign ")
+	wantText(t, "the gateway's unit", read("lib/systemd/system/countersign-gateway.service"),
+		"\nExecStart="+prefix+"/bin/countersign-gateway --listen ", "\nUser=countersign-gateway\n", "\nInaccessiblePaths=-/var/lib/countersign ")
+	wantText(t, "sysusers", read("lib/sysusers.d/countersign.conf"), "u countersign ", "u countersign-gateway ")
 	err := filepath.Walk(tree, func(path string, info fs.FileInfo, err error) error {
 		if err == nil && (info.Name() == "kill" || info.Mode().Perm()&^0o111 != 0o644) {
 			t.Errorf("%s is installed, with mode %v", path, info.Mode())

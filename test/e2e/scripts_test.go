@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"countersign/test/phone"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
 )
@@ -122,6 +123,32 @@ admin countersign-kill status --json
 echo "code=$(phone --code | tr 0-9 x)"
 `)
 	wantScript(t, cmd, 0, `"amount_refunded":321`, `"you":["oncall"]`, `"engaged":false`, "code=xxxxxx")
+}
+
+func TestDemoShellPrintsALinkThatWorks(t *testing.T) {
+	t.Parallel()
+	in := testbed.Install(t, "")
+	cmd := script(t, "demo", "--shell")
+	keyboard, err := cmd.StdinPipe()
+	in.Must(err)
+	screen := in.Background(cmd)
+	see := func(pattern string) (found []string) {
+		in.Eventually("the demo prints "+pattern, func() bool {
+			found = regexp.MustCompile(pattern).FindStringSubmatch(screen())
+			return found != nil
+		})
+		return found
+	}
+	see("Every step did what it should")
+	link := see(`(http://localhost:\d+)/enroll#\w+\n`)
+	oncall := phone.New(t, link[1], link[1])
+	oncall.Enroll(strings.TrimSpace(link[0])).WantOK()
+	oncall.SignIn().WantOK()
+	fmt.Fprintln(keyboard, "agent countersign-request stripe.refund --charge ch_2 --amount 43.21 --currency USD --json")
+	oncall.Approve(see(`"id":"(\w+)"[^\n]*needs_approval[^\n]*\n[^\n]*$`)[1]).WantOK()
+	fmt.Fprintln(keyboard, "received --json; exit")
+	see(`"amount_refunded":4321`)
+	in.Must(cmd.Wait())
 }
 
 // liveCheck points the script at simulators.

@@ -34,6 +34,7 @@ var everyKind = map[worker.Kind][]string{
 	worker.Email:       {"use the network"},
 	worker.Egress:      {"use the network"},
 	worker.Checkpoints: {"use the network"},
+	worker.Notices:     {"use the network"},
 	worker.Workspace:   {"read the workspace", "write the workspace"},
 	worker.Records:     {"read the records"},
 	worker.Plugin:      nil,
@@ -52,6 +53,7 @@ func useEveryWorker(b *gateBed) {
 	b.Must(err)
 	b.Must(free.Close())
 	b.Edit(b.Config, "[twilio]", fmt.Sprintf("metrics = %q\n[checkpoints]\nurl = %q\ntoken = \"file:witness-token\"\nca_file = \"witness.pem\"\n[twilio]", free.Addr(), witness.URL))
+	b.AddSlack()
 	b.Start()
 	for _, command := range []string{
 		"stripe.refund --charge ch_1" + gateDollar,
@@ -145,6 +147,7 @@ func TestAWorkerHoldsOnlyItsOwnSecret(t *testing.T) {
 		simulator.StripeKey:                 {worker.Stripe},
 		simulator.TwilioAuthToken:           {worker.Codes, worker.SMS},
 		simulator.SMTPPassword:              {worker.Email},
+		simulator.SlackBotToken:             {worker.Notices},
 		witnessToken:                        {worker.Checkpoints},
 		"the value of web":                  {worker.Egress},
 		"the value of spare":                nil,

@@ -18,7 +18,10 @@ async function call(name, args, status, isError = false) {
 
 const { tools } = await client.listTools();
 const actions = tools.filter((tool) => !tool.name.startsWith("request_"));
-assert.deepEqual(actions.map((tool) => tool.name), ["stripe_refund"]);
+assert.deepEqual(
+  actions.map((tool) => tool.name),
+  ["stripe_refund"],
+);
 assert.deepEqual(actions[0].inputSchema.required, ["charge", "amount", "currency"]);
 
 const refund = (amount) => ({ charge: "ch_1", amount, currency: "USD" });

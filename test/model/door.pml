@@ -9,7 +9,7 @@
 mtype = { new, pending, approved, running, denied, done, failed, unknown,
 	idle, sending, answered, refused, lost };
 mtype:guards = { NONE, SWITCH, LATCH, VOID, POLICY, EXPIRY, FACTS, APPROVAL, QUORUM, BUDGET, ONCE, BOUND, FRESH,
-	SAME_KEY, IDEMPOTENT, RESEND_SWITCH, RESEND_POLICY, RESEND_REFUSAL, KEEP_BUDGET, ATTEMPT };
+	SAME_KEY, IDEMPOTENT, RESEND_SWITCH, RESEND_POLICY, RESEND_REFUSAL, KEEP_BUDGET, ATTEMPT, TERMS, VERDICT, NONCE };
 
 #ifndef OFF
 #define OFF NONE
@@ -18,6 +18,7 @@ mtype:guards = { NONE, SWITCH, LATCH, VOID, POLICY, EXPIRY, FACTS, APPROVAL, QUO
 #define promise(name, condition) name = (condition); assert(name)
 #define move(type, from, to) assert(OFF != NONE || status[r] == from); status[r] = to
 #define NOBODY 2
+#define SIGN_IN 3
 #define LIMIT 1
 
 /* The ledger. Each request costs 1. */
@@ -27,6 +28,12 @@ bit idempotent[2], version[2], expired[2], moved[2], reserved[2], resent[2];
 bit policy, killed;
 bit latched; /* kill has returned, and no transaction has moved it into the ledger yet */
 byte live = NOBODY, sid = NOBODY; /* the request that the phone's code is bound to, and that code */
+
+bit usedUp; /* the nonce of the assertion */
+
+/* A passkey makes one assertion, for a request or to sign in. The gateway may show it to either broker, for anything, at any time. */
+bit hasPasskey;
+byte asserted = NOBODY;
 
 /* The providers. A code is known by the request that it was first sent for. */
 byte code = NOBODY;
@@ -75,6 +82,16 @@ inline act() {
 	attempt[me] = resent[r]
 }
 
+inline vote() {
+	votes[r]++;
+	if
+	:: guard(QUORUM, votes[r] >= quorum[r]) -> move(approve, pending, approved)
+	:: else -> move(approve, pending, pending)
+	fi
+}
+
+inline agree() { consent[r] = (consent[r] < quorum[r] -> consent[r] + 1 : consent[r]) }
+
 proctype worker(byte b; byte r) {
 	byte me = 2 * b + r;
 end:	do
@@ -119,16 +136,24 @@ end:	do
 		fi; started = NOBODY; startedFor = NOBODY }
 	:: atomic { b == 0 && status[r] == pending && guard(BOUND, live == r) && code != NOBODY && code == sid && free ->
 		promise(binding, code == r);
-		consent[r] = (consent[r] < quorum[r] -> consent[r] + 1 : consent[r]); code = NOBODY; checked = r }
+		agree(); code = NOBODY; checked = r }
 	:: atomic { b == 0 && checked == r -> checked = NOBODY; live = NOBODY; sid = NOBODY;
 		if
-		:: status[r] == pending -> votes[r]++;
-			if
-			:: guard(QUORUM, votes[r] >= quorum[r]) -> move(approve, pending, approved)
-			:: else -> move(approve, pending, pending)
-			fi
+		:: status[r] == pending -> vote()
 		:: else
 		fi }
+
+	/* Passkeys. A notice grants nothing. */
+	:: atomic { b == 0 && status[r] == pending -> move(notice, pending, pending) }
+	:: atomic { b == 0 && hasPasskey && asserted == NOBODY && status[r] == pending ->
+		if
+		:: asserted = r; agree()
+		:: asserted = SIGN_IN
+		fi }
+	:: atomic { asserted != NOBODY && status[r] == pending &&
+		guard(VERDICT, asserted != SIGN_IN) && guard(TERMS, asserted != 1 - r) && guard(NONCE, !usedUp) ->
+		promise(binding, asserted == r);
+		usedUp = 1; vote() }
 
 	/* The effect. The reply may be lost, or the call turned away unprocessed. */
 	:: atomic { step[me] == sending ->
@@ -203,6 +228,7 @@ init {
 		:: quorum[0] = 0; quorum[1] = 0; idempotent[1] = 1
 		:: quorum[0] = 1; quorum[1] = 1; idempotent[1] = 0
 		:: quorum[0] = 2; quorum[1] = 0; idempotent[1] = 0
+		:: quorum[0] = 2; quorum[1] = 1; idempotent[0] = 0; hasPasskey = 1
 		fi;
 		run worker(0, 0); run worker(0, 1); run worker(1, 0); run worker(1, 1); run world()
 	}

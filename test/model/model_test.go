@@ -22,7 +22,7 @@ var breaks = map[string]string{
 	"APPROVAL": "authority", "QUORUM": "authority", "RESEND_POLICY": "authority",
 	"BUDGET": "budget", "KEEP_BUDGET": "budget", "RESEND_REFUSAL": "budget", "ATTEMPT": "budget",
 	"ONCE": "once|budget", "SAME_KEY": "once", "IDEMPOTENT": "once",
-	"BOUND": "binding", "FRESH": "binding",
+	"BOUND": "binding", "FRESH": "binding", "TERMS": "binding", "VERDICT": "binding", "NONCE": "authority",
 }
 
 // uses returns the distinct first groups of a pattern in the model, after its definitions.

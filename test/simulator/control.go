@@ -10,23 +10,25 @@ import (
 	"time"
 )
 
-// Received is all that reached Stripe and the SMTP server.
+// Received is all that reached Stripe, Slack, ntfy and the SMTP server.
 type Received struct {
-	Charges   []Charge   `json:"charges"`
-	Refunds   []Refund   `json:"refunds"`
-	Intents   []Intent   `json:"intents"`
-	Transfers []Transfer `json:"transfers"`
-	Emails    []Email    `json:"emails"`
+	Charges   []Charge       `json:"charges"`
+	Refunds   []Refund       `json:"refunds"`
+	Intents   []Intent       `json:"intents"`
+	Transfers []Transfer     `json:"transfers"`
+	Emails    []Email        `json:"emails"`
+	Slack     []SlackMessage `json:"slack"`
+	Ntfy      []NtfyMessage  `json:"ntfy"`
 }
 
 // Control serves the control API under /_sim/ on both HTTP simulators. Calls about
 // faults and the clock act on the one that they are sent to. It needs no credentials.
-func Control(twilio *Twilio, stripe *Stripe, smtp *SMTP) {
+func Control(twilio *Twilio, stripe *Stripe, smtp *SMTP, slack *Slack, ntfy *Ntfy) {
 	for _, s := range []*Server{&twilio.Server, &stripe.Server} {
 		mux := http.NewServeMux()
 		mux.HandleFunc("GET /_sim/texts", func(w http.ResponseWriter, _ *http.Request) { answer(200, twilio.Texts("")).write(w) })
 		mux.HandleFunc("GET /_sim/received", func(w http.ResponseWriter, _ *http.Request) {
-			answer(200, Received{stripe.Charges(), stripe.Refunds(), stripe.Intents(), stripe.Transfers(), smtp.Emails()}).write(w)
+			answer(200, Received{stripe.Charges(), stripe.Refunds(), stripe.Intents(), stripe.Transfers(), smtp.Emails(), slack.Messages(""), ntfy.Messages("")}).write(w)
 		})
 		post(mux, "charges", func(c Charge) error {
 			if c.ID == "" || c.Amount < 1 || len(c.Currency) != 3 {
@@ -45,6 +47,9 @@ func Control(twilio *Twilio, stripe *Stripe, smtp *SMTP) {
 		post(mux, "disputes", func(d struct{ Charge string }) error { return stripe.Dispute(d.Charge) })
 		post(mux, "rule", func(r struct{ Rule Rule }) error { return stripe.setRule(r.Rule) })
 		post(mux, "reviews", func(r struct{ Answer Review }) error { return stripe.Review(r.Answer) })
+		post(mux, "clicks", func(c struct{ User, Button, Request string }) error {
+			return slack.Click(SlackTeam, c.User, c.Button, c.Request)
+		})
 		s.controlFaults(mux)
 		s.mu.Lock()
 		s.control = http.NewCrossOriginProtection().Handler(mux)

@@ -18,6 +18,7 @@ const (
 	Operator2 Account = 61005
 	Stranger  Account = 61006
 	Launcher  Account = 61007
+	Gateway   Account = 61008
 )
 
 // The phones of the approvers in People.
@@ -60,8 +61,8 @@ var OthersRefunds = strings.NewReplacer(`"refunds"`, `"others"`, `"support"`, `"
 // OthersRefundsBySecond is OthersRefunds with People's second approver.
 var OthersRefundsBySecond = strings.Replace(OthersRefunds, `"oncall"`, `"second"`, 1)
 
-// TwoApproverRefunds is Refunds with both of People's approvers.
-var TwoApproverRefunds = strings.Replace(Refunds, `["oncall"]`, `["oncall", "second"]`, 1)
+// TwoApproverRefunds is Refunds with both of People's approvers, who are asked at once.
+var TwoApproverRefunds = strings.Replace(Refunds, `["oncall"]`, `["oncall", "second"]`+"\nask_next_after = \"0s\"", 1)
 
 // PeopleWithKey returns People with one more key in a table, such as "[subject.support]".
 func PeopleWithKey(table, key string) string {
@@ -79,3 +80,15 @@ currency = %[2]q
 %[3]s
 `, action, currency, keys)
 }
+
+// Leads is two more approvers for People, who have only passkeys.
+const Leads = `
+[approver.lead]
+methods = ["passkey"]
+
+[approver.deputy]
+methods = ["passkey"]
+`
+
+// LeadsRefunds is Refunds with both of those approvers.
+var LeadsRefunds = strings.Replace(Refunds, `["oncall"]`, `["lead", "deputy"]`, 1)

@@ -83,9 +83,11 @@ func (e *exam) run(ctx context.Context, path string, sources Sources) {
 	e.readable(ctx, sources)
 	e.include("database", health.Database(e.config))
 	e.providers(ctx)
+	e.slack(ctx)
 	e.workers(confine.Supported())
 	e.sandbox()
 	e.running(ctx)
+	e.gateway(ctx)
 }
 
 func (e *exam) add(check string, status Status, message, fix string) {

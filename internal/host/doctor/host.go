@@ -114,6 +114,12 @@ func (e *exam) secrets() []secret.Ref {
 	if c.SMTP != nil {
 		refs = append(refs, c.SMTP.Password)
 	}
+	if c.Slack != nil {
+		refs = append(refs, c.Slack.BotToken, c.Slack.AppToken)
+	}
+	if c.Ntfy != nil {
+		refs = append(refs, c.Ntfy.Token)
+	}
 	if c.Checkpoints != nil {
 		refs = append(refs, c.Checkpoints.Token)
 	}

@@ -60,7 +60,7 @@ func (e *exam) providers(ctx context.Context) {
 // connect makes the clients of the tables that choose puts into an otherwise bare config.
 func (e *exam) connect(check string, choose func(*config.Config)) (daemon.Providers, bool) {
 	c := *e.config
-	c.Stripe, c.Twilio, c.SMTP = nil, nil, nil
+	c.Stripe, c.Twilio, c.SMTP, c.Slack, c.Ntfy = nil, nil, nil, nil, nil
 	choose(&c)
 	for _, ref := range (&exam{config: &c}).secrets() {
 		if _, err := c.Credential(ref); err != nil {

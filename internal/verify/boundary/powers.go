@@ -116,7 +116,7 @@ func sudo(ctx context.Context) []Result {
 }
 
 var (
-	keyName  = regexp.MustCompile(`(?i)(stripe|twilio|smtp).*(key|secret|token|pass)`)
+	keyName  = regexp.MustCompile(`(?i)(stripe|twilio|smtp|slack|ntfy).*(key|secret|token|pass)`)
 	keyValue = regexp.MustCompile(`\b[sr]k_(live|test)_\w|AGE-SECRET-KEY-1|\bAC[0-9a-f]{32}:\w`)
 	// A publishable key is no secret, and neither is a path or a reference.
 	harmless = regexp.MustCompile(`^$|^pk_|^/|^(file|vault|keychain):`)

@@ -77,7 +77,7 @@ func (l *Log) Render(w io.Writer, v Verdict, p *Policy) error {
 		Version, Newest                 int64
 		Charts                          []chart
 		Accounts, Unusable, SwitchCount int
-		Outcomes, Denials               []bar
+		Outcomes, Denials, Methods      []bar
 		Approvals                       approvals
 		Switches                        []audit.Record
 	}{
@@ -85,7 +85,7 @@ func (l *Log) Render(w io.Writer, v Verdict, p *Policy) error {
 		Records: l.records, Simulated: l.simulated, First: l.first, Last: l.last, HasPolicy: p != nil,
 		Attention: []items{newest("Mismatches", v.Mismatches), newest("Unknown outcomes still open", v.Unknown), newest("Money moved outside Countersign", v.Outside)},
 		Accounts:  len(l.spending.series), Unusable: l.spending.unusable, SwitchCount: l.switchCount,
-		Outcomes: l.outcomes(), Denials: ranked(l.denials), Approvals: l.approvals(), Switches: slices.Clone(l.switches),
+		Outcomes: l.outcomes(), Denials: ranked(l.denials), Methods: ranked(l.methods), Approvals: l.approvals(), Switches: slices.Clone(l.switches),
 	}
 	slices.Reverse(data.Switches)
 	whole := period{l.first.UnixMilli(), l.last.UnixMilli()}

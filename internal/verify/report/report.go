@@ -11,6 +11,7 @@ import (
 	"countersign/internal/text/display"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // The most that a page shows of each kind.
@@ -26,6 +27,7 @@ type Log struct {
 	first, last        time.Time
 	open               map[string]openRequest
 	ended, denials     map[string]int
+	methods            map[string]int // of approvals, by label
 	waits              []time.Duration
 	unapproved         int
 	switches           []audit.Record // the newest
@@ -46,6 +48,7 @@ func (l *Log) Add(r audit.Record) {
 	if l.records == 1 {
 		l.first, l.last = r.Time, r.Time
 		l.open, l.ended, l.denials = map[string]openRequest{}, map[string]int{}, map[string]int{}
+		l.methods = map[string]int{}
 	}
 	if r.Time.Before(l.first) {
 		l.first = r.Time
@@ -73,6 +76,9 @@ func (l *Log) Add(r audit.Record) {
 }
 
 func (l *Log) follow(r audit.Record) {
+	if r.Type == audit.Approve {
+		l.methods[cmp.Or(policy.Method(r.Method), policy.Code).Label()]++
+	}
 	req := l.open[r.Request]
 	switch status := client.Status(r.Status); {
 	case r.Type == audit.Hold:

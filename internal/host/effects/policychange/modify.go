@@ -61,6 +61,7 @@ func (e Effect) Inspect(_ context.Context, job effect.Job, plan request.Plan) (r
 	if len(narrower) > 0 {
 		plan.Preview = append(plan.Preview, request.Field{Label: "narrows", Value: strings.Join(narrower, "\n")})
 	}
+	plan.Preview = append(plan.Preview, request.Field{Label: "voids", Value: "every request that waits, and every reusable approval"})
 	return plan, nil
 }
 

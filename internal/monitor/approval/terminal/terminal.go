@@ -25,7 +25,7 @@ func (Method) Obstacle(_ *ledger.ReadTx, pol *policy.Policy, a *policy.Approver)
 
 // Verify implements approval.Method.
 func (m Method) Verify(_ context.Context, pol *policy.Policy, p approval.Proof) error {
-	// guard "terminal: not from an account that an agent shares"
+	// No such policy is admitted. This also covers a name that an agent has on another host of the fleet.
 	if identity.SharesWithAgent(pol, p.Approver) {
 		return wire.Refusef(reasons.MethodNotAllowed, "an agent shares this account, so the account alone cannot approve; use another method")
 	}

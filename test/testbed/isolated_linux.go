@@ -1,0 +1,69 @@
+package testbed
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// isolatedTest names, in the environment, the test that a process was started to run.
+const isolatedTest = "COUNTERSIGN_ISOLATED_TEST"
+
+// Isolated runs the body of a top-level test in a process that has a network, mounts and processes of its own. That network is
+// only loopback, so a third party's program can reach nothing but the test's servers, and nothing outlives the test. It needs root.
+func Isolated(t *testing.T, body func()) {
+	t.Helper()
+	if os.Getenv(isolatedTest) == t.Name() {
+		if err := enterIsolation(); err != nil {
+			t.Fatal(err)
+		}
+		body()
+		return
+	}
+	if os.Geteuid() != 0 {
+		t.Skip("a private network needs root")
+	}
+	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v", "-test.timeout=15m")
+	cmd.Env = append(os.Environ(), isolatedTest+"="+t.Name(), "COUNTERSIGN_BIN="+Bin)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID}
+	out, err := cmd.CombinedOutput()
+	// Marked, so that nothing counts its lines as tests of their own.
+	text := "| " + strings.ReplaceAll(string(out), "\n", "\n| ")
+	switch {
+	case err == nil && strings.Contains(text, "--- SKIP"):
+		t.Skip(text)
+	case err != nil || !strings.Contains(text, "--- PASS"):
+		t.Fatalf("%v:\n%s", err, text)
+	}
+}
+
+func enterIsolation() error {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	if err := unix.Mount("proc", "/proc", "proc", 0, ""); err != nil {
+		return err
+	}
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	loopback, _ := unix.NewIfreq("lo") // The name is short enough.
+	loopback.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback)
+}
+
+// NameLoopback has host names lead to 127.0.0.1, in a test that is Isolated.
+func (in *Installation) NameLoopback(names ...string) {
+	in.T.Helper()
+	if os.Getenv(isolatedTest) == "" {
+		in.T.Fatalf("only an isolated test may change /etc/hosts")
+	}
+	hosts := in.WriteFile("hosts", "127.0.0.1 localhost "+strings.Join(names, " ")+"\n", 0o644)
+	in.Must(unix.Mount(hosts, "/etc/hosts", "", unix.MS_BIND, ""))
+}
