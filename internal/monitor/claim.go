@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/monitor/approval/passkeys"
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/handles"
 	"countersign/internal/monitor/ledger"
@@ -139,6 +140,9 @@ func lapsed(tx *ledger.ReadTx, r *request.Request) (reason reasons.Reason) {
 		return reasons.Stale
 	case !tx.Now.Before(r.Expires):
 		return reasons.Expired
+	// guard "passkeys: a revoked key's vote does not count"
+	case passkeys.HasRevokedVote(tx, r):
+		return reasons.Stale
 	}
 	return ""
 }

@@ -98,7 +98,7 @@ func (b *Broker) item(tx *ledger.ReadTx, c *message, r *request.Request) operato
 	if r.Body == nil || r.Body.Plan == nil {
 		return item
 	}
-	item.Preview, item.AgentReason, item.Untraced = slices.Clone(r.Body.Plan.Preview), r.Body.Call.Args.Get("reason"), r.Body.Untraced
+	item.Preview, item.AgentReason, item.Untraced = approval.Preview(tx, r), r.Body.Call.Args.Get("reason"), r.Body.Untraced
 	if r.Status == request.Pending {
 		item.BudgetLeft = budgetLeft(tx, c.policy, r)
 	}
@@ -110,15 +110,8 @@ func (b *Broker) item(tx *ledger.ReadTx, c *message, r *request.Request) operato
 			item.Preview = append(item.Preview, request.Field{Label: label, Value: value})
 		}
 	}
-	inTerminal := c.socket != wire.GatewaySocket // The page has places of its own for two of these.
-	add("Sends the real value of", strings.Join(r.Body.Plan.Releases, ", "))
-	if inTerminal {
+	if c.socket != wire.GatewaySocket { // The page has places of its own for these.
 		add("FROM NOWHERE TRUSTED", strings.Join(item.Untraced, "\n"))
-	}
-	add("Run", r.Run)
-	add("For", strings.TrimSpace(r.For.Provider+" "+r.For.ID+" "+r.For.Channel))
-	add("Task", tx.Task(r.Run))
-	if inTerminal {
 		add("Budget left", item.BudgetLeft)
 	}
 	return item

@@ -61,6 +61,7 @@ type forgery struct {
 	signed         func(*Terms)    // what lead really signed
 	verdict        Verdict         // likewise
 	logged         func(r *Record) // changes the approval afterwards
+	claimed        func(r *Record) // changes the claim and the outcome
 }
 
 // countersignedStory enrolls a key, and has it approve one request.
@@ -93,7 +94,11 @@ func countersignedStory(f forgery) (entries []Entry) {
 	if f.logged != nil {
 		f.logged(&vote)
 	}
-	for _, r := range []Record{vote, lawful[4], lawful[5]} {
+	add(vote, nil)
+	for _, r := range lawful[4:6] {
+		if f.claimed != nil {
+			f.claimed(&r)
+		}
 		add(r, nil)
 	}
 	return entries
@@ -113,6 +118,10 @@ var forgeries = []struct {
 	{"user-not-verified", forgery{flags: 0b1}, "bad_countersignature", "bad_countersignature"},
 	{"wrong-signature", forgery{logged: func(r *Record) { r.Countersignature.Signature[20] ^= 1 }}, "bad_countersignature", "bad_countersignature"},
 	{"left-out", forgery{logged: func(r *Record) { r.Countersignature = nil }}, "bad_countersignature", "bad_countersignature"},
+	{"claimed-for-more", forgery{claimed: func(r *Record) { r.Amount = 900000 }}, "not_as_approved", "not_as_approved"},
+	{"claimed-for-another-effect", forgery{claimed: func(r *Record) { r.Fingerprint = "f-z" }}, "not_as_approved", "not_as_approved"},
+	{"spent-by-another-request", forgery{claimed: func(r *Record) { r.Request = "b" }}, "approval_spent", "approval_spent"},
+	{"claimed-with-no-vote", forgery{claimed: func(r *Record) { r.Request, r.Approval = "b", "b" }}, "approval_spent", "approval_spent"},
 	{"key-not-enrolled", forgery{enrolls: &forgersKey}, "unknown_passkey", "ok"},
 	{"forgers-own-key", forgery{enrolls: &forgersKey, signs: &forgersKey}, "unknown_passkey", "unknown_passkey"},
 	{"passed-off-as-a-code", forgery{logged: func(r *Record) { r.Method, r.Countersignature = "", nil }}, "not_countersigned", "not_countersigned"},
@@ -145,7 +154,15 @@ func audit(t *testing.T, data []byte, isLog bool, approversFile []byte) (reason 
 
 func forged(f forgery) (log, receipt []byte) {
 	e := countersignedStory(f)
-	r, _ := NewReceipt("a", e[1:], e[1].Args, int64(len(e)), tree(e), signer)
+	claim, _ := decodeRecord(e[3].Record)
+	shown, args := e[1:], e[1].Args
+	switch {
+	case claim.Approval != "a":
+		shown, args = e[3:], nil
+	case claim.Request != "a":
+		shown, args = e[2:], nil
+	}
+	r, _ := NewReceipt(claim.Request, shown, args, int64(len(e)), tree(e), signer)
 	return logOf(e), encode(r)
 }
 

@@ -179,6 +179,10 @@ func (r Receipt) verify(keys note.Verifiers) (p Proven, fault *Fault) {
 	if len(p.Records) == 0 || slices.ContainsFunc(p.Approvals, func(a Record) bool { return a.Type != Approve || a.Request != request && !p.spends(a.Request) }) {
 		return p, &Fault{Reason: "wrong_records", Message: "its records are not those of the request that the statement names"}
 	}
+	// guard "receipts: its records keep the log's rules"
+	if fault := p.checkRules(); fault != nil {
+		return p, fault
+	}
 	if r.Args != "" {
 		var opening struct{ Value json.RawMessage }
 		err := json.Unmarshal([]byte(r.Args), &opening)

@@ -117,14 +117,27 @@ func methods(t *tomlfile.Table) (all []Method) {
 }
 
 // sharedMethods is methods for a grant whose action has a key of that name too. It takes only the values that are ours.
-func sharedMethods(t *tomlfile.Table) (all []Method) {
-	for _, name := range lower(t.Strings("methods")) {
-		if isMethod(name) {
+//
+// A misspelt one would pass for an HTTP method and narrow nothing. That matters only
+// where an approver has a choice of methods, so only there is a doubtful word an error.
+func (p parser) sharedMethods(t *tomlfile.Table) (all []Method) {
+	strict := slices.ContainsFunc(t.Strings("approvers"), func(name string) bool {
+		a := p.Approvers[name]
+		return a != nil && !slices.Equal(a.Methods, []Method{Code})
+	})
+	for _, word := range t.Strings("methods") {
+		name := strings.ToLower(strings.TrimSpace(word))
+		switch {
+		case isMethod(name):
 			all = append(all, Method(name))
+		case strict && word != strings.ToUpper(word) && !slices.Contains(usualHTTPMethods, name):
+			t.Errorf("methods", `%.40q is not "passkey", "code", "slack" or "terminal"; if it is an HTTP method, write it in capitals`, word)
 		}
 	}
 	return all
 }
+
+var usualHTTPMethods = []string{"get", "head", "post", "put", "patch", "delete", "options"}
 
 func isMethod(name string) bool {
 	return slices.Contains(Methods(), Method(strings.ToLower(strings.TrimSpace(name))))

@@ -48,7 +48,7 @@ func (p parser) grant(t *tomlfile.Table) {
 		p.tool(t, g)
 	}
 	if slices.ContainsFunc(spec.Options, func(o action.Option) bool { return o.Name == "methods" }) {
-		g.Methods = sharedMethods(t)
+		g.Methods = p.sharedMethods(t)
 	} else {
 		g.Methods = methods(t)
 	}

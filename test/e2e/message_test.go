@@ -48,11 +48,11 @@ func TestEmailGoesOnlyToAllowedRecipientsWithOurHeaders(t *testing.T) {
 
 func TestTextNeverReachesAnApproversPhone(t *testing.T) {
 	t.Parallel()
-	b := testbed.Start(t, testbed.People+guardedMessages)
+	b := testbed.Start(t, testbed.PeopleWithKey("[approver.oncall]", `email = "on.call@customers.example"`)+guardedMessages)
 	send := func(to string) testbed.Result {
 		return b.Request("message.send", "--to", to, "--body", "It is on its way")
 	}
-	for _, to := range []string{testbed.Phone, "+1 (555) 555-0101", "+15555550150," + testbed.Phone, "5555550100@customers.example"} {
+	for _, to := range []string{testbed.Phone, "+1 (555) 555-0101", "+15555550150," + testbed.Phone, "5555550100@customers.example", "OnCall+x@customers.example"} {
 		send(to).Want(4, "approver_phone")
 	}
 	send("+15555550250").Want(4, "destination_denied")

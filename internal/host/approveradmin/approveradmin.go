@@ -19,6 +19,7 @@ import (
 	"countersign/internal/request/operator"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
+	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )
@@ -73,7 +74,7 @@ func Export(all []Approver) string {
 	return strings.Join(lines, "\n")
 }
 
-// Revoke ends one of an approver's passkeys or, if key is "", all of them and any link. It returns their names.
+// Revoke ends one of an approver's passkeys or, if key is "", all of them, any link, and any key that waits for the admins. It returns their names.
 // That only narrows authority, so it needs nobody's approval.
 func Revoke(l *ledger.Ledger, name, key, by string, caller request.Peer) (revoked []string, err error) {
 	revoked = []string{}
@@ -84,14 +85,32 @@ func Revoke(l *ledger.Ledger, name, key, by string, caller request.Peer) (revoke
 				revoked = append(revoked, k.Name)
 			}
 		}
-		links := 0
+		begun := 0
 		if key == "" {
-			links = passkeys.CancelInvitations(tx, name)
+			begun = passkeys.CancelInvitations(tx, name) + cancelEnrollments(tx, name)
 		}
-		if len(revoked)+links == 0 {
+		if len(revoked)+begun == 0 {
 			return wire.Errorf(reasons.NotFound, "%.64q has no such passkey, so nothing was revoked; see 'countersign-broker approver list'", name)
 		}
 		return nil
 	})
 	return revoked, err
+}
+
+// cancelEnrollments denies the requests to put a key of an approver's in force, and returns how many there were.
+func cancelEnrollments(tx *ledger.Tx, name string) (n int) {
+	for _, status := range []request.Status{request.Pending, request.Approved} {
+		filter := ledger.Filter{Subject: new(""), Status: status, Whole: true}
+		for more := true; more; {
+			page := tx.Open(filter)
+			for _, r := range page.Requests {
+				if r.Action == action.EnrollApprover && r.Body != nil && r.Body.Call.Args.Get("approver") == name {
+					tx.Deny(r, reasons.Canceled)
+					n++
+				}
+			}
+			filter.After, more = page.Last, page.More
+		}
+	}
+	return n
 }

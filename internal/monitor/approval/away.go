@@ -24,6 +24,9 @@ func Absence(tx *ledger.ReadTx, name string) operator.Away {
 	return *away
 }
 
+// OnDuty reports whether an approver may be disturbed now.
+func OnDuty(tx *ledger.ReadTx, a *policy.Approver) bool { return offDuty(tx, a) == nil }
+
 func offDuty(tx *ledger.ReadTx, a *policy.Approver) *Obstacle {
 	if Absence(tx, a.Name).Away {
 		return &Obstacle{Why: "they are away"}

@@ -129,3 +129,27 @@ func TestTheGatewaysAccountIsNobodyElses(t *testing.T) {
 		b.ChangePolicy("61008", account)
 	}
 }
+
+func TestRevokingAKeyEndsAllThatItBegan(t *testing.T) {
+	t.Parallel()
+	twoPeople := strings.Replace(testbed.OthersRefunds, `["oncall"]`, `["lead", "oncall"]`, 1) + "quorum = 2\n"
+	b := brokertest.StartWithPage(t, withLeads+twoPeople+testbed.LeadsRefunds+"reusable_uses = 5\n[admin]\napprovers = [\"lead\"]\n")
+	lead := b.SignedIn("lead")
+	reuse := phone.Approval(held(b, "ch_1", "30"))
+	reuse.Uses, reuse.For = 5, time.Hour
+	lead.Send(lead.Sign(reuse)).WantOK()
+	b.Refund("ch_1", "29").Want(client.Done)
+	halfApproved := b.As(brokertest.Other).Refund("ch_2", "40").Want(client.Pending).ID
+	lead.Approve(halfApproved).WantOK()
+	var spare relay.Enrolled
+	b.NewPhone().Enroll(b.Invite("lead")).Decode(&spare)
+
+	b.RevokeKeys("lead")
+	held(b, "ch_1", "28")
+	b.As(brokertest.Oncall).Approve(halfApproved).WantRefused("stale")
+	b.WantRefunded(5900)
+	if r := b.Stored(spare.Request); r.Reason != "canceled" {
+		t.Errorf("the key that waited is %s", r.Status)
+	}
+	b.Records()
+}

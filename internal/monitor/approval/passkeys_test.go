@@ -283,3 +283,21 @@ func TestOnlyTheGatewaysAccountRelaysAndItsWordIsWorthNothing(t *testing.T) {
 	gateway.Send(wire.GatewaySocket, signed).WantOK()
 	b.WantRefunded(3000)
 }
+
+func TestAMisspeltMethodDoesNotPassForOneOfHTTPs(t *testing.T) {
+	t.Parallel()
+	b := brokertest.StartWithPage(t, withLeads+`
+[[grant]]
+id = "post"
+subject = "support"
+purpose = "remediation"
+action = "net.connect"
+resource = "https://desk.example/**"
+methods = ["post", "PURGE", "passkey"]
+approvers = ["lead"]
+`)
+	b.Edit(b.Policy, `"PURGE", "passkey"`, `"PURGE", "passkeys"`)
+	if _, err := b.Apply(); err == nil || !strings.Contains(err.Error(), `"passkeys" is not`) {
+		t.Errorf("applying it: %v", err)
+	}
+}

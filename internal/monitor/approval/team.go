@@ -93,7 +93,7 @@ func (t *Team) next(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request) (
 	for _, name := range r.Unasked {
 		a := pol.Approvers[name]
 		// guard "teams: nobody is asked who is off duty"
-		if a == nil || offDuty(tx, a) != nil || VoteOf(r, a) != nil {
+		if a == nil || !OnDuty(tx, a) || VoteOf(r, a) != nil {
 			continue
 		}
 		if t.obstacle(tx, pol, a, r.Methods) == nil {
@@ -106,12 +106,12 @@ func (t *Team) next(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request) (
 	return hindered
 }
 
-// ask asks a person, under each of their names.
+// ask asks a person, under each of their names that is on duty.
 func (t *Team) ask(tx *ledger.Tx, pol *policy.Policy, r *request.Request, person string) {
 	var unasked []string
 	for _, name := range r.Unasked {
 		a := pol.Approvers[name]
-		if a == nil || a.Person != person {
+		if a == nil || a.Person != person || !OnDuty(tx.ReadTx, a) {
 			unasked = append(unasked, name)
 			continue
 		}

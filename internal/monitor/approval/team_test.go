@@ -6,6 +6,7 @@ import (
 	"mime/quotedprintable"
 	"net/http"
 	"net/mail"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -153,14 +154,35 @@ func TestANoticeThatFailsIsPassedOnAndTriedAgain(t *testing.T) {
 
 func TestOneSubjectCannotUseUpAnApproversAttention(t *testing.T) {
 	t.Parallel()
-	b, ntfy := startTeam(t, team("texts_per_hour = 2", ""))
-	for _, charge := range []string{"ch_1", "ch_2", "ch_3"} {
-		held(b, charge, "30")
-	}
+	b, ntfy := startTeam(t, team("texts_per_hour = 2", "pending_for = '9h'\nask_next_after = '8h'"))
+	wantTold(b, ntfy, held(b, "ch_1", "30"), "a")
+	wantTold(b, ntfy, held(b, "ch_2", "30"), "a")
+	third := held(b, "ch_3", "30")
+	wantTold(b, ntfy, third, "b")
 	wantTold(b, ntfy, b.As(brokertest.Other).Refund("ch_1", "40").ID, "a")
-	if n := len(ntfy.Messages("a")); n != 3 {
-		t.Errorf("a was sent %d notices, want two of one subject's and one of the other's", n)
+	b.Advance(61 * time.Minute)
+	wantTold(b, ntfy, third, "ba")
+}
+
+func TestACodeThatWaitsItsTurnIsNotSentToSomeoneWhoHasLeft(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t, testbed.People+strings.Replace(testbed.Refunds, `["oncall"]`, `["oncall", "second"]`, 1))
+	oncall := b.As(brokertest.Oncall)
+	texted := func(phone, id string) bool {
+		return slices.ContainsFunc(b.Twilio.Texts(phone), func(m simulator.Text) bool { return strings.Contains(m.Body, id) })
 	}
+	first, queued := held(b, "ch_1", "30"), held(b, "ch_2", "30")
+	b.Eventually("the first has its code", func() bool { return len(b.Records(audit.Code)) > 0 })
+	oncall.Operate(operator.Message{Op: "away"}).WantOK()
+	oncall.Deny(first)
+	b.Eventually("the second approver is asked", func() bool { return texted("+15555550101", queued) })
+	b.As(brokertest.Second).Deny(held(b, "ch_3", "30"))
+	b.Restart()
+	if texted(testbed.Phone, queued) {
+		t.Error("a code went to an approver who is away")
+	}
+	oncall.Operate(operator.Message{Op: "away", Back: true}).WantOK()
+	b.Eventually("they are asked once they are back", func() bool { return texted(testbed.Phone, queued) })
 }
 
 func TestEachServiceCarriesTheSummaryAndOnlyTheBrokersLink(t *testing.T) {
@@ -195,7 +217,7 @@ approvers = ["lead"]
 	decoded, err := io.ReadAll(quotedprintable.NewReader(email.Body))
 	b.Must(err)
 	for service, text := range map[string]string{"sms": b.Twilio.Texts("+15555550123")[0].Body, "email": string(decoded), "ntfy": ntfy.Messages("lead")[0].Message} {
-		if !strings.Contains(text, "POST (partial) to https[:]//desk.example/credits with the body amount=5000.00") ||
+		if !strings.Contains(text, "POST (partial) to https[:]//desk.example/credits with the agent's body: amount=5000.00") ||
 			!strings.Contains(text, link) || strings.Count(text, "://") != 1 || len(text) > 600 {
 			t.Errorf("%s: %q", service, text)
 		}

@@ -50,6 +50,7 @@ type Excerpt struct {
 	Table   *policy.Records           // the one that the call names, or nil
 	Egress  []policy.Pattern          // the allowed destinations, for an action that sends
 	Phones  []string                  // the approvers', likewise
+	Emails  []string                  // at which approvers get notices, likewise
 }
 
 // Gate answers an effect's questions about the caller's own grants.

@@ -135,7 +135,7 @@ func (r outgoing) summary() string {
 	const fitsOnAPhone, longestBody = 200, 16 << 10
 	rest := r.String()
 	if r.body != "" && len(r.body) <= longestBody {
-		rest += " with the body " + r.body
+		rest += " with the agent's body: " + r.body
 	}
 	if len(rest) > fitsOnAPhone || len(r.body) > longestBody || len(r.header) > 0 {
 		return r.method + " (partial) to " + rest

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
+	"countersign/internal/text/display"
 	"countersign/internal/worker/notice"
 	"countersign/internal/worker/providers/message"
 	"countersign/internal/worker/providers/twilio"
@@ -35,10 +35,9 @@ func (r Remote) Send(ctx context.Context, n notice.Notice) (string, error) {
 // Serve returns the handlers by which a worker answers a [Remote].
 func Serve(s notice.Sender) []rpc.Handler { return []rpc.Handler{send.Handle(s.Send)} }
 
-// plain returns a notice as plain text. Phones and mail readers make a link of anything like a URL, so
-// the agent's are broken up, and the only one that is left is the broker's own.
+// plain returns a notice as plain text. The only whole URL in it is the broker's own.
 func plain(n notice.Notice) string {
-	text := strings.ReplaceAll(n.Text, "://", "[:]//")
+	text := display.Unlink(n.Text)
 	if n.Link == "" {
 		return text + "\nSee it with: countersign-approve show " + n.Request
 	}

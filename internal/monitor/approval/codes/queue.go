@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
@@ -74,8 +75,11 @@ func (m *Method) needsOf(tx *ledger.ReadTx, pol *policy.Policy, version int64, p
 }
 
 // A cursor is how far this process has looked through a phone's queue, so that it reads each pending
-// request once and not at every look. No request up to there wants a turn, unless one has been requeued since.
-type cursor struct{ after, requeued, version int64 }
+// request once and not at every look. No request up to there wants a turn, unless one has been requeued since, or others are on duty.
+type cursor struct {
+	after, requeued, version int64
+	onDuty                   string
+}
 
 // cursorKey keeps two cursors for a phone, since fewer requests want a turn while it is blocked.
 type cursorKey struct {
@@ -88,14 +92,16 @@ func (m *Method) advance(tx *ledger.ReadTx, pol *policy.Policy, version int64, p
 	key := cursorKey{p.Number, blocked}
 	stored, _ := m.cursors.Load(key)
 	at, _ := stored.(cursor)
-	if at.requeued != p.Requeued || at.version != version || at.after > tx.Seq {
-		at = cursor{requeued: p.Requeued, version: version}
+	names := p.onDuty(tx, pol)
+	onDuty := strings.Join(names, " ")
+	if at.requeued != p.Requeued || at.version != version || at.onDuty != onDuty || at.after > tx.Seq {
+		at = cursor{requeued: p.Requeued, version: version, onDuty: onDuty}
 	}
 	page := tx.Open(ledger.Filter{Status: request.Pending, After: at.after, Limit: 16})
 	at.after = page.Last
 	more = page.More
 	for _, r := range page.Requests {
-		next = p.turnOf(tx, pol, r, blocked)
+		next = p.turnOf(tx, pol, r, names, blocked)
 		if next != nil {
 			at.after, more = r.Records[0]-1, false
 			break
@@ -105,8 +111,19 @@ func (m *Method) advance(tx *ledger.ReadTx, pol *policy.Policy, version int64, p
 	return next, more
 }
 
+// onDuty returns the names of the phone's approvers who may be disturbed now.
+func (p *phone) onDuty(tx *ledger.ReadTx, pol *policy.Policy) (names []string) {
+	for _, a := range pol.Approvers {
+		if a.Phone == p.Number && approval.OnDuty(tx, a) {
+			names = append(names, a.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 // turnOf returns the offer for a pending request's turn at the phone, or nil if it wants none.
-func (p *phone) turnOf(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request, blocked bool) *approval.Offer {
+func (p *phone) turnOf(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request, onDuty []string, blocked bool) *approval.Offer {
 	state := cmp.Or(r.Offers[p.Number], approval.Queued)
 	// On a blocked phone each request still has one turn, which records why it got no code.
 	wantsTurn := state == approval.Queued || state == approval.Blocked && !blocked
@@ -116,7 +133,7 @@ func (p *phone) turnOf(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request
 	for _, a := range approval.ApproversOf(r, pol) {
 		// A code that an operator asked for, and that another has displaced, is sent again too.
 		wanted := r.Offers[p.Number] != "" || getsCodes(r, a) && !slices.Contains(r.Unasked, a.Name)
-		if a.Phone == p.Number && wanted && approval.MayVote(tx, r, a, policy.Code) == nil {
+		if slices.Contains(onDuty, a.Name) && wanted && approval.MayVote(tx, r, a, policy.Code) == nil {
 			return &approval.Offer{Request: r.ID, Approver: a}
 		}
 	}

@@ -284,7 +284,7 @@ func (m *Method) retire(ctx context.Context, number string) error {
 	})
 }
 
-// describe returns what the phone is shown. None of it is the agent's prose.
+// describe returns what the phone is shown. It has the summary of the effect, and never the agent's reason.
 func describe(r *request.Request, o approval.Offer) (verifier.Challenge, string) {
 	plan := r.Body.Plan
 	c := verifier.Challenge{Phone: o.Approver.Phone, Channel: cmp.Or(o.Channel, o.Approver.Channel), Amount: r.Action}
@@ -292,7 +292,7 @@ func describe(r *request.Request, o approval.Offer) (verifier.Challenge, string)
 		c.Amount = r.Amount.String()
 	}
 	c.Payee = display.Cut(display.Line(cmp.Or(strings.Join(plan.Destinations, " "), plan.Resource)), 60) + " " + r.ID
-	text := fmt.Sprintf("Countersign: the next code approves request %s from %s: %s.", r.ID, cmp.Or(r.Subject, "an administrator"), display.Cut(display.Line(r.Summary), 300))
+	text := fmt.Sprintf("Countersign: the next code approves request %s from %s: %s.", r.ID, cmp.Or(r.Subject, "an administrator"), display.Unlink(display.Cut(display.Line(r.Summary), 300)))
 	if o.Terms.Uses > 0 {
 		c.Amount += fmt.Sprintf(" x%d for %s", o.Terms.Uses, display.FormatSpan(o.Terms.For))
 		text += " It is REUSABLE: " + terms(o.Terms) + "."

@@ -48,13 +48,13 @@ func (o *Outbox) compose(tx *ledger.ReadTx, pol *policy.Policy, service policy.S
 	}
 	n.MayApprove = service == policy.ViaSlack && approval.Allows(r, a, policy.Slack)
 	if n.MayApprove {
-		n.Details = details(r)
+		n.Details = details(tx, r)
 	}
 	return n
 }
 
 // details returns as much of a request's preview as a message can hold, and says so if that is not all.
-func details(r *request.Request) string {
+func details(tx *ledger.ReadTx, r *request.Request) string {
 	const partial = "PARTIAL: this is not the whole effect. Read it on the page, or with 'countersign-approve show'.\n"
 	if r.Body == nil || r.Body.Plan == nil || r.BulkyArgs != "" {
 		return partial
@@ -63,7 +63,7 @@ func details(r *request.Request) string {
 	for _, value := range r.Body.Untraced {
 		lines = append(lines, "FROM NOWHERE TRUSTED: "+display.Line(value))
 	}
-	for _, f := range r.Body.Plan.Preview {
+	for _, f := range approval.Preview(tx, r) {
 		lines = append(lines, display.Line(fmt.Sprintf("%s: %s", f.Label, f.Value)))
 	}
 	text := strings.Join(lines, "\n")

@@ -52,29 +52,13 @@ type entry struct {
 	Approver string `json:"approver,omitempty"`
 	Ref      string `json:"ref,omitempty"`
 	Tries    int    `json:"tries,omitempty"`
+	Delayed  bool   `json:"delayed,omitempty"` // it has had to wait for its approver's texts_per_hour
 }
 
 func queueOf(s policy.Service) ledger.Queue[entry] { return ledger.Queue[entry]("notice " + s) }
 
-// lately holds when an approver was told of a subject's requests within the last hour.
-var lately = ledger.Collection[[]time.Time]("noticed")
-
 // Ask implements approval.Courier.
-func (o *Outbox) Ask(tx *ledger.Tx, r *request.Request, a *policy.Approver) {
-	if len(a.Notify) == 0 {
-		return
-	}
-	// Each subject has its own count, so that one cannot use up the attention that is another's.
-	key := a.Name + " " + r.Subject
-	var times []time.Time
-	if stored := lately.Get(tx, key); stored != nil {
-		times = slices.DeleteFunc(*stored, func(at time.Time) bool { return tx.Now.Sub(at) >= time.Hour })
-	}
-	// guard "notices: one subject cannot flood an approver"
-	if int64(len(times)) >= a.TextsPerHour {
-		return
-	}
-	lately.Put(tx, key, new(append(times, tx.Now)))
+func (*Outbox) Ask(tx *ledger.Tx, r *request.Request, a *policy.Approver) {
 	for _, service := range slices.Sorted(maps.Keys(a.Notify)) {
 		queueOf(service).Push(tx, tx.Now, entry{Request: r.ID, Approver: a.Name})
 	}
@@ -139,7 +123,12 @@ func (o *Outbox) takeNext(tx *ledger.Tx, pol *policy.Policy, service policy.Serv
 	queue := queueOf(service)
 	for _, due := range queue.Due(tx, 16) {
 		queue.Remove(tx, due)
-		if n := o.compose(tx.ReadTx, pol, service, due.Work); n != nil {
+		n := o.compose(tx.ReadTx, pol, service, due.Work)
+		if n == nil {
+			continue
+		}
+		now := countOrDelay(tx, pol, n, due.Work)
+		if now {
 			return queue.Push(tx, tx.Now.Add(leaseFor), due.Work), n
 		}
 	}

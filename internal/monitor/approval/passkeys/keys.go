@@ -10,6 +10,7 @@ import (
 
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/relay"
 	"countersign/internal/request/wire"
@@ -98,10 +99,27 @@ func checkNew(tx *ledger.ReadTx, k Key) error {
 	return nil
 }
 
-// Revoke ends a key, and so every session that it began. The record says who did that, or why.
+// Revoke ends a key, every session that it began and every reusable approval that it gave. The record says who did that, or why.
 func Revoke(tx *ledger.Tx, k *Key, record audit.Record) {
 	Keys.Delete(tx, k.Name)
 	logChange(tx, k, record)
+	for _, s := range ledger.Reusables.All(tx) {
+		// guard "passkeys: a revoked key's reusable approvals end"
+		if r := tx.Brief(s.ID); r != nil && HasRevokedVote(tx.ReadTx, r) {
+			tx.Revoke(s, record)
+		}
+	}
+}
+
+// HasRevokedVote reports whether a key that approved a request has been revoked since.
+func HasRevokedVote(tx *ledger.ReadTx, r *request.Request) bool {
+	return slices.ContainsFunc(r.Votes, func(v request.Vote) bool {
+		if v.Method != policy.Passkey {
+			return false
+		}
+		k := Keys.Get(tx, v.Verification)
+		return k == nil || k.Enrolled.After(v.At)
+	})
 }
 
 // Orphans returns the keys of approvers that the policy no longer has. Left in force, one would serve whoever is next given that name.

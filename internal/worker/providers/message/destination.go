@@ -84,6 +84,13 @@ func parsePhone(item string) (string, error) {
 	return phone, nil
 }
 
+// mailbox is equal for the spellings of an address that mail servers commonly take for one: any letter case, dots and a +tag.
+func mailbox(email string) string {
+	local, domain, _ := strings.Cut(strings.ToLower(email), "@")
+	local, _, _ = strings.Cut(local, "+")
+	return strings.ReplaceAll(local, ".", "") + "@" + domain
+}
+
 // reachesAny reports whether a message to destination could appear on one of the phones.
 func reachesAny(destination string, phones []string) bool {
 	return slices.ContainsFunc(phones, func(phone string) bool { return reaches(destination, phone) })

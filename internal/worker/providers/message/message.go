@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -76,6 +77,11 @@ func (s *sender) Name(job effect.Job) (request.Plan, error) {
 		return plan, err
 	}
 	for i, destination := range to {
+		// guard "message: no email passes for a notice"
+		if slices.ContainsFunc(job.Emails, func(email string) bool { return mailbox(email) == mailbox(destination) }) {
+			return plan, effect.Refuse(reasons.ApproverPhone,
+				"recipient %d is where an approver gets notices, where only the broker may write; leave it out", i+1)
+		}
 		if reachesAny(destination, job.Phones) {
 			return plan, effect.Refuse(reasons.ApproverPhone,
 				"recipient %d could reach an approver's phone, where only the broker may write; leave it out", i+1)
