@@ -62,7 +62,8 @@ func (g *gateway) api(w http.ResponseWriter, r *http.Request) {
 func (g *gateway) changeSession(w http.ResponseWriter, r *http.Request, site relay.Site, m relay.Message) {
 	var s relay.Session
 	err := g.call(r, m, &s)
-	if err != nil && !(m.Op == "signout" && wire.Has(err, reasons.NotSignedIn)) {
+	alreadyOut := m.Op == "signout" && wire.Has(err, reasons.NotSignedIn)
+	if err != nil && !alreadyOut {
 		fail(w, err)
 		return
 	}

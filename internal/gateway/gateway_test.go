@@ -100,13 +100,13 @@ func TestStrangersAreLimitedWriteNothingAndStarveNoApprover(t *testing.T) {
 	b, lead, id := start(t)
 	records, stranger := len(b.Records()), b.NewPhone()
 	stranger.Post("signin.finish", relay.Message{Link: strings.Repeat("x", 100<<10)}).WantRefused("too_large")
-	b.Eventually("the stranger is refused", func() bool {
-		var r phone.Response
-		for range 50 {
-			r = stranger.Post("signin.finish", relay.Message{Nonce: "1.2.3", Proof: stranger.Answer(testbed.Origin, nil)})
-		}
-		return r.Status == http.StatusTooManyRequests
-	})
+	statuses := map[int]int{}
+	for range 150 {
+		statuses[stranger.Post("signin.finish", relay.Message{Nonce: "1.2.3", Proof: stranger.Answer(testbed.Origin, nil)}).Status]++
+	}
+	if refused := statuses[http.StatusTooManyRequests]; refused == 0 || refused == 150 {
+		t.Errorf("the statuses of a stranger's calls are %v", statuses)
+	}
 	if now := len(b.Records()); now != records {
 		t.Errorf("a stranger added %d records", now-records)
 	}

@@ -229,11 +229,12 @@ func (b *Broker) refuse(c *message, op string) error {
 		return passkeys.ErrNotSignedIn
 	}
 	refusal := wire.Refusef(reasons.UnknownAccount, "%s", reasons.UnknownAccount.Advice())
-	if strings.HasPrefix(op, "run.") {
+	switch {
+	case strings.HasPrefix(op, "run."):
 		refusal = wire.Refusef(reasons.NotALauncher, "this account (uid %d) is neither a launcher's nor an administrator's", c.from.UID)
-	} else if c.socket == wire.GatewaySocket {
+	case c.socket == wire.GatewaySocket:
 		refusal = wire.Refusef(reasons.UnknownAccount, "this account (uid %d) is not the gateway's; run the gateway as the account that [gateway] names in the broker's config", c.from.UID)
-	} else if c.socket != wire.AgentSocket {
+	case c.socket != wire.AgentSocket:
 		refusal = wire.Refusef(reasons.NotAnApprover, "this account (uid %d) is not an approver's; use the account that the policy names", c.from.UID)
 	}
 	return b.recordRefusal(c, op, refusal)

@@ -5,12 +5,11 @@ import (
 	"strings"
 )
 
-// Approver is a person who may approve.
+// Approver is a person who may approve. Programs may compare these, so it holds no slice or map.
 type Approver struct {
-	Name    string
-	Methods []Method
-	Person  string // equal for approvers who share a phone, a Slack user or the account of a terminal
-	Hours   Hours
+	Name   string
+	Person string // equal for approvers who share a phone, a Slack user or the account of a terminal
+	Hours  Hours
 
 	Account string // "" if they have none, and then UID is NoAccount
 	UID     uint32
@@ -19,8 +18,29 @@ type Approver struct {
 	Channel      string // of codes: sms or call
 	TextsPerHour int64  // codes sent to the phone; and notices about any one subject
 
-	Slack  string             // their user id, or ""
-	Notify map[Service]string // their address at each service that tells them of a request
+	Slack string // their user id, or ""
+
+	methods [4]Method // in their own order, and then empty
+	notify  [4]string // in the order of Services
+}
+
+// Methods returns the approver's methods.
+func (a *Approver) Methods() []Method {
+	return slices.DeleteFunc(slices.Clone(a.methods[:]), func(m Method) bool { return m == "" })
+}
+
+// Uses reports whether the approver has a method.
+func (a *Approver) Uses(m Method) bool { return slices.Contains(a.Methods(), m) }
+
+// Notify returns the approver's address at each service that tells them of a request.
+func (a *Approver) Notify() map[Service]string {
+	addresses := map[Service]string{}
+	for i, service := range Services() {
+		if a.notify[i] != "" {
+			addresses[service] = a.notify[i]
+		}
+	}
+	return addresses
 }
 
 // Method is a way to approve.
@@ -58,7 +78,9 @@ func Labels(methods []Method, separator string) string {
 }
 
 // MethodsWithin returns the approver's methods that a grant's leave, in the approver's order.
-func (a *Approver) MethodsWithin(allowed []Method) []Method { return narrowMethods(a.Methods, allowed) }
+func (a *Approver) MethodsWithin(allowed []Method) []Method {
+	return narrowMethods(a.Methods(), allowed)
+}
 
 // narrowMethods returns what two lists have in common. A nil list is every method.
 func narrowMethods(a, b []Method) []Method {

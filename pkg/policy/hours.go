@@ -3,7 +3,6 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 	_ "time/tzdata" // A stored policy must parse on every host, whatever zones it has installed.
@@ -11,9 +10,11 @@ import (
 
 // Hours says when an approver may be disturbed. The zero value is always.
 type Hours struct {
-	zone   *time.Location
-	shifts []shift
+	zone *time.Location
+	week string // a byte for each minute from Sunday midnight: 1 within the hours
 }
+
+const minutesInDay = 24 * 60
 
 // shift starts on each of its days. One that ends no later than it starts runs into the next day.
 type shift struct {
@@ -23,18 +24,26 @@ type shift struct {
 
 // Include reports whether a time is within the hours.
 func (h Hours) Include(t time.Time) bool {
-	if h.shifts == nil {
+	if h.week == "" {
 		return true
 	}
 	t = t.In(h.zone)
-	today, minute := t.Weekday(), t.Hour()*60+t.Minute()
-	yesterday := (today + 6) % 7
-	return slices.ContainsFunc(h.shifts, func(s shift) bool {
-		if s.start < s.end {
-			return s.days[today] && minute >= s.start && minute < s.end
+	return h.week[int(t.Weekday())*minutesInDay+t.Hour()*60+t.Minute()] == 1
+}
+
+// add makes a shift part of the hours.
+func (h *Hours) add(s shift) {
+	week := make([]byte, 7*minutesInDay)
+	copy(week, h.week)
+	if s.end <= s.start {
+		s.end += minutesInDay
+	}
+	for day, starts := range s.days {
+		for minute := s.start; starts && minute < s.end; minute++ {
+			week[(day*minutesInDay+minute)%len(week)] = 1
 		}
-		return s.days[today] && minute >= s.start || s.days[yesterday] && minute < s.end
-	})
+	}
+	h.week = string(week)
 }
 
 var errShift = errors.New(`write days and times on a 24-hour clock, such as "Mon-Fri 09:00-17:30", "Sat, Sun" or "22:00-06:00"`)
@@ -55,7 +64,7 @@ func parseShift(text string) (s shift, err error) {
 	from, until, _ := strings.Cut(times, "-")
 	start, startOK := parseMinute(from)
 	end, endOK := parseMinute(until)
-	if !startOK || !endOK || start == end || start == 24*60 {
+	if !startOK || !endOK || start == end || start == minutesInDay {
 		return s, errShift
 	}
 	s.start, s.end = start, end
@@ -97,7 +106,7 @@ func parseDay(text string) (time.Weekday, bool) {
 func parseMinute(text string) (int, bool) {
 	text = strings.TrimSpace(text)
 	if text == "24:00" {
-		return 24 * 60, true
+		return minutesInDay, true
 	}
 	t, err := time.Parse("15:04", text)
 	return t.Hour()*60 + t.Minute(), err == nil

@@ -20,28 +20,30 @@ var (
 
 func (p parser) approver(name string, t *tomlfile.Table) {
 	a := &Approver{
-		Name: checkName(t, "", name), Methods: methods(t), Hours: hours(t), UID: NoAccount,
+		Name: checkName(t, "", name), Hours: hours(t), UID: NoAccount,
 		Channel: "sms", TextsPerHour: t.Int("texts_per_hour", 1, 30),
 	}
-	if a.Methods == nil {
-		a.Methods = []Method{Code}
-	}
-	uses := func(m Method) bool { return slices.Contains(a.Methods, m) }
-	if uses(Code) {
+	a.methods[0] = Code
+	copy(a.methods[:], methods(t))
+	if a.Uses(Code) {
 		t.Require("phone")
 	}
-	if uses(Slack) {
+	if a.Uses(Slack) {
 		t.Require("slack")
 	}
-	if t.Get("account") != nil || uses(Code) || uses(Terminal) {
+	if t.Get("account") != nil || a.Uses(Code) || a.Uses(Terminal) {
 		a.Account, a.UID = p.account(t)
 	}
 	if channel := t.Choice("channel", "sms", "call", "voice"); channel != "" && channel != "sms" {
 		a.Channel = "call"
 	}
 	addresses := addressesOf(t)
-	a.Phone, a.Slack, a.Notify = addresses[ViaSMS], addresses[ViaSlack], notify(t, addresses)
-	if uses(Slack) && a.Slack != "" && a.Notify[ViaSlack] == "" {
+	a.Phone, a.Slack = addresses[ViaSMS], addresses[ViaSlack]
+	told := notify(t, addresses)
+	for i, service := range Services() {
+		a.notify[i] = told[service]
+	}
+	if a.Uses(Slack) && a.Slack != "" && told[ViaSlack] == "" {
 		t.Errorf("notify", `the method "slack" approves from a Slack message, so notify must list "slack"`)
 	}
 	p.Approvers[name] = a
@@ -123,7 +125,7 @@ func methods(t *tomlfile.Table) (all []Method) {
 func (p parser) sharedMethods(t *tomlfile.Table) (all []Method) {
 	strict := slices.ContainsFunc(t.Strings("approvers"), func(name string) bool {
 		a := p.Approvers[name]
-		return a != nil && !slices.Equal(a.Methods, []Method{Code})
+		return a != nil && !slices.Equal(a.Methods(), []Method{Code})
 	})
 	for _, word := range t.Strings("methods") {
 		name := strings.ToLower(strings.TrimSpace(word))
@@ -149,14 +151,14 @@ func hours(t *tomlfile.Table) (h Hours) {
 		if err != nil {
 			t.Errorf("hours", "hours: %v", err)
 		}
-		h.shifts = append(h.shifts, s)
+		h.add(s)
 	}
 	name := t.String("timezone")
 	zone, err := time.LoadLocation(name)
 	switch {
-	case t.Has("hours") && h.shifts == nil:
+	case t.Has("hours") && h.week == "":
 		t.Errorf("hours", "hours is empty; remove it for all hours, or use 'countersign-approve away' for none")
-	case h.shifts != nil && name == "":
+	case h.week != "" && name == "":
 		t.Errorf("hours", `hours needs a timezone beside it, such as timezone = "Europe/Berlin"`)
 	case err != nil || name == "Local":
 		t.Errorf("timezone", `%.70q is no time zone; use a name such as "Europe/Berlin" or "UTC"`, name)
@@ -176,7 +178,7 @@ func (p parser) findPeople() {
 	}
 	terminals := map[string]bool{}
 	for _, a := range p.Approvers {
-		if slices.Contains(a.Methods, Terminal) {
+		if a.Uses(Terminal) {
 			terminals[a.accountKey()] = true
 		}
 	}

@@ -51,7 +51,7 @@ func List(l *ledger.Ledger) (all []Approver, err error) {
 		for _, name := range slices.Sorted(maps.Keys(p.Approvers)) {
 			keys := slices.DeleteFunc(passkeys.Keys.All(tx), func(k *passkeys.Key) bool { return k.Approver != name })
 			slices.SortFunc(keys, func(a, b *passkeys.Key) int { return a.Enrolled.Compare(b.Enrolled) })
-			all = append(all, Approver{approval.Absence(tx, name), p.Approvers[name].Methods, keys})
+			all = append(all, Approver{approval.Absence(tx, name), p.Approvers[name].Methods(), keys})
 		}
 		return nil
 	})

@@ -107,7 +107,7 @@ func (c *Config) lacksForApprovers(p *policy.Policy, g *policy.Grant) string {
 		case slices.Contains(methods, policy.Passkey) && c.Gateway == nil:
 			return "a [gateway] table, for passkeys,"
 		}
-		for _, service := range slices.Sorted(maps.Keys(a.Notify)) {
+		for _, service := range slices.Sorted(maps.Keys(a.Notify())) {
 			if lack := c.needsForService(service); lack != "" {
 				return fmt.Sprintf("%s, to tell approver %s,", lack, name)
 			}
@@ -138,10 +138,10 @@ func (c *Config) checkApprovers(p *policy.Policy, found *problems) {
 		switch {
 		case s == nil:
 		// guard "terminal: a policy may not share its account with an agent"
-		case slices.Contains(a.Methods, policy.Terminal):
+		case a.Uses(policy.Terminal):
 			found.add(fmt.Sprintf(`approver %s shares an account with subject %s, which could then approve its own requests by the method "terminal"; `+
 				"use another method, or separate accounts", name, s.Name), "approver", name, "account")
-		case slices.Contains(a.Methods, policy.Code) && !c.ShowsRequests():
+		case a.Uses(policy.Code) && !c.ShowsRequests():
 			// Such an agent can have a code sent for any of its requests, so the phone must say which.
 			found.add(fmt.Sprintf("approver %s shares an account with subject %s, which is safe only where the phone shows the request; "+
 				"set from or psd2 under [twilio], or use separate accounts", name, s.Name), "approver", name, "account")

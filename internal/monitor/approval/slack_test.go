@@ -1,12 +1,15 @@
 package approval_test
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"countersign/internal/request/operator"
+	"countersign/internal/request/wire"
+	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -133,4 +136,23 @@ func TestAnApproversAccountCannotStandInForSlack(t *testing.T) {
 	b.WantRefunded(0)
 	oncall.SendCode(id).WantOK()
 	oncall.Approve(id).Want(client.Done)
+}
+
+func TestAMessageThatCanApproveShowsWhatTheTerminalWould(t *testing.T) {
+	t.Parallel()
+	inRuns := strings.Replace(inSlack, `purpose = "remediation"`, "", 1)
+	w := workspace{Broker: brokertest.NewWithPage(t, inRuns)}
+	w.slack = w.AddSlack()
+	w.Start()
+	var run operator.Run
+	start := operator.Message{Op: "run.start", Run: &operator.Run{Subject: "support", Purpose: "remediation", Task: "Refund 30.00 of ch_1"}}
+	w.Must(json.Unmarshal(w.As(brokertest.Admin).Operate(start).JSON, &run))
+	args := action.Args{"charge": {"ch_1"}, "amount": {"30.00"}, "currency": {"USD"}}
+	id := w.As(brokertest.Support).Send(wire.AgentSocket, client.Message{Op: "submit", Run: run.Token, Action: "stripe.refund", Args: args}).Want(client.Pending).ID
+	for _, f := range w.As(brokertest.Admin).Show(id).Preview {
+		if f.Label != "Budget left" {
+			w.wantPost("U0CHAT", id, f.Label+": "+f.Value)
+		}
+	}
+	w.wantPost("U0CHAT", id, "Task: Refund 30.00 of ch_1")
 }

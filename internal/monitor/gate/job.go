@@ -55,7 +55,7 @@ func (g *Gate) excerpt(call action.Call) (x effect.Excerpt) {
 			if a.Phone != "" {
 				x.Phones = append(x.Phones, a.Phone)
 			}
-			if email := a.Notify[policy.ViaEmail]; email != "" {
+			if email := a.Notify()[policy.ViaEmail]; email != "" {
 				x.Emails = append(x.Emails, email)
 			}
 		}

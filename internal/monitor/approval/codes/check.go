@@ -3,7 +3,6 @@ package codes
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -23,7 +22,7 @@ func (m *Method) Verify(ctx context.Context, _ *policy.Policy, proof approval.Pr
 	if len(digits) < 4 || len(digits) > 10 || strings.Trim(digits, "0123456789") != "" {
 		return wire.Errorf(reasons.Invalid, "a code is 4 to 10 digits")
 	}
-	if !slices.Contains(proof.Approver.Methods, policy.Code) {
+	if !proof.Approver.Uses(policy.Code) {
 		return noCodes(proof.Approver)
 	}
 	return m.lease(ctx, number, func(ctx context.Context) error {

@@ -160,5 +160,5 @@ func (p *phone) setOffer(r *request.Request, state string) {
 }
 
 func noCodes(a *policy.Approver) error {
-	return wire.Refusef(reasons.MethodNotAllowed, "the policy does not let %s approve by code; their methods are %q", a.Name, a.Methods)
+	return wire.Refusef(reasons.MethodNotAllowed, "the policy does not let %s approve by code; their methods are %q", a.Name, a.Methods())
 }

@@ -21,7 +21,7 @@ func (m *Method) Due(tx *ledger.ReadTx, pol *policy.Policy, version int64) (numb
 	}
 	all := map[string]*phone{}
 	for _, a := range pol.Approvers {
-		if slices.Contains(a.Methods, policy.Code) {
+		if a.Uses(policy.Code) {
 			all[a.Phone] = &phone{Number: a.Phone}
 		}
 	}
@@ -39,7 +39,7 @@ func (m *Method) Due(tx *ledger.ReadTx, pol *policy.Policy, version int64) (numb
 // getsCodes reports whether an approver who is asked is sent a code. One who is told in another way and
 // can approve in another way gets a code only by asking for it, so that a request disturbs them once.
 func getsCodes(r *request.Request, a *policy.Approver) bool {
-	return approval.Allows(r, a, policy.Code) && (len(a.Notify) == 0 || len(a.MethodsWithin(r.Methods)) == 1)
+	return approval.Allows(r, a, policy.Code) && (len(a.Notify()) == 0 || len(a.MethodsWithin(r.Methods)) == 1)
 }
 
 // Ask implements approval.Courier.

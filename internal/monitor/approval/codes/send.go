@@ -30,7 +30,7 @@ func (m *Method) Offer(ctx context.Context, p *policy.Policy, o approval.Offer) 
 	if o.Channel != "" && o.Channel != "sms" && o.Channel != "call" {
 		return wire.Errorf(reasons.Invalid, "the channel is sms or call")
 	}
-	if !slices.Contains(o.Approver.Methods, policy.Code) {
+	if !o.Approver.Uses(policy.Code) {
 		return noCodes(o.Approver)
 	}
 	return m.lease(ctx, o.Approver.Phone, func(ctx context.Context) error { return m.send(ctx, p, o) })

@@ -38,10 +38,10 @@ func (o *Outbox) compose(tx *ledger.ReadTx, pol *policy.Policy, service policy.S
 	}
 
 	a := pol.Approvers[e.Approver]
-	if a == nil || a.Notify[service] == "" || approval.Pending(tx, r) != nil || approval.VoteOf(r, a) != nil {
+	if a == nil || a.Notify()[service] == "" || approval.Pending(tx, r) != nil || approval.VoteOf(r, a) != nil {
 		return nil
 	}
-	n.To = a.Notify[service]
+	n.To = a.Notify()[service]
 	n.Title += " needs your approval"
 	if r.Body != nil && len(r.Body.Untraced) > 0 {
 		n.Text = "CAUTION, with values from nowhere trusted: " + n.Text

@@ -59,7 +59,7 @@ func queueOf(s policy.Service) ledger.Queue[entry] { return ledger.Queue[entry](
 
 // Ask implements approval.Courier.
 func (*Outbox) Ask(tx *ledger.Tx, r *request.Request, a *policy.Approver) {
-	for _, service := range slices.Sorted(maps.Keys(a.Notify)) {
+	for _, service := range slices.Sorted(maps.Keys(a.Notify())) {
 		queueOf(service).Push(tx, tx.Now, entry{Request: r.ID, Approver: a.Name})
 	}
 }

@@ -2,7 +2,6 @@ package passkeys
 
 import (
 	"crypto/rand"
-	"slices"
 	"time"
 
 	"countersign/internal/monitor/ledger"
@@ -62,7 +61,7 @@ func (m *Method) SignIn(pol *policy.Policy, nonce string, proof *relay.Proof) (s
 // UsesPasskeys reports whether the policy has an approver of this name, with that method.
 func UsesPasskeys(pol *policy.Policy, name string) bool {
 	a := pol.Approvers[name]
-	return a != nil && slices.Contains(a.Methods, policy.Passkey)
+	return a != nil && a.Uses(policy.Passkey)
 }
 
 // ErrNotSignedIn is for a token that is not, or is no longer, a session's.
