@@ -66,8 +66,14 @@ func play(h *testbed.Bed, t turn) string {
 		return r.Reason
 	case r.Exit == 1:
 		return r.Stderr
+	case r.Reason == "interrupted" && !wasClaimed(h, r.ID):
+		return "killed" // The switch canceled its lookup, and was cleared before the request was recorded.
 	}
 	return "claimed" // The switch may have stopped it since.
+}
+
+func wasClaimed(h *testbed.Bed, id string) bool {
+	return strings.Contains(h.Request("receipt", id).Stdout, `\"type\":\"claim\"`)
 }
 
 // A request that the switch interrupts gives its money back later, so budgets and the switch each get their own history.
