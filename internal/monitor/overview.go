@@ -44,7 +44,7 @@ func (b *Broker) overview(ctx context.Context, c *message) (any, error) {
 func (b *Broker) decisions(tx *ledger.ReadTx, c *message) (all []relay.Decision) {
 	for _, d := range approval.RecentDecisions(tx) {
 		if r := asSeen(tx, tx.Find(d.Request)); c.sees(r) && len(all) < maxDecisions {
-			all = append(all, relay.Decision{Request: b.item(tx, c, r), By: d.By, Approved: d.Method != "", Method: d.Method, At: d.At})
+			all = append(all, relay.Decision{Request: b.item(tx, c, r), By: d.By, Method: d.Method, At: d.At})
 		}
 	}
 	return all

@@ -79,7 +79,7 @@ type offer struct {
 
 // agenda is what one sweep found to do.
 type agenda struct {
-	latched, void, expired, spentBulk, turn, orphans bool
+	latched, void, expired, spentBulk, turn bool
 
 	offers    []offer
 	approved  []*request.Request
@@ -128,11 +128,6 @@ func (b *Broker) sweep(ctx context.Context) error {
 			return b.ledger.InSteps(ctx, func(tx *ledger.Tx) bool { return tx.Policy == pol.version && b.team.TakeTurns(tx, pol.Policy) })
 		})
 	}
-	if a.orphans {
-		b.work.runOnce("orphans", "", 1, func(context.Context) error {
-			return b.write(pol, func(tx *ledger.Tx) error { passkeys.RevokeOrphans(tx, pol.Policy); return nil })
-		})
-	}
 	for _, o := range a.offers {
 		b.work.runOnce("offer", o.address, math.MaxInt, func(ctx context.Context) error { return o.renew(ctx, pol) })
 	}
@@ -155,7 +150,6 @@ func (b *Broker) agenda(tx *ledger.ReadTx, pol *active) agenda {
 		expired:   len(tx.Expired()) > 0,
 		spentBulk: tx.HasSpentBulk(b.config.Retention),
 		turn:      approval.TurnIsDue(tx),
-		orphans:   b.config.Gateway != nil && len(passkeys.Orphans(tx, pol.Policy)) > 0,
 		readBacks: append(tx.Due(request.Unknown, 2*maxReadBacks), tx.Due(request.Done, 2*maxReadBacks)...),
 	}
 	for _, c := range b.team.Couriers {

@@ -153,3 +153,20 @@ func TestRevokingAKeyEndsAllThatItBegan(t *testing.T) {
 	}
 	b.Records()
 }
+
+func TestAPolicyThatTheAdminsApproveEndsARemovedApproversKeys(t *testing.T) {
+	t.Parallel()
+	b := brokertest.StartWithPage(t, withLeads+testbed.Refunds+"[admin]\napprovers = [\"lead\"]\n")
+	lead, deputy := b.SignedIn("lead"), b.NewPhone()
+	var enrolled relay.Enrolled
+	deputy.Enroll(b.Invite("deputy")).Decode(&enrolled)
+	lead.Approve(enrolled.Request).WantOK()
+	deputy.SignIn().WantOK()
+	for _, names := range [][2]string{{"deputy]", "spare]"}, {"spare]", "deputy]"}} {
+		b.Edit(b.Policy, names[0], names[1])
+		applied, err := b.Apply()
+		b.Must(err)
+		lead.Approve(applied.Request.ID).WantOK(`"status":"done"`)
+	}
+	deputy.SignIn().WantRefused("no_passkey")
+}

@@ -128,11 +128,10 @@ type Overview struct {
 
 // Decision is a person's recent approval or denial.
 type Decision struct {
-	Request  operator.Item `json:"request"` // as it stands now, without a preview
-	By       string        `json:"by"`
-	Approved bool          `json:"approved"`
-	Method   policy.Method `json:"method,omitempty"` // of an approval
-	At       time.Time     `json:"at"`
+	Request operator.Item `json:"request"` // as it stands now, without a preview
+	By      string        `json:"by"`
+	Method  policy.Method `json:"method,omitempty"` // none for a denial
+	At      time.Time     `json:"at"`
 }
 
 // Budget is a ceiling on the last 24 hours.

@@ -8,6 +8,7 @@ import (
 
 	"countersign/internal/host/account"
 	"countersign/internal/host/config"
+	"countersign/internal/monitor/approval/passkeys"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
@@ -83,7 +84,11 @@ func (e Effect) active() (*policy.Policy, error) {
 
 // Perform makes the policy active, unless another has become so, or the switch was engaged, since the claim.
 func (e Effect) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
-	err := e.Ledger.Write(func(tx *ledger.Tx) error {
+	next, err := policy.Parse("the new policy", job.Call.Args.Get("source"), policy.Elsewhere(account.Lookup))
+	if err != nil {
+		return effect.Outcome{}, effect.Refuse(reasons.InvalidPolicy, "%v", err)
+	}
+	err = e.Ledger.Write(func(tx *ledger.Tx) error {
 		r := tx.Brief(job.ID)
 		if r == nil || r.Policy != tx.Policy {
 			return effect.Refuse(reasons.Stale, "another policy became active first; apply this one again")
@@ -100,6 +105,8 @@ func (e Effect) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 			v.ApprovedBy = append(v.ApprovedBy, vote.By)
 		}
 		tx.Activate(v)
+		// guard "passkeys: an approved policy ends a removed approver's keys"
+		passkeys.RevokeOrphans(tx, next)
 		return nil
 	})
 	return effect.Outcome{}, err

@@ -122,15 +122,13 @@ func HasRevokedVote(tx *ledger.ReadTx, r *request.Request) bool {
 	})
 }
 
-// Orphans returns the keys of approvers that the policy no longer has. Left in force, one would serve whoever is next given that name.
-func Orphans(tx *ledger.ReadTx, pol *policy.Policy) []*Key {
-	return slices.DeleteFunc(Keys.All(tx), func(k *Key) bool { return pol.Approvers[k.Approver] != nil })
-}
-
-// RevokeOrphans revokes those, and their approvers' links. pol must be the active policy.
+// RevokeOrphans ends the keys and links of approvers that a policy lacks, in the transaction that makes it active.
+// Left in force, one would serve whoever is next given that name.
 func RevokeOrphans(tx *ledger.Tx, pol *policy.Policy) {
-	for _, k := range Orphans(tx.ReadTx, pol) {
-		Revoke(tx, k, audit.Record{Reason: "removed", By: "broker"})
+	for _, k := range Keys.All(tx) {
+		if pol.Approvers[k.Approver] == nil {
+			Revoke(tx, k, audit.Record{Reason: "removed", By: "broker"})
+		}
 	}
 	for _, i := range invitations.All(tx) {
 		if pol.Approvers[i.Approver] == nil {
