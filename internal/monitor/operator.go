@@ -174,6 +174,7 @@ func (b *Broker) away(ctx context.Context, c *message) (any, error) {
 	switch {
 	case c.policy.Approvers[m.By] == nil:
 		return nil, wire.Errorf(reasons.Invalid, "there is no approver %.64q", m.By)
+	// guard "teams: an agent cannot choose who is away"
 	case c.from.Has(subject) && !c.from.Has(admin): // An agent could choose who is asked.
 		return nil, wire.Refusef(reasons.NotAnApprover, "an account that an agent shares cannot change who is away; use the page, or root")
 	case m.For < 0 || m.For > 0 && m.Back:

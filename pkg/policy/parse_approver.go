@@ -132,6 +132,7 @@ func (p parser) sharedMethods(t *tomlfile.Table) (all []Method) {
 		switch {
 		case isMethod(name):
 			all = append(all, Method(name))
+		// guard "policy: a misspelt method is refused"
 		case strict && word != strings.ToUpper(word) && !slices.Contains(usualHTTPMethods, name):
 			t.Errorf("methods", `%.40q is not "passkey", "code", "slack" or "terminal"; if it is an HTTP method, write it in capitals`, word)
 		}

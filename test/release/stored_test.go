@@ -97,6 +97,17 @@ func wantWhole(in *Installation, stored string) {
 	receipt := in.Write("receipt.json", in.Request("receipt", in.Requests["reusable"]).Want(0).Stdout, testbed.Admin, 0o644)
 	key := in.Write("release1.pub", Read(in.T, stored, "broker.pub"), testbed.Admin, 0o644)
 	in.Run(testbed.Stranger, "verify", "receipt", receipt, "--key", key).Want(0, "oncall", "50.00")
+
+	verified := 0
+	for _, id := range in.Requests {
+		if r := in.Request("receipt", id); r.Exit == 0 { // Others have not ended, or are a run's.
+			in.Run(testbed.Stranger, "verify", "receipt", in.Write("receipt.json", r.Stdout, testbed.Admin, 0o644), "--key", key).Want(0)
+			verified++
+		}
+	}
+	if verified < 5 {
+		in.T.Fatalf("only %d of %d requests have a receipt", verified, len(in.Requests))
+	}
 }
 
 // wantLogExtended checks that the export verifies, and starts with release 1's records byte for byte.

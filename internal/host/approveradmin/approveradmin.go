@@ -104,6 +104,7 @@ func cancelEnrollments(tx *ledger.Tx, name string) (n int) {
 		for more := true; more; {
 			page := tx.Open(filter)
 			for _, r := range page.Requests {
+				// guard "passkeys: revoking ends a key that waits for the admins"
 				if r.Action == action.EnrollApprover && r.Body != nil && r.Body.Call.Args.Get("approver") == name {
 					tx.Deny(r, reasons.Canceled)
 					n++

@@ -245,3 +245,13 @@ func TestApplySaysWhatItVoids(t *testing.T) {
 	}
 	b.As(brokertest.Support).Status(id).WantRefused("stale")
 }
+
+func TestAnAgentOnAnApproversAccountCannotChooseWhoIsAsked(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t, strings.Replace(testbed.People, "account = 61003", "account = 61002", 1)+testbed.Refunds)
+	b.As(brokertest.Support).Named("oncall").Operate(operator.Message{Op: "away"}).WantRefused("not_an_approver")
+	b.As(brokertest.Second).Operate(operator.Message{Op: "away"}).WantOK()
+	if away := b.Records(audit.Away); len(away) != 1 || away[0].By != "second" {
+		t.Errorf("the log has %+v", away)
+	}
+}

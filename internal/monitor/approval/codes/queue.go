@@ -133,6 +133,7 @@ func (p *phone) turnOf(tx *ledger.ReadTx, pol *policy.Policy, r *request.Request
 	for _, a := range approval.ApproversOf(r, pol) {
 		// A code that an operator asked for, and that another has displaced, is sent again too.
 		wanted := r.Offers[p.Number] != "" || getsCodes(r, a) && !slices.Contains(r.Unasked, a.Name)
+		// guard "teams: no queued code goes to someone off duty"
 		if slices.Contains(onDuty, a.Name) && wanted && approval.MayVote(tx, r, a, policy.Code) == nil {
 			return &approval.Offer{Request: r.ID, Approver: a}
 		}
