@@ -119,7 +119,9 @@ func approverLines(c *config.Config, a approveradmin.Approver) []string {
 func revokeKeyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "revoke NAME [KEY] --by ADMIN", Short: "End one of an approver's passkeys, or all of them", Args: cobra.RangeArgs(1, 2),
-		Long:    "End one of an approver's passkeys or, without KEY, all of them and any link.\nThat signs them out at once. What they have approved stays approved.",
+		Long: `End one of an approver's passkeys or, without KEY, all of them, any link and any
+key that waits for the admins. A key's sessions and reusable approvals end with
+it, and its vote no longer counts for a request that has yet to run.`,
 		Example: "  countersign-broker approver revoke lead pk_0123456789abcdef0123 --by admin",
 	}
 	by := cli.By(cmd)
@@ -136,7 +138,7 @@ func revokeKeyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cli.Print(cmd, map[string]any{"revoked": revoked}, "revoked "+cmp.Or(strings.Join(revoked, ", "), "the link"))
+		return cli.Print(cmd, map[string]any{"revoked": revoked}, "revoked "+cmp.Or(strings.Join(revoked, ", "), "the enrollment"))
 	})
 	return cmd
 }
