@@ -129,3 +129,13 @@ func (s *Scrubber) Cut(text string) string {
 	}
 	return text
 }
+
+// CutBefore is Cut for text whose start was dropped.
+func (s *Scrubber) CutBefore(text string) string {
+	text = s.String(text)
+	for drop := s.Margin(); drop > 0 && text != ""; drop-- {
+		text = strings.TrimLeft(text, "\r\n")
+		text = text[min(1, len(text)):]
+	}
+	return text
+}

@@ -2,9 +2,7 @@ package tomlfile
 
 import (
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -138,10 +136,6 @@ func (t *Table) Duration(key string, fallback time.Duration) time.Duration {
 	return fallback
 }
 
-var byteUnits = map[string]int64{
-	"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
-}
-
 // Bytes returns a size, written as a number or like "10MiB" or "5 MB", or fallback.
 func (t *Table) Bytes(key string, fallback int64) int64 {
 	text, ok := t.values[key].(string)
@@ -149,14 +143,12 @@ func (t *Table) Bytes(key string, fallback int64) int64 {
 		return t.Int(key, 0, fallback)
 	}
 	t.Get(key)
-	unit := strings.TrimLeft(text, "0123456789")
-	n, err := strconv.ParseUint(strings.TrimSuffix(text, unit), 10, 63)
-	scale := byteUnits[strings.ToLower(strings.TrimSpace(unit))]
-	if err != nil || scale == 0 || int64(n) > math.MaxInt64/scale {
+	n, err := display.ParseBytes(text)
+	if err != nil {
 		t.Errorf(key, `%s must be a whole number of bytes, or a size such as "64KiB" or "10MB"`, key)
 		return fallback
 	}
-	return int64(n) * scale
+	return n
 }
 
 // Table returns an inner table, or nil.
