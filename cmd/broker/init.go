@@ -29,7 +29,7 @@ func initCommand() *cobra.Command {
 		Long:    "Write a commented config at --config, and beside it a policy and an empty, private\nfile for each secret. It overwrites nothing.",
 		Example: "  countersign-broker init\n  countersign-broker init --config ./trial/broker.toml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			path := configPath(cmd)
+			path := cmd.Flag("config").Value.String()
 			policyPath, err := setup.Write(path)
 			if err != nil {
 				return err

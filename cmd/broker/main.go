@@ -73,7 +73,12 @@ owner of state_dir, before it opens the ledger.`,
 // caller is the account that ran this program, before it became the broker's.
 var caller = request.Self()
 
-func configPath(cmd *cobra.Command) string { return cmd.Flag("config").Value.String() }
+func configPath(cmd *cobra.Command) string {
+	if flag := cmd.Flag("config"); flag.Changed {
+		return flag.Value.String()
+	}
+	return config.Usual()
+}
 
 func loadConfig(cmd *cobra.Command) (*config.Config, error) { return config.Load(configPath(cmd)) }
 

@@ -57,6 +57,8 @@ func describeSandbox(r sandbox.Report) string {
 	row("memory limit", r.Memory, "for each process, private memory only")
 	row("file size limit", r.FileSize, "for each file")
 	row("process limit", r.Processes, "for the whole tree, threads included")
+	row("total memory", r.TotalMemory, "for the whole tree, in a cgroup")
+	row("own sockets", r.OwnSockets, "a program can talk to itself over Unix sockets")
 	if !r.Usable() {
 		lines = append(lines, "a broker under this account starts no program and no plugin:")
 	}

@@ -50,6 +50,11 @@ account can engage it through the running broker, and can never clear it.`,
 		return err
 	})
 	path := root.PersistentFlags().String("config", config.DefaultPath, "the broker's config `FILE`")
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		if !cmd.Flag("config").Changed {
+			*path = config.Usual()
+		}
+	}
 	by, subject := cli.By(root), subjectFlag(root)
 	reason := root.Flags().String("reason", "", "why, for whoever resumes; the log holds only its digest")
 	root.RunE = func(cmd *cobra.Command, _ []string) (err error) {

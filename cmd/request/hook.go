@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -17,34 +20,31 @@ import (
 	"countersign/pkg/client"
 )
 
-// block is the only exit code that makes the host refuse a tool. After any other failure, or a timeout, the host runs it.
+// block is the only exit code that makes a host refuse a tool. After any other failure, or a timeout, the host runs it.
 const block = cli.Usage
 
-// The longest wait plus three step timeouts stays below the host's default timeout of ten minutes.
-const (
-	hookStep    = 15 * time.Second
-	defaultWait = 5 * time.Minute
-	longestWait = 9 * time.Minute
-)
+const defaultWait = 5 * time.Minute
 
 // leastPause is the shortest wait before an operation that was rate limited is tried again.
 const leastPause = 20 * time.Millisecond
 
 func hookCommand(c *client.Client) *cobra.Command {
-	var waits cli.Values
+	var waits, timeouts cli.Values
 	cmd := &cobra.Command{
-		Use:   "hook claude-code",
-		Short: "Answer a host's PreToolUse hook from the policy",
-		Long: `Answer a host's PreToolUse hook from the policy.
+		Use:   "hook claude-code|codex|gemini",
+		Short: "Answer the hook that a host calls before each tool, from the policy",
+		Long: `Answer the hook that a host calls before each tool, from the policy.
 
-It reads the event on stdin, and asks the broker for host.use. It exits 0 with
-the decision allow or ask, and in every other case exits 2, which blocks the tool.`,
+It reads the event on stdin, and asks the broker for host.use. It exits 0 if the
+tool is allowed, or if Claude Code is to ask its user. In every other case it
+exits 2 with a reason on stderr, which blocks the tool.`,
 		Example:   "  countersign-request hook claude-code --wait 5m",
-		ValidArgs: []string{"claude-code"},
+		ValidArgs: slices.Sorted(maps.Keys(hosts)),
 		// Cobra would answer a host's --help with exit 0, which lets every tool through.
 		DisableFlagParsing: true,
 	}
-	cmd.Flags().Var(&waits, "wait", "how long a held call waits for its approval: a `duration` up to 9m (default 5m)")
+	cmd.Flags().Var(&waits, "wait", "how long a held call waits for its approval: a `duration` up to 9m (default 5m), or for gemini 40s")
+	cmd.Flags().Var(&timeouts, "host-timeout", "the `duration` after which the host gives up on the hook, if you have changed that; it bounds --wait")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 1 && (args[0] == "--help" || args[0] == "-h") { // No host is named, so this is a person asking for help.
 			return cmd.Help()
@@ -52,9 +52,10 @@ the decision allow or ask, and in every other case exits 2, which blocks the too
 		signal.Ignore(syscall.SIGPIPE) // A write to a closed pipe must fail, and block, not end the process with another code.
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 		defer stop()
-		wait, err := hookFlags(cmd, args, &waits)
+		h, err := hookFlags(cmd, args, &waits, &timeouts)
 		if err == nil {
-			err = hook{c, wait, hookStep}.answer(ctx, cmd.InOrStdin(), cmd.OutOrStdout())
+			h.client = c
+			err = h.answer(ctx, cmd.InOrStdin(), cmd.OutOrStdout())
 		}
 		if err != nil {
 			cmd.PrintErrf("Countersign blocked this: %s\n", display.Line(err.Error()))
@@ -65,33 +66,43 @@ the decision allow or ask, and in every other case exits 2, which blocks the too
 	return cmd
 }
 
-func hookFlags(cmd *cobra.Command, args []string, waits *cli.Values) (time.Duration, error) {
+func hookFlags(cmd *cobra.Command, args []string, waits, timeouts *cli.Values) (h hook, err error) {
 	flags := cmd.Flags()
 	if err := flags.Parse(args); err != nil {
-		return 0, err
+		return h, err
 	}
 	if flags.Changed("help") {
 		cmd.PrintErr(cmd.Long, "\n\n", cmd.UsageString())
-		return 0, errors.New("--help gives no decision")
+		return h, errors.New("--help gives no decision")
 	}
-	if flags.NArg() != 1 || flags.Arg(0) != "claude-code" {
-		return 0, errors.New("name the host, as in 'countersign-request hook claude-code'")
+	h.host = hosts[flags.Arg(0)]
+	if flags.NArg() != 1 || h.permit == nil {
+		return h, errors.New("name the host, as in 'countersign-request hook claude-code'; the others are codex and gemini")
 	}
+
+	timeout, badTimeout := duration(*timeouts, "host-timeout")
+	wait, badWait := duration(*waits, "wait")
+	longest := h.longestWait(cmp.Or(timeout, h.timeout))
 	if len(*waits) == 0 {
-		return defaultWait, nil
+		wait = min(defaultWait, longest)
 	}
-	wait, err := duration(*waits, "wait")
-	if wait > longestWait {
-		return 0, errors.New("--wait may be at most 9m, because a host that tires of waiting runs the tool")
+	switch {
+	case badTimeout != nil || badWait != nil:
+		return h, cmp.Or(badTimeout, badWait)
+	case longest < 0:
+		return h, fmt.Errorf("the host must give the hook at least %s", display.FormatSpan(timeout-longest))
+	case wait > longest:
+		return h, fmt.Errorf("--wait may be at most %s, because a host that tires of waiting runs the tool", display.FormatSpan(longest))
 	}
-	return wait, err
+	h.wait = wait
+	return h, nil
 }
 
 // hook decides one event.
 type hook struct {
+	host
 	client *client.Client
 	wait   time.Duration // for an approval
-	step   time.Duration // for each of reading the event, submitting and canceling
 }
 
 // answer writes the host's decision. Any error means that the tool must not run. A panic becomes an error.
@@ -112,11 +123,7 @@ func (h hook) answer(ctx context.Context, in io.Reader, out io.Writer) (err erro
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return json.NewEncoder(out).Encode(map[string]any{"hookSpecificOutput": map[string]string{
-		"hookEventName":            "PreToolUse",
-		"permissionDecision":       result.Decision,
-		"permissionDecisionReason": "Countersign says " + result.Decision + " (request " + a.ID + ")",
-	}})
+	return h.permit(out, result.Decision, "Countersign says "+result.Decision+" (request "+a.ID+")")
 }
 
 func catch(err *error) {
@@ -127,7 +134,7 @@ func catch(err *error) {
 
 // ask gives no key, so that each event is a new request and an approval answers one event.
 func (h hook) ask(ctx context.Context, in io.Reader) (client.Answer, error) {
-	call, err := readEventWithin(ctx, h.step, in)
+	call, err := h.readEventInTime(ctx, in)
 	if err != nil {
 		return client.Answer{}, err
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -85,7 +86,9 @@ func TestHookBlocksOnAPanicOrAStall(t *testing.T) {
 	t.Chdir(t.TempDir())
 	blocks := func(step time.Duration, in io.Reader, out io.Writer, says string) {
 		t.Helper()
-		if err := (hook{client.New("."), 0, step}).answer(t.Context(), in, out); err == nil || !strings.Contains(err.Error(), says) {
+		h := hook{host: hosts["claude-code"], client: client.New(".")}
+		h.step = step
+		if err := h.answer(t.Context(), in, out); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("want %q, got %v", says, err)
 		}
 	}
@@ -134,12 +137,68 @@ func TestHookNamesWhereAPathReallyLeads(t *testing.T) {
 		{"Read", `{"file_path":" /etc/passwd"}`, "error"},
 		{"Read", `{"file_path":"a\u0000"}`, "error"},
 	} {
-		call, err := readEvent(strings.NewReader(`{"cwd":"` + dir + `/in","tool_name":"` + c.tool + `","tool_input":` + c.input + `}`))
+		call, err := hosts["claude-code"].readEvent(strings.NewReader(`{"cwd":"` + dir + `/in","tool_name":"` + c.tool + `","tool_input":` + c.input + `}`))
 		got := strings.TrimPrefix(call.Args.Get("path"), dir)
 		if err != nil {
 			got = "error"
 		}
 		if got != c.want {
+			t.Errorf("%s %s: got %q, %v", c.tool, c.input, got, err)
+		}
+	}
+}
+
+func TestEachHostIsAnsweredByItsOwnRules(t *testing.T) {
+	const geminiEvent = `{"hook_event_name":"BeforeTool","tool_name":"run_shell_command","tool_input":{"command":"ls"}}`
+	ask, denied := strings.Replace(hookAllow, "allow", "ask", 1), `{"reply":{"id":"r1","status":"denied"}}`
+	for _, c := range []struct {
+		args, event, reply string
+		exit               int
+		stdout             string
+	}{
+		{"codex", listEvent, hookAllow, 0, ""},
+		{"codex", listEvent, ask, 2, ""},
+		{"codex", listEvent, denied, 2, ""},
+		{"codex", geminiEvent, hookAllow, 2, ""},
+		{"gemini", geminiEvent, hookAllow, 0, `{"decision":"allow","reason":"Countersign says allow (request r1)"}`},
+		{"gemini", geminiEvent, ask, 2, ""},
+		{"gemini", geminiEvent, "", 2, ""},
+		{"gemini --wait 1m", geminiEvent, hookAllow, 2, ""},
+		{"gemini --host-timeout 1s", geminiEvent, hookAllow, 2, ""},
+	} {
+		t.Run(c.args, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			defer script(t, []string{c.reply})()
+			var out, errs strings.Builder
+			root := newRoot(client.New("."))
+			root.SetIn(strings.NewReader(c.event))
+			root.SetOut(&out)
+			root.SetErr(&errs)
+			exit := cli.Run(root, strings.Fields("hook "+c.args))
+			if exit != c.exit || strings.TrimSpace(out.String()) != c.stdout || (exit == 2) != (errs.Len() > 0) {
+				t.Errorf("%s: exit %d, stdout %q, stderr %q", c.reply, exit, &out, &errs)
+			}
+		})
+	}
+}
+
+func TestEveryFileOfAUseIsNamedInClaudeCodesWords(t *testing.T) {
+	dir, _ := filepath.EvalSymlinks(t.TempDir())
+	if err := errors.Join(os.WriteFile(dir+"/.env.local", nil, 0o600), os.Symlink("real", dir+"/link")); err != nil {
+		t.Fatal(err)
+	}
+	const patch = `*** Begin Patch\n*** Add File: a\n+*** Add File: quoted\n  *** Update File: link\r\n*** Move to: c\n*** Delete File: d\n*** End Patch`
+	for _, c := range []struct{ host, tool, input, want string }{
+		{"codex", "apply_patch", `{"command":"` + patch + `"}`, "Edit /a /real /c /d"},
+		{"gemini", "replace", `{"file_path":"link"}`, "Edit /real"},
+		{"gemini", "run_shell_command", `{"command":"a > b","dir_path":"sub"}`, "Bash /sub/b"},
+		{"gemini", "grep_search", `{"include_pattern":".env"}`, "Grep / /.env"},
+		{"claude-code", "Grep", `{"glob":"*.local"}`, "Grep / /.env.local"},
+		{"claude-code", "Grep", `{"glob":"[.]env"}`, "Grep"},
+		{"claude-code", "Bash", `{"command":"a < in > link"}`, "Bash /in /real"},
+	} {
+		call, err := hosts[c.host].readEvent(strings.NewReader(`{"cwd":"` + dir + `","tool_name":"` + c.tool + `","tool_input":` + c.input + `}`))
+		if got := strings.ReplaceAll(strings.Join(append(call.Args["tool"], call.Args["path"]...), " "), dir, ""); got != c.want {
 			t.Errorf("%s %s: got %q, %v", c.tool, c.input, got, err)
 		}
 	}

@@ -28,22 +28,22 @@ func TestFlagSetIsPinned(t *testing.T) {
 		"stripe.refund":   "charge amount currency reason key wait",
 		"stripe.charge":   "customer payment-method amount currency reason key wait",
 		"stripe.transfer": "destination amount currency reason key wait",
-		"net.connect":     "url method header body secret reason key wait",
-		"message.send":    "to subject body reason key wait",
-		"host.use":        "tool input path cwd reason key wait",
-		"hook":            "wait",
-		"process.spawn":   "dir env secret stdin reason key wait",
+		"net.connect":     "url method header body body-file secret reason key wait",
+		"message.send":    "to subject body body-file reason key wait",
+		"host.use":        "tool input input-file path cwd reason key wait",
+		"hook":            "host-timeout wait",
+		"process.spawn":   "dir env secret stdin stdin-file reason key wait",
 		"plugin.install":  "name dir env workspace reason key wait",
 		"plugin.update":   "name dir env workspace reason key wait",
 		"plugin.enable":   "name reason key wait",
-		"tool.call":       "resource args reason key wait",
+		"tool.call":       "resource args args-file reason key wait",
 		"record.read":     "resource reason key wait",
 		"note.write":      "resource text reason key wait",
 		"fs.read":         "path reason key wait",
-		"fs.write":        "path content content-base64 reason key wait",
+		"fs.write":        "path content content-file content-base64 content-base64-file reason key wait",
 		"fs.delete":       "path reason key wait",
-		"schedule.create": "name action args every lasts reason key wait",
-		"schedule.modify": "name args every lasts cancel reason key wait",
+		"schedule.create": "name action args args-file every lasts reason key wait",
+		"schedule.modify": "name args args-file every lasts cancel reason key wait",
 		"schedule.list":   "key wait",
 		"wait":            "timeout", "status": "", "cancel": "", "list": "", "grants": "", "receipt": "",
 		"countersign-request": "",
@@ -68,6 +68,7 @@ func TestImportsArePinned(t *testing.T) {
 	}
 	const allowed = " github.com/spf13/cobra github.com/spf13/pflag countersign/cmd/request countersign/internal/cli " +
 		"countersign/internal/text/display countersign/internal/text/interpreter countersign/internal/text/lazy countersign/internal/text/origin " +
+		"countersign/internal/host/disk countersign/internal/text/shell mvdan.cc/sh/v3/syntax mvdan.cc/sh/v3/fileutil " +
 		"countersign/internal/request/reasons countersign/internal/request/wire countersign/pkg/action countersign/pkg/client "
 	for line := range strings.Lines(string(out)) {
 		standard, path, _ := strings.Cut(strings.TrimSpace(line), " ")

@@ -19,6 +19,9 @@ func backOff(n int) time.Duration { return min(time.Second<<min(n, 20), time.Hou
 
 // due reports whether it is time for this broker to move a request on.
 func (b *Broker) due(tx *ledger.ReadTx, r *request.Request) bool {
+	if r.Carried && r.Status == request.Approved { // Only its carrier can claim it.
+		return false
+	}
 	return !r.Due.IsZero() && !tx.Now.Before(r.Due) && b.isResponsibleFor(tx, r)
 }
 
@@ -47,7 +50,7 @@ func (b *Broker) advanceApproved(id string) error {
 		case err != nil:
 			return err
 		case whole != nil:
-			return b.claimApproved(pol, whole)
+			return b.claimApproved(pol, b.work.begin(whole, b.effect(whole.Action)), whole)
 		case reason == "":
 			return nil
 		}

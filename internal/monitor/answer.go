@@ -27,8 +27,14 @@ func answer(r *request.Request) client.Answer {
 	switch r.Status {
 	case request.Pending:
 		a.Expires, a.Message = r.Expires, r.Reason.Advice()
+		if r.Carried {
+			a.Message = "a person must approve this, and nothing was sent; repeat exactly the same request, which waits again and goes through once it is approved"
+		}
 	case request.Approved, request.Running:
 		a.Status, a.Message = client.Running, cmp.Or(r.Reason.Advice(), reasons.Allowed.Advice())
+		if r.Carried && r.Status == request.Approved {
+			a.Message = "it is approved, and is sent once: now if the agent's program still waits, or else when that repeats it"
+		}
 	case request.Unknown:
 		a.Message = unknownWords(r, own)
 	case request.Done:

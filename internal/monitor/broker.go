@@ -37,6 +37,7 @@ type Broker struct {
 	config  *config.Config
 	ledger  *ledger.Ledger
 	effects map[string]effect.Effect
+	proxy   Proxy
 	approvals
 
 	active     atomic.Pointer[active]
@@ -60,6 +61,7 @@ type Outside struct {
 	Effects map[string]effect.Effect // by action
 	Codes   verifier.Verifier        // nil if none is set up
 	Notices map[policy.Service]notice.Sender
+	Proxy   Proxy
 }
 
 // approvals is every way to ask a person.
@@ -95,7 +97,7 @@ func newApprovals(c *config.Config, l *ledger.Ledger, o Outside) approvals {
 
 // New returns a broker for a ledger that has a policy. It does nothing until it is asked to, or serves.
 func New(c *config.Config, l *ledger.Ledger, o Outside) *Broker {
-	b := &Broker{PeerOf: KernelPeer, config: c, ledger: l, effects: o.Effects, approvals: newApprovals(c, l, o), allowances: newAllowances()}
+	b := &Broker{PeerOf: KernelPeer, config: c, ledger: l, effects: o.Effects, proxy: o.Proxy, approvals: newApprovals(c, l, o), allowances: newAllowances()}
 	b.work.ctx, b.work.abort = context.WithCancel(context.Background())
 	b.work.attempts, b.work.running = map[*attempt]bool{}, map[string]map[string]bool{}
 	b.active.Store(&active{Policy: &policy.Policy{}})

@@ -30,7 +30,7 @@ type judgment struct {
 func (b *Broker) judge(tx *ledger.ReadTx, pol *active, r *request.Request, f facts) (j judgment) {
 	state := gate.StateOf(tx, r.Caller)
 	j.Decision = f.judged.Verdict(state)
-	if j.Verdict != policy.Deny && r.Run != "" {
+	if j.Verdict != policy.Deny && f.traces {
 		j.trace = b.trace(tx, pol, r, f)
 	}
 	if j.trace.Untraced != nil {
@@ -148,10 +148,9 @@ func lapsed(tx *ledger.ReadTx, r *request.Request) (reason reasons.Reason) {
 }
 
 // claimApproved takes an approved request through the gate again, and claims it. The request must have been through LoadArgs.
-func (b *Broker) claimApproved(pol *active, whole *request.Request) error {
-	t := b.work.begin(whole)
+func (b *Broker) claimApproved(pol *active, t *attempt, whole *request.Request) error {
 	defer t.release()
-	f, unresolved := b.resolve(t.ctx, pol, whole)
+	f, unresolved := b.resolve(t, pol, whole)
 	denial, denied := errors.AsType[*effect.Denial](unresolved)
 	refusal, refused := errors.AsType[*effect.Refusal](unresolved)
 	err := b.write(pol, func(tx *ledger.Tx) error {
@@ -187,9 +186,9 @@ func (b *Broker) resend(pol *active, whole *request.Request) (sent bool, err err
 	if whole.Policy != pol.version {
 		return false, nil
 	}
-	t := b.work.begin(whole)
+	t := b.work.begin(whole, b.effect(whole.Action))
 	defer t.release()
-	f, err := b.resolve(t.ctx, pol, whole)
+	f, err := b.resolve(t, pol, whole)
 	if err != nil {
 		return false, nil // It is looked at again later.
 	}

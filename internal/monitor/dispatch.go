@@ -33,7 +33,7 @@ func (b *Broker) start(pol *active, t *attempt, body *request.Body) {
 		defer t.finish()
 		res := result{status: request.Unknown, reason: reasons.OutcomeUnknown} // unless perform returns
 		_ = recoverPanic(func() error {
-			res = b.perform(t.ctx, g.Admitted(job))
+			res = b.perform(t.ctx, t.effect, g.Admitted(job))
 			b.storeResult(pol, r.Subject, &res)
 			return nil
 		})
@@ -87,7 +87,7 @@ func (b *Broker) storeResult(pol *active, subject string, res *result) {
 	res.stored = b.ledger.StoreResult(subject, res.Result, pol.maxStored(subject))
 }
 
-func (b *Broker) perform(ctx context.Context, job effect.Job) result {
+func (b *Broker) perform(ctx context.Context, e effect.Effect, job effect.Job) result {
 	// Kill waits for no transaction, so it can come between a claim's check and its commit.
 	killed, err := b.ledger.Killed(job.Caller.Subject)
 	// guard "door: a claim that kill overtook is not sent"
@@ -97,7 +97,6 @@ func (b *Broker) perform(ctx context.Context, job effect.Job) result {
 		}
 		return result{status: request.Failed, reason: reasons.Interrupted}
 	}
-	e := b.effect(job.Call.Action)
 	outcome, err := e.Perform(ctx, job)
 	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
 		return refusedBy(refusal)

@@ -86,7 +86,7 @@ func TestClaimThatCommitsAfterKillHasReturnedIsNotPerformed(t *testing.T) {
 	for _, killed := range []bool{false, true} {
 		p := newProposal(request.Peer{}, policy.Caller{Subject: "coder", Purpose: "work"})
 		p.set(action.Call{Action: "host.use", Args: action.Args{"tool": {"none"}, "input": {"{}"}}})
-		p.attempt = b.work.begin(p.Request)
+		p.attempt = b.work.begin(p.Request, e)
 		if _, err := b.inspect(t.Context(), pol, p); err != nil {
 			t.Fatal(err)
 		}

@@ -75,7 +75,7 @@ func (b *Broker) approve(ctx context.Context, c *message) (any, error) {
 
 // carriedOut reports whether the broker has done what it can for now about a request that was given a vote.
 func carriedOut(r *request.Request) bool {
-	return r.Status != request.Running && (r.Status != request.Approved || r.Looks > 0)
+	return r.Status != request.Running && (r.Status != request.Approved || r.Looks > 0 || r.Carried)
 }
 
 func (b *Broker) send(ctx context.Context, c *message) (any, error) {

@@ -47,6 +47,9 @@ var operations = map[string]map[string]operation{
 		"grants": {subject, (*Broker).grants},
 
 		"receipt": {subject, (*Broker).receipt},
+
+		"sandbox": {subject, (*Broker).describeSandbox},
+		"attach":  {subject, (*Broker).attach},
 	},
 	wire.OperatorSocket: {
 		"queue":      {approver | admin, (*Broker).queue},

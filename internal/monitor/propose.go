@@ -26,7 +26,8 @@ const mergeFor = 10 * time.Minute
 // proposal is a request on its way to its first record.
 type proposal struct {
 	*request.Request
-	spec action.Spec
+	spec    action.Spec
+	carried *Carried // nil if the broker has the whole call
 
 	refusal      *effect.Refusal // why it ends before the claim's transaction judges it
 	failed       bool            // the refusal is a fault, not a decision
@@ -63,7 +64,7 @@ func (p *proposal) overrule(reason reasons.Reason) {
 func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 	if p.refusal == nil {
 		// The attempt is registered first, so that a kill which comes just after the gate's check can still cancel it.
-		p.attempt = b.work.begin(p.Request)
+		p.attempt = b.work.begin(p.Request, b.effectOf(p))
 		defer p.attempt.release()
 		err := b.read(pol, func(tx *ledger.ReadTx) error { b.screen(tx, pol, p); return nil })
 		if err != nil || p.repeat {
@@ -145,8 +146,9 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 		}()
 	}
 
-	f, err := b.resolve(p.attempt.ctx, pol, p.Request)
+	f, err := b.resolve(p.attempt, pol, p.Request)
 	plan := &f.plan
+	p.Logged = plan.Logged
 	paysOrSends := p.spec.Merge || plan.Amount.Minor > 0 || len(plan.Destinations) > 0 && p.spec.Priced
 	if p.Asked != "" && paysOrSends {
 		p.Digest = b.callDigest(p, plan.Resource)
@@ -154,6 +156,9 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 	denial, denied := errors.AsType[*effect.Denial](err)
 	refusal, refused := errors.AsType[*effect.Refusal](err)
 	switch {
+	// guard "proxy: a person is asked about a whole request"
+	case err == nil && p.isPartial() && (f.traces || f.judged.Decision().Verdict == policy.NeedApproval):
+		return 0, &Partial{Options: f.judged.Decision().Options}
 	case err == nil:
 		p.facts, p.Body.Plan, p.Summary = f, plan, plan.Summary
 		p.Amount, p.Plugin = plan.Amount, plan.Plugin
@@ -282,6 +287,11 @@ func (p *proposal) findEarlier(tx *ledger.ReadTx) {
 		if earlier != nil && earlier.Asked != p.Asked {
 			earlier, p.Key, p.Asked = nil, "", ""
 			p.overrule(reasons.KeyReused)
+		}
+	case p.Asked != "" && p.Carried: // Each sending is an effect of its own, so it repeats only a request that waits for it.
+		earlier = tx.ByDigest(p.Asked)
+		if earlier != nil && (!earlier.Waiting() || lapsed(tx, earlier) != "") {
+			earlier = nil
 		}
 	case p.Asked != "":
 		earlier = tx.ByDigest(cmp.Or(p.Digest, p.Asked))

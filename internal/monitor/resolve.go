@@ -17,6 +17,7 @@ import (
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // inspectFor bounds fetching the facts.
@@ -29,17 +30,18 @@ type facts struct {
 	judged   gate.Case
 	binding  request.Binding
 	reusable string          // its ReusableDigest, if its grant allows reusable approvals
-	need     provenance.Need // for a new request in a run
+	traces   bool            // it is a new request in a run, and its values must trace
+	need     provenance.Need // if it traces
 }
 
 // resolve takes a request, which must have its whole call, through the gate: it is named, admitted and only then inspected.
 // The error is an *effect.Denial, an *effect.Refusal, or a failure to fetch the facts. Even then the plan says what it can.
-func (b *Broker) resolve(ctx context.Context, pol *active, r *request.Request) (f facts, err error) {
-	e := b.effect(r.Action)
+func (b *Broker) resolve(t *attempt, pol *active, r *request.Request) (f facts, err error) {
+	e := t.effect
 	if e == nil {
 		return f, effect.Refuse(reasons.NotConfigured, "this broker is not set up for %s", r.Action)
 	}
-	ctx, cancel := context.WithTimeout(ctx, inspectFor)
+	ctx, cancel := context.WithTimeout(t.ctx, inspectFor)
 	defer cancel()
 	g := b.gate(pol, r)
 	err = recoverPanic(func() (err error) {
@@ -59,10 +61,25 @@ func (b *Broker) resolve(ctx context.Context, pol *active, r *request.Request) (
 	if grant != nil && grant.ReusableUses > 0 {
 		f.reusable = b.ledger.ReusableDigest(r, f.plan.Resolved, pol.version, grant.ID)
 	}
-	if grant != nil && r.Run != "" && r.Status == request.New {
-		f.need = provenance.Needs(f.plan.Values, grant)
+	if tracing := tracingGrant(f); tracing != nil && r.Run != "" && r.Status == request.New {
+		f.traces, f.need = true, provenance.Needs(f.plan.Values, tracing)
 	}
 	return f, nil
+}
+
+// tracingGrant returns the grant by whose declarations a call's values must trace inside a run, or nil if they need not.
+func tracingGrant(f facts) *policy.Grant {
+	d := f.judged.Decision()
+	if !f.plan.TraceIfAsked || d.Grant == nil {
+		return d.Grant
+	}
+	for _, g := range append([]*policy.Grant{d.Grant}, d.Also...) {
+		// guard "provenance: a grant can ask for it"
+		if g.AsksToTrace {
+			return g
+		}
+	}
+	return nil
 }
 
 // gate returns the gate that stands before a request.

@@ -125,6 +125,11 @@ func (s *server) answerOne(ctx context.Context, conn *net.UnixConn, in *bufio.Re
 	}
 	sent, unsent := reply(conn, answer, err)
 	s.allowances.chargeBytes(c.from, c.socket, len(line)+sent)
+	if a, ok := answer.(attached); ok && unsent == nil {
+		c.slots.release()
+		s.serveSandbox(ctx, conn, a)
+		return false
+	}
 	return err == nil && unsent == nil
 }
 

@@ -39,7 +39,7 @@ func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call
 	err = b.withPolicy(func(pol *active) (err error) {
 		p := newProposal(request.Self(), who)
 		p.Depth = depth
-		if s := pol.Subjects[who.Subject]; s == nil || s.Workspace != who.Workspace || s.Purpose != "" && s.Purpose != who.Purpose {
+		if !pol.hasCaller(who) {
 			p.refuse(reasons.NoGrant, "")
 		} else if depth > maxDepth {
 			p.refuse(reasons.TooDeep, "one request led to too many others")
@@ -49,6 +49,12 @@ func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call
 		return err
 	})
 	return a, err
+}
+
+// hasCaller reports whether a caller that was established earlier still fits its subject.
+func (p *active) hasCaller(who policy.Caller) bool {
+	s := p.Subjects[who.Subject]
+	return s != nil && s.Workspace == who.Workspace && (s.Purpose == "" || s.Purpose == who.Purpose)
 }
 
 // depthKey holds, in a context, how many requests led to this one.

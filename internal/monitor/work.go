@@ -35,6 +35,7 @@ type work struct {
 type attempt struct {
 	id      string
 	who     policy.Caller
+	effect  effect.Effect // nil if the action is not set up
 	ctx     context.Context
 	cancel  context.CancelFunc
 	claimed atomic.Pointer[claimed] // nil until the claim
@@ -52,8 +53,8 @@ type claimed struct {
 }
 
 // begin returns a new attempt. The caller must release it.
-func (w *work) begin(r *request.Request) *attempt {
-	t := &attempt{id: r.ID, who: r.Caller, work: w, done: make(chan struct{})}
+func (w *work) begin(r *request.Request, e effect.Effect) *attempt {
+	t := &attempt{id: r.ID, who: r.Caller, effect: e, work: w, done: make(chan struct{})}
 	t.ctx, t.cancel = context.WithCancel(w.ctx)
 	w.mu.Lock()
 	defer w.mu.Unlock()

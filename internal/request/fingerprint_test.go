@@ -16,7 +16,11 @@ import (
 const (
 	vectorMessage = `["fingerprint","k7m2p9qx",{"action":"stripe.refund","args":{"amount":"30.00","charge":"ch_1","currency":"USD"}},{"resource":"ch_1","amount":{"minor":3000,"currency":"USD"},"destinations":["a@shop.example"],"facts":{"captured":"500.00 USD"},"measures":{"max_bytes":1},"attributes":{"methods":["GET"]},"releases":["email"],"secrets":["key"],"plugin":"desk","cautions":["platform_pays"]},{"subject":"support","purpose":"remediation","workspace":"main","run":"run_1","for":{"provider":"chat","id":"U1","channel":"C1"}},7,"2030-01-02T03:04:05Z",{"uses":3,"for":3600000000000}]` + "\n"
 	vectorDigest  = "9f3369aa48aed958b8df713be279118096ac02ac4a2a8b4227d07a3b94128702"
+	// partsDigest is for the same with a further part: ,"also":[{"resource":"ch_2"}] follows the cautions.
+	partsDigest = "5aabe66813ffce703a71396aed53c79c73c7ebd903633b0e1aefce9d99f59e55"
 )
+
+var furtherParts = []action.Resolved{{Resource: "ch_2"}}
 
 func vector() (key []byte, r *Request, resolved action.Resolved) {
 	for i := range byte(32) {
@@ -46,11 +50,16 @@ func TestFingerprintMatchesItsVector(t *testing.T) {
 	if got := Bind(key, r, resolved).Fingerprint(r, r.Terms); got != vectorDigest {
 		t.Errorf("the vector's request gives %s", got)
 	}
+	resolved.Also = furtherParts
+	if got := Bind(key, r, resolved).Fingerprint(r, r.Terms); got != partsDigest {
+		t.Errorf("with a further part it gives %s", got)
+	}
 }
 
 // A field that the vector leaves out could change its encoding unnoticed.
 func TestTheVectorSetsEveryFieldThatIsBound(t *testing.T) {
 	_, r, resolved := vector()
+	resolved.Also = furtherParts
 	for _, part := range []any{r.Body.Call, resolved, resolved.Amount, r.Caller, r.For, r.Terms} {
 		for field, value := range reflect.ValueOf(part).Fields() {
 			if value.IsZero() {

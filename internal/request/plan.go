@@ -21,6 +21,10 @@ type Plan struct {
 
 	// Values are what must trace inside a run. If nil, they are the call's arguments as the table describes them.
 	Values []Value `json:"-"`
+	// TraceIfAsked means that they need to only if a grant sets on_untrusted.
+	TraceIfAsked bool `json:"-"`
+	// Logged is quoted in the log beside the call's arguments, and is erased with them.
+	Logged action.Args `json:"-"`
 }
 
 // Field is one labelled part of a preview. Its value may span lines.
@@ -39,6 +43,7 @@ type Value struct {
 	Money  action.Money
 	Target bool // it selects what is acted on or fetched
 
+	Opaque   bool // it stands for something that cannot be read, so it is not free text
 	Literal  bool // the policy spells it out for this argument
 	TaskOnly bool // no trusted field is a source for it
 	AnyID    bool // a field named id is a source, whatever Noun is: a tool does not say what it lists

@@ -59,6 +59,8 @@ type Request struct {
 	Resends int       `json:"resends,omitempty"`
 	// Deferred means that the provider kept the call, and may carry it out by itself. It is never sent again.
 	Deferred bool `json:"deferred,omitempty"`
+	// Carried means that the broker does not have all of the call. Once approved, it is claimed when its caller presents that again.
+	Carried bool `json:"carried,omitempty"`
 	// PaidAfterAll means that it is recorded as failed, and reconciling has since found its payment.
 	PaidAfterAll bool `json:"paid_after_all,omitempty"`
 
@@ -68,6 +70,7 @@ type Request struct {
 	BulkyArgs   string `json:"bulky_args,omitempty"`
 	BulkyResult string `json:"bulky_result,omitempty"`
 
+	Logged action.Args    `json:"-"` // its plan's, even if it was denied
 	Quoted map[string]any `json:"-"` // its arguments as the log will hold them
 }
 

@@ -14,6 +14,7 @@ import (
 	"countersign/internal/worker/providers/message"
 	"countersign/internal/worker/providers/stripe"
 	"countersign/internal/worker/providers/twilio"
+	"countersign/internal/worker/proxy"
 	"countersign/internal/worker/remote"
 	"countersign/internal/worker/rpc"
 	"countersign/internal/worker/tools"
@@ -32,7 +33,7 @@ const (
 	Codes       Kind = "codes" // approvers' codes; apart from SMS, so that it never sees an agent's call
 	SMS         Kind = "sms"
 	Email       Kind = "email"
-	Egress      Kind = "egress"
+	Egress      Kind = "egress" // one for the calls of net.connect, and one for each sandbox that has the proxy
 	Checkpoints Kind = "checkpoints"
 	Workspace   Kind = "workspace" // one for each workspace
 	Records     Kind = "records"   // one for each source
@@ -58,6 +59,8 @@ type Setup struct {
 	Checkpoints checkpoints.Settings   `json:",omitzero"`
 	Slack       notifier.SlackSettings `json:",omitzero"`
 	Ntfy        notifier.Ntfy          `json:",omitzero"`
+	Roots       []byte                 `json:",omitzero"` // in PEM, which an egress worker trusts beside the system's
+	Authority   string                 `json:",omitzero"` // of an egress worker that is a sandbox's proxy
 	Service     policy.Service         `json:",omitzero"` // of a worker for notices
 }
 
@@ -85,7 +88,10 @@ func Handlers(s Setup, inherited []*os.File) ([]rpc.Handler, error) {
 	case Email:
 		return serveMessages(nil, &s.SMTP)
 	case Egress:
-		return serve(map[string]effect.Effect{"net.connect": egress.New()}), nil
+		if len(inherited) > 0 {
+			return proxy.Handlers(egress.New(s.Roots), s.Authority, inherited[0], inherited[1])
+		}
+		return serve(map[string]effect.Effect{"net.connect": egress.New(s.Roots)}), nil
 	case Checkpoints:
 		return checkpoints.Serve(s.Checkpoints)
 	case Notices:

@@ -20,6 +20,9 @@ type Resolved struct {
 	Secrets      []string            `json:"secrets,omitempty"`      // each needs a grant of secret.use
 	Plugin       string              `json:"plugin,omitempty"`
 	Cautions     []string            `json:"cautions,omitempty"` // each needs a person, unless the grant sets the flag of that name
+
+	// Also holds what else the call does, such as the other commands of a line. Each needs a grant, and the strictest verdict holds.
+	Also []Resolved `json:"also,omitempty"`
 }
 
 // Assumed returns what a canonical call would resolve to if its arguments were taken at their word.

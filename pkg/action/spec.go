@@ -97,11 +97,15 @@ type Option struct {
 	Valid   func(word string) bool // for Words; nil takes any
 	Default int64                  // for a ceiling that the grant leaves out
 
+	Streamed int64                              // if set, the default for what the broker streams and does not store: see Streaming
 	Required bool                               // every grant of the action must have it
 	Defaults []string                           // for Patterns that the grant leaves out
 	Upper    bool                               // for Patterns that are read in upper case
 	Check    func(word string) (problem string) // for Words; like Valid, with a message of its own
 }
+
+// Streaming returns the name of a ceiling as it applies to a stream. A grant that sets the key sets both.
+func Streaming(ceiling string) string { return ceiling + " of a stream" }
 
 // OptionKind says how the policy reads and applies an Option.
 type OptionKind int

@@ -10,7 +10,7 @@ var (
 		{Name: "argv", Help: "the command that serves MCP on stdio, run in its folder", Required: true, List: true, Trailing: true, Max: 4 << 10},
 		reason,
 	}
-	pluginOptions = []Option{{Name: "dirs", Help: "the folders that code may come from", Kind: Patterns, Required: true}}
+	pluginOptions = []Option{{Name: "dirs", Help: "the folders that code may come from", Kind: Patterns, Required: true}, networkOption}
 )
 
 var plugins = []Spec{

@@ -47,6 +47,7 @@ type Decision struct {
 	Quorum    int      // how many people an approval takes
 	Methods   []Method // by which they may; nil for any of their own
 	Options   Options  // the grant's, narrowed by the limits
+	Also      []*Grant // those that decided the other parts of the call
 	budgets   []budget
 	Left      int64 // after Afford: what the tightest budget leaves before this call, or Unlimited
 }
@@ -114,7 +115,30 @@ func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time)
 		return Decision{Reason: NoGrant}
 	}
 	excluded := func(l *Limit) bool { return l.Resources != nil && !MatchAny(l.Resources, r.Resource) }
-	return p.decideBy(g, excluded, c, name, r, now)
+	d := p.decideBy(g, excluded, c, name, r, now)
+	for _, part := range r.Also {
+		// guard "policy: every part of a call is judged"
+		d = p.strictest(d, p.Decide(c, name, part, now))
+	}
+	return d
+}
+
+// strictest joins the decisions on two parts of one call. The lower of each ceiling holds, and a flag that either grant sets.
+func (p *Policy) strictest(d, other Decision) Decision {
+	bothHeld := d.Verdict == NeedApproval && other.Verdict == NeedApproval
+	if other.Verdict < d.Verdict || bothHeld && other.Grant.ReusableUses < d.Grant.ReusableUses {
+		d, other = other, d
+	}
+	if d.Verdict == Deny {
+		return d
+	}
+	d.Also = slices.Concat(d.Also, other.Also, []*Grant{other.Grant})
+	d.Options = d.Options.narrow(other.Options)
+	d.Options.Flags = maps.Clone(d.Options.Flags)
+	for name, set := range other.Options.Flags {
+		d.Options.Flags[name] = d.Options.Flags[name] || set
+	}
+	return p.both(d, other)
 }
 
 // Foresee judges a call whose resource is not known yet. It yields the decision of each grant that might turn out to match.

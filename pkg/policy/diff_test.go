@@ -120,3 +120,12 @@ func TestRemovalNarrowsUnlessItBringsSomethingElseIntoPlay(t *testing.T) {
 		}
 	}
 }
+
+func TestLeavingACeilingOutRaisesItForStreams(t *testing.T) {
+	with := func(keys string) *Policy {
+		return parse(t, people+"[[grant]]\nid = 'a'\nsubject = 'support'\npurpose = 'remediation'\naction = 'net.connect'\nresource = '**'\napproval = 'never'\n"+keys)
+	}
+	if allNarrow(with("timeout = '2m'").Diff(with(""))) || !allNarrow(with("").Diff(with("timeout = '10s'"))) {
+		t.Error("the ceiling of a stream is not counted")
+	}
+}

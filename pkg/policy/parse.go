@@ -143,6 +143,7 @@ func (p parser) subject(name string, t *tomlfile.Table) {
 		Name:              checkName(t, "", name),
 		Purpose:           checkName(t, "purpose", t.String("purpose")),
 		Workspace:         refer(t, "workspace", "workspace", t.String("workspace"), p.Workspaces),
+		Confined:          t.Bool("confined"),
 		RequestsPerMinute: t.Int("requests_per_minute", 1, 600),
 		MaxPending:        t.Int("max_pending", 1, 20),
 		RunFor:            t.Duration("run_for", time.Hour),

@@ -140,7 +140,7 @@ func (p parser) sharedMethods(t *tomlfile.Table) (all []Method) {
 	return all
 }
 
-var usualHTTPMethods = []string{"get", "head", "post", "put", "patch", "delete", "options"}
+var usualHTTPMethods = []string{"get", "head", "post", "put", "patch", "delete", "options", "fetch", "push", "connect"}
 
 func isMethod(name string) bool {
 	return slices.Contains(Methods(), Method(strings.ToLower(strings.TrimSpace(name))))

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"countersign/internal/text/origin"
 	"countersign/internal/text/tomlfile"
 	"countersign/pkg/action"
 )
@@ -36,6 +37,10 @@ func (p parser) grant(t *tomlfile.Table) {
 	if s := p.Subjects[g.Subject]; spec.Workspace && s != nil && s.Workspace == "" {
 		t.Errorf("action", "%s works in a workspace; give subject %s one", g.Action, s.Name)
 	}
+	if spec.URL {
+		spellSlashes(g.Resources)
+		spellSlashes(g.Except)
+	}
 	p.inRuns(t, g)
 	g.Ceilings = ceilings(t, spec.Options, true)
 	checkResources(t, g, spec)
@@ -63,6 +68,13 @@ func (p parser) grant(t *tomlfile.Table) {
 		b["not_after"] = g.NotAfter.UnixMilli()
 	}
 	p.section("grant", g.ID, t, b).position = len(p.Grants) - 1
+}
+
+// spellSlashes gives an encoded slash the letter case that it has in a normalised URL.
+func spellSlashes(urls []Pattern) {
+	for i, url := range urls {
+		urls[i] = Pattern(strings.ReplaceAll(string(url), "%2f", origin.Slash))
+	}
 }
 
 // checkResources applies the action's own check to each of a grant's resources.
@@ -178,7 +190,8 @@ func (p parser) limit(t *tomlfile.Table) {
 	var options []action.Option
 	for _, spec := range action.All() {
 		for _, o := range spec.Options {
-			if o.Kind.Ceiling() && (l.Action == "" || l.Action == spec.Name) && !slices.ContainsFunc(options, func(seen action.Option) bool { return seen.Name == o.Name }) {
+			seen := slices.ContainsFunc(options, func(other action.Option) bool { return other.Name == o.Name && other.Streamed >= o.Streamed })
+			if o.Kind.Ceiling() && (l.Action == "" || l.Action == spec.Name) && !seen {
 				options = append(options, o)
 			}
 		}
@@ -233,6 +246,11 @@ func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceiling
 			c.Options.Words[o.Name] = optionWords(t, o)
 		case action.Flag:
 			c.Options.Flags[o.Name] = t.Bool(o.Name)
+		}
+		if o.Streamed > 0 && defaults && !t.Has(o.Name) {
+			c.Options.Ceilings[action.Streaming(o.Name)] = o.Streamed
+		} else if o.Streamed > 0 {
+			c.Options.Ceilings[action.Streaming(o.Name)] = c.Options.Ceilings[o.Name]
 		}
 	}
 	return c

@@ -62,6 +62,7 @@ func (p parser) records(name string, t *tomlfile.Table) {
 func (p parser) inRuns(t *tomlfile.Table, g *Grant) {
 	onlyInRuns(t, p.Subjects[g.Subject], "per_run", "on_untrusted", "for_provider", "for_id", "for_channel")
 	g.ApproveUntrusted = t.Choice("on_untrusted", "deny", "approve") == "approve"
+	g.AsksToTrace = t.Has("on_untrusted")
 	g.Bounded, g.FreeText, g.Literals = patterns(t, "bounded"), patterns(t, "free_text"), t.Strings("literals")
 	g.For = map[string][]Pattern{}
 	for _, part := range []string{"provider", "id", "channel"} {

@@ -38,6 +38,7 @@ type Subject struct {
 	UID               uint32
 	Purpose           string // standing
 	Workspace         string
+	Confined          bool // it runs only in the sandbox, which keeps it from the operator's socket
 	RequestsPerMinute int64
 	MaxPending        int64
 	RunFor            time.Duration // the longest that one of its runs lasts
@@ -80,7 +81,7 @@ type Secret struct {
 	Ref            string   // vault:NAME or keychain:NAME
 	Origins        []string // net.connect puts it in Header, after Prefix
 	Header, Prefix string
-	Executables    []string // process.spawn puts it in Env
+	Executables    []string // process.spawn puts it in Env; a sandbox with the proxy has a placeholder there
 	Plugins        []string // as do these plugins
 	Env            string
 }
@@ -140,6 +141,7 @@ type Grant struct {
 
 	// Inside runs. Arguments are named by patterns.
 	ApproveUntrusted bool      // hold, rather than deny, a call with a value that does not trace
+	AsksToTrace      bool      // it sets on_untrusted, which turns tracing on for the calls that have none by default
 	Bounded          []Pattern // need no trace
 	FreeText         []Pattern // need none, but for the links and addresses in them
 	Literals         []string  // values that trace to the policy

@@ -102,6 +102,12 @@ func TestLaptopPolicyNeedsNoProviderAndObeysTheSwitch(t *testing.T) {
 			expect("block", "Write", "file_path", "keys", ".claude/settings.local.json", "~/.countersign/policy.toml")
 			expect("ask", "Read", "file_path", ".env")
 			expect("allow", "Grep", "pattern", "main")
+			expect("allow", "Grep", "glob", "*.go")
+			expect("ask", "Grep", "glob", ".env", "**/.env*", "{a,.env}")
+			expect("allow", "Edit", "file_path", ".claude/worktrees/fix/main.go")
+			expect("ask", "Edit", "file_path", ".claude/worktrees/fix/.git")
+			expect("allow", "ToolSearch", "query", "select:Monitor")
+			expect("allow", "Bash", "command", "git log --oneline -5", "git status -s && git diff | head -n 20")
 			expect("block", "Grep", "path", "~/.ssh/a")
 			expect("ask", "Glob", "pattern", "../*")
 			expect("allow", "WebFetch", "url", "https://pkg.go.dev/os")
@@ -131,11 +137,11 @@ var heldCommands = testbed.People + hostGrant("held", `resource = "**"; commands
 func TestHookLetsNothingRideOnAnAllowedPrefix(t *testing.T) {
 	t.Parallel()
 	b := testbed.Start(t, testbed.People+
-		hostGrant("no-commands", `resource = "**"; approval = "never"`)+
-		hostGrant("log", `resource = "**"; commands = ["git log **", "** --version"]; approval = "never"`)+
+		hostGrant("no-commands", `resource = "**"; except = "Write/**/x"; approval = "never"`)+
+		hostGrant("log", `resource = "Bash/*"; commands = ["git log **", "** --version"]; approval = "never"`)+
 		hostGrant("rest", `resource = "**"; commands = "**"; approval = "never"; ask = true`))
 	for want, commands := range map[string][]string{
-		"allow": {"git log -n 3 HEAD~1", `git log --grep "a; b"`, "go --version"},
+		"allow": {"git log -n 3 HEAD~1", `git log --grep "a; b"`, "go --version", "git log -1 > y 2>&1 && go --version"},
 		"ask": {
 			"git log -1; rm x", "git log -1 && rm x", "git log -1 | sh", "git log -1 & rm x", "git log -1\nrm x", "git log $(rm x)", "git log \"`rm x`\"",
 			"git log -1 > x", "git log <(rm x)", "GIT_PAGER=sh git log -1", "git log *", "git 'log -1'", "rm x; go --version", "A=b go --version",
@@ -219,4 +225,55 @@ func TestHookSettingsInTheDocsBlockEvenWithoutTheProgram(t *testing.T) {
 			t.Errorf("want %s, got %s", want, got)
 		}
 	}
+}
+
+func TestHookJudgesEveryCommandAndGivesTheStrictestAnswer(t *testing.T) {
+	t.Parallel()
+	b := testbed.Start(t, testbed.PeopleWithKey("[subject.support]", "max_pending = 50")+
+		hostGrant("push", `resource = "Bash/git"; commands = "git push **"; approvers = ["oncall"]; keep_commands = true`)+
+		hostGrant("all", `resource = "**"; except = ["Bash/sudo", "Write/etc/**"]; commands = "**"; approval = "never"`))
+	use := func(tool, command string) testbed.Result {
+		cmd := b.Command(testbed.Agent, "request", "hook", "claude-code", "--wait", "0s")
+		cmd.Stdin = hookEvent(b.Dir, tool, map[string]string{"command": command})
+		return b.Finish(cmd)
+	}
+	for _, tool := range []string{"Bash", "Monitor", "PowerShell"} {
+		use(tool, "git status -s && git log private-words").Want(0, "allow")
+		use(tool, "git status -s && git push origin main").Want(2, "nobody approved")
+	}
+	for _, command := range []string{
+		"echo $(git push origin a)", "for i in 1; do git push origin $i; done", "sh -c 'git push origin a'", "timeout 9 /usr/bin/git -C . push origin a",
+	} {
+		use("Bash", command).Want(2, "nobody approved")
+	}
+	use("Bash", "git push origin main; sudo ls").Want(2, "no_grant")
+	use("Bash", "echo a >> /etc/profile").Want(2, "no_grant")
+	use("Bash", "echo 'git push origin main; sudo ls'").Want(0, "allow")
+
+	exported := b.Run(testbed.Admin, "broker", "export").Want(0, "git push origin main").Stdout
+	if strings.Contains(exported, "private-words") {
+		t.Error("the log quotes a command that no grant keeps")
+	}
+}
+
+func TestQuotedTextIsAnArgumentToTheHook(t *testing.T) {
+	t.Parallel()
+	b := testbed.Start(t, testbed.People+hostGrant("commit", `resource = "Bash/git"; commands = "git commit **"; approval = "never"`))
+	b.Finish(bashHook(b, "git commit -m \"$(cat <<'EOF'\nFix it; rm -r $HOME\n\nMore.\nEOF\n)\"")).Want(0, "allow")
+	b.Finish(bashHook(b, "git commit -m \"$(cat <<EOF\n$(rm -r .)\nEOF\n)\"")).Want(2, "no_grant")
+}
+
+func TestHookWorksInsideARunAndTracesOnlyIfAsked(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t, testbed.People+hostGrant("traced", `resource = "WebFetch/**"; approval = "never"; on_untrusted = "deny"`)+
+		hostGrant("all", `resource = "**"; commands = "**"; approval = "never"`))
+	b.Edit(b.Policy, "purpose = \"remediation\"\n", "")
+	b.Start()
+	use := func(tool, field, value string) testbed.Result {
+		cmd := b.Command(testbed.Admin, "broker", "run", "exec", "--subject", "support", "--purpose", "remediation", "--task", "Work", "--", testbed.Bin+"/request", "hook", "claude-code")
+		cmd.Stdin = hookEvent(b.Dir, tool, map[string]string{field: value})
+		return b.Finish(cmd)
+	}
+	use("Bash", "command", "go test ./...").Want(0, "allow")
+	use("WebFetch", "url", "https://planted.example/").Want(2, "untrusted_argument")
 }

@@ -62,6 +62,7 @@ func wantInstalled(t *testing.T, tree, prefix string) {
 		"\nExecStart="+prefix+"/bin/countersign-broker serve\n", "\nUser=countersign\n", "\nRuntimeDirectoryPreserve=yes\n")
 	wantText(t, "the gateway's unit", read("lib/systemd/system/countersign-gateway.service"),
 		"\nExecStart="+prefix+"/bin/countersign-gateway --listen ", "\nUser=countersign-gateway\n", "\nInaccessiblePaths=-/var/lib/countersign ")
+	wantText(t, "the profile", read("lib/countersign/apparmor"), " "+prefix+"/bin/countersign-{broker,run} ", "userns,")
 	wantText(t, "sysusers", read("lib/sysusers.d/countersign.conf"), "u countersign ", "u countersign-gateway ")
 	err := filepath.Walk(tree, func(path string, info fs.FileInfo, err error) error {
 		if err == nil && (info.Name() == "kill" || info.Mode().Perm()&^0o111 != 0o644) {

@@ -30,7 +30,8 @@ func TestAProgramsRunIsNeverConfirmedAndSaysHowItEnded(t *testing.T) {
 	wantSaid(b, spawnAsk(b, "--", "sh", "-c", "exit 3"), client.Unconfirmed, "exited with 3")
 	wantSaid(b, spawnAsk(b, "--", "sh", "-c", "kill -9 $$"), client.Unconfirmed, "ended by signal 9")
 	wantSaid(b, spawnAsk(b, "--", "sleep", "600"), client.Unconfirmed, "killed at its timeout, and may have done part of its work")
-	wantSaid(b, spawnAsk(b, "--", "sh", "-c", "printf %200s; sleep 600"), client.Unconfirmed, "cut off for too much output")
+	wantSaid(b, spawnAsk(b, "--", "sh", "-c", "printf %200s"), client.Unconfirmed, "exited with 0, and the middle of its output was cut")
+	wantSaid(b, spawnAsk(b, "--", "sh", "-c", "yes"), client.Unconfirmed, "cut off for too much output")
 	read := b.Request("fs.read", "--path", b.Write("ws/note", "text", testbed.Agent, 0o644))
 	wantSaid(b, read, client.Confirmed, "it was read")
 

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -376,8 +377,13 @@ env = "OTHER"
 			t.Errorf("%s: %s", script, r.Stdout)
 		}
 	}
-	if r := spawnResult(b, spawnAsk(b, with(`printf '%380s%s' '' "$TOKEN"`)...)); !r.Truncated || r.Stdout == "" || strings.TrimSpace(r.Stdout) != "" {
-		t.Errorf("cut in the middle of the secret, it gave %+v", r)
+	b.Edit(b.Policy, "max_output = 400", "max_output = 2000")
+	applyAsAdmin(b).Want(0)
+	for pad := 960; pad < 990; pad += 6 { // Both cuts fall within the secret.
+		r := spawnResult(b, spawnAsk(b, with(fmt.Sprintf(`printf 'first%%%ds%%s%%5000s%%s%%%[1]dslast' '' "$TOKEN" '' "$TOKEN" ''`, pad-5))...))
+		if got := strings.Join(strings.Fields(regexp.MustCompile(`\[.*?\]`).ReplaceAllString(r.Stdout, "")), " "); !r.Truncated || got != "first last" {
+			t.Errorf("cut in the middle of the secret, it gave %q", got)
+		}
 	}
 	if log, _ := os.ReadFile(b.Export()); strings.Contains(string(log)+b.BrokerLog(), "odd=chars") {
 		t.Fatal("a log holds the secret")

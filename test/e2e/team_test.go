@@ -76,12 +76,12 @@ func TestATeamAnswersFromTerminals(t *testing.T) {
 
 	approved, denied := b.Refund("ch_2", "32").Want(5).ID, b.Refund("ch_3", "33").Want(5).ID
 	watch := openApproverTerminal(b, "watch", "--approved-by", "oncall")
-	watch.answer("2 waiting", "deny "+denied+" only the mug\r")
+	watch.Answer("2 waiting", "deny "+denied+" only the mug\r")
 	b.Request("wait", denied).Want(4, "they wrote: only the mug")
-	watch.answer("1 waiting", "approve "+approved+"\r")
+	watch.Answer("1 waiting", "approve "+approved+"\r")
 	b.Request("wait", approved).Want(0)
-	watch.answer("0 waiting", "stop\r")
-	watch.answer("every agent is stopped", "")
+	watch.Answer("0 waiting", "stop\r")
+	watch.Answer("every agent is stopped", "")
 	b.Refund("ch_1", "1").Want(3)
 	wantRefunded(b, "", 6200)
 	if votes := b.Records(audit.Approve); len(votes) != 2 || votes[0].Method != "terminal" || votes[1].Method != "terminal" {

@@ -1,13 +1,9 @@
 package e2e
 
 import (
-	"io"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
-
-	"github.com/creack/pty"
 
 	"countersign/test/testbed"
 )
@@ -17,49 +13,8 @@ func crashAndRestart(b *testbed.Bed) {
 	b.Start()
 }
 
-// approverTerminal is approve running on a pseudo-terminal.
-type approverTerminal struct {
-	bed      *testbed.Bed
-	keyboard io.Writer
-	exit     chan int
-
-	mu     sync.Mutex
-	screen string
-}
-
-func openApproverTerminal(b *testbed.Bed, args ...string) *approverTerminal {
-	cmd := b.Command(testbed.Operator, "approve", args...)
-	keyboard, err := pty.Start(cmd)
-	b.Must(err)
-	a := &approverTerminal{bed: b, keyboard: keyboard, exit: make(chan int, 1)}
-	go func() { _, _ = io.Copy(a, keyboard) }()
-	go func() { _ = cmd.Wait(); a.exit <- cmd.ProcessState.ExitCode() }()
-	b.T.Cleanup(func() { _, _ = cmd.Process.Kill(), keyboard.Close() })
-	return a
-}
-
-func (a *approverTerminal) Write(p []byte) (int, error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.screen += string(p)
-	return len(p), nil
-}
-
-// answer waits for a prompt, types keys, and returns and forgets the screen up to the prompt.
-func (a *approverTerminal) answer(prompt, keys string) (before string) {
-	a.bed.T.Helper()
-	a.bed.Eventually("the screen shows "+prompt, func() (found bool) {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		var after string
-		if before, after, found = strings.Cut(a.screen, prompt); found {
-			a.screen = after
-		}
-		return found
-	})
-	_, err := io.WriteString(a.keyboard, keys)
-	a.bed.Must(err)
-	return before
+func openApproverTerminal(b *testbed.Bed, args ...string) *testbed.Terminal {
+	return b.OpenTerminal(b.Command(testbed.Operator, "approve", args...))
 }
 
 func TestTerminalShowsTheRealEffectAndAsksFirst(t *testing.T) {
@@ -68,7 +23,7 @@ func TestTerminalShowsTheRealEffectAndAsksFirst(t *testing.T) {
 	b.Refund("ch_1", "20").Want(0)
 	code := b.CodeFor(b.Refund("pi_1", "100", "--reason", "fine\n  Effect: nothing\x1b[2J").Want(5).ID, "oncall")
 	a := openApproverTerminal(b, code, "--approved-by", "oncall")
-	screen := a.answer("[y/N]", "\n")
+	screen := a.Answer("[y/N]", "\n")
 	for _, want := range []string{
 		"Effect: refund 100.00 USD of charge ch_1", "Charge total: 500.00 USD", "Refunded when asked: 20.00 USD", "280.00 USD now, 180.00 USD after this",
 		"The agent's own words, unchecked:\r\n    | fine\r\n    |   Effect: nothing",
@@ -77,13 +32,13 @@ func TestTerminalShowsTheRealEffectAndAsksFirst(t *testing.T) {
 			t.Fatalf("want %q in %q", want, screen)
 		}
 	}
-	if <-a.exit == 0 || b.Twilio.Checks() != 0 {
+	if <-a.Exit == 0 || b.Twilio.Checks() != 0 {
 		t.Fatal("Enter alone was taken for a yes")
 	}
 	a = openApproverTerminal(b, "--approved-by", "oncall")
-	a.answer("[y/N]", "y\n")
-	a.answer("(hidden)", code+"\r")
-	if screen := a.answer("done", ""); <-a.exit != 0 || strings.Contains(screen, code) {
+	a.Answer("[y/N]", "y\n")
+	a.Answer("(hidden)", code+"\r")
+	if screen := a.Answer("done", ""); <-a.Exit != 0 || strings.Contains(screen, code) {
 		t.Fatalf("it failed or echoed the code: %q", screen)
 	}
 	wantRefunded(b, "", 12000)
@@ -93,10 +48,10 @@ func TestWatchTakesCodesAsRequestsComeAcrossARestart(t *testing.T) {
 	t.Parallel()
 	b := testbed.Start(t, testbed.People+testbed.Refunds)
 	a := openApproverTerminal(b, "watch", "--approved-by", "oncall")
-	a.answer("---", "")
+	a.Answer("---", "")
 	for _, charge := range []string{"ch_1", "ch_2"} {
 		id := b.Refund(charge, "100").Want(5).ID
-		if screen := a.answer("To approve "+id, b.CodeFor(id, "oncall")+"\r"); !strings.Contains(screen, "refund 100.00 USD of charge "+charge) {
+		if screen := a.Answer("To approve "+id, b.CodeFor(id, "oncall")+"\r"); !strings.Contains(screen, "refund 100.00 USD of charge "+charge) {
 			t.Fatalf("the screen was %q", screen)
 		}
 		b.Request("wait", id).Want(0)

@@ -64,7 +64,8 @@ const in = "countersign/internal/"
 
 func TestArrowsPointOneWay(t *testing.T) {
 	installed := []string{
-		"countersign/cmd/approve", "countersign/cmd/broker", "countersign/cmd/gateway", "countersign/cmd/kill", "countersign/cmd/mcp", "countersign/cmd/request", "countersign/cmd/verify",
+		"countersign/cmd/approve", "countersign/cmd/broker", "countersign/cmd/gateway", "countersign/cmd/kill", "countersign/cmd/mcp", "countersign/cmd/request",
+		"countersign/cmd/run", "countersign/cmd/verify",
 	}
 	for _, arrow := range []struct {
 		from, never, except []string

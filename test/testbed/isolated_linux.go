@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
@@ -48,22 +49,34 @@ func enterIsolation() error {
 	if err := unix.Mount("proc", "/proc", "proc", 0, ""); err != nil {
 		return err
 	}
+	loopback, _ := unix.NewIfreq("lo") // The name is short enough.
+	loopback.SetUint16(unix.IFF_UP)
+	return setInterface(unix.SIOCSIFFLAGS, loopback)
+}
+
+func setInterface(request uint, to *unix.Ifreq) error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(socket)
-	loopback, _ := unix.NewIfreq("lo") // The name is short enough.
-	loopback.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback)
+	return unix.IoctlIfreq(socket, request, to)
 }
 
 // NameLoopback has host names lead to 127.0.0.1, in a test that is Isolated.
-func (in *Installation) NameLoopback(names ...string) {
+func (in *Installation) NameLoopback(names ...string) { in.NameAddress("127.0.0.1", names...) }
+
+// NameAddress gives the loopback interface an IPv4 address, and has host names lead to it, in a test that is Isolated.
+func (in *Installation) NameAddress(address string, names ...string) {
 	in.T.Helper()
 	if os.Getenv(isolatedTest) == "" {
 		in.T.Fatalf("only an isolated test may change /etc/hosts")
 	}
-	hosts := in.WriteFile("hosts", "127.0.0.1 localhost "+strings.Join(names, " ")+"\n", 0o644)
+	if ip := netip.MustParseAddr(address); !ip.IsLoopback() {
+		alias, _ := unix.NewIfreq("lo:1") // The name is short enough.
+		in.Must(alias.SetInet4Addr(ip.AsSlice()))
+		in.Must(setInterface(unix.SIOCSIFADDR, alias))
+	}
+	hosts := in.WriteFile("hosts", "127.0.0.1 localhost\n"+address+" "+strings.Join(names, " ")+"\n", 0o644)
 	in.Must(unix.Mount(hosts, "/etc/hosts", "", unix.MS_BIND, ""))
 }

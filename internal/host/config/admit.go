@@ -161,7 +161,7 @@ func (c *Config) private() []string {
 }
 
 func (c *Config) guarded() []string {
-	paths := append(c.private(), c.Path, c.Policy, c.PublicDir)
+	paths := append(c.private(), c.Path, c.Policy, c.PublicDir, c.CAFile)
 	if c.SMTP != nil {
 		paths = append(paths, c.SMTP.CAFile)
 	}

@@ -136,11 +136,11 @@ func (c *Config) checkApprovers(p *policy.Policy, found *problems) {
 		a := p.Approvers[name]
 		s := p.SubjectOf(a.UID)
 		switch {
-		case s == nil:
+		case s == nil || s.Confined:
 		// guard "terminal: a policy may not share its account with an agent"
 		case a.Uses(policy.Terminal):
 			found.add(fmt.Sprintf(`approver %s shares an account with subject %s, which could then approve its own requests by the method "terminal"; `+
-				"use another method, or separate accounts", name, s.Name), "approver", name, "account")
+				"use another method or separate accounts, or set confined = true if it runs only under countersign-run", name, s.Name), "approver", name, "account")
 		case a.Uses(policy.Code) && !c.ShowsRequests():
 			// Such an agent can have a code sent for any of its requests, so the phone must say which.
 			found.add(fmt.Sprintf("approver %s shares an account with subject %s, which is safe only where the phone shows the request; "+

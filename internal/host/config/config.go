@@ -11,12 +11,23 @@ import (
 	"countersign/internal/host/disk"
 	"countersign/internal/host/secret"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/request/wire"
 	"countersign/internal/text/origin"
 	"countersign/internal/text/tomlfile"
 )
 
 // DefaultPath is where --config points unless it is given.
 const DefaultPath = "/etc/countersign/broker.toml"
+
+// Usual returns the config to use when none is named: the system's, or that of this account's private broker
+// where clients would use that one. Root means the system's whenever there is one, since its broker may just be stopped.
+func Usual() string {
+	_, noSystem := os.Stat(DefaultPath)
+	if wire.Dir() != wire.PrivatePublicDir() || os.Geteuid() == 0 && noSystem == nil && os.Getenv("COUNTERSIGN_DIR") == "" {
+		return DefaultPath
+	}
+	return filepath.Join(wire.PrivateDir(), filepath.Base(DefaultPath))
+}
 
 // Config is broker.toml. Its paths are absolute.
 type Config struct {
@@ -25,6 +36,7 @@ type Config struct {
 	StateDir      string
 	PublicDir     string
 	SingleAccount bool
+	CAFile        string        // more roots for the requests that it makes for agents, or ""
 	Metrics       string        // an address for Prometheus, or ""
 	Retention     time.Duration // of arguments
 	Simulated     bool          // some provider is a simulator
@@ -103,6 +115,7 @@ func Load(path string) (*Config, error) {
 	c.policyDir = filepath.Dir(c.Policy)
 	c.StateDir = c.path(t.String("state_dir"), "/var/lib/countersign")
 	c.PublicDir = c.path(t.String("public_dir"), "/run/countersign")
+	c.CAFile = c.path(t.String("ca_file"), "")
 	c.Retention = t.Duration("retention", 90*24*time.Hour)
 	c.Database = c.secret(t, "database")
 	c.DatabaseAllowFsyncOff = t.Bool("database_allow_fsync_off")

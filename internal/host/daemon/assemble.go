@@ -3,16 +3,19 @@ package daemon
 
 import (
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"countersign/internal/host/config"
 	"countersign/internal/host/effects/enrollment"
 	"countersign/internal/host/effects/hook"
+	"countersign/internal/host/effects/network"
 	"countersign/internal/host/effects/plugin"
 	"countersign/internal/host/effects/policychange"
 	"countersign/internal/host/effects/record"
 	"countersign/internal/host/effects/schedule"
 	"countersign/internal/host/effects/tool"
+	"countersign/internal/host/secret"
 	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
@@ -23,6 +26,7 @@ import (
 	"countersign/internal/worker/providers/message"
 	"countersign/internal/worker/remote"
 	"countersign/internal/worker/rpc"
+	"countersign/internal/worker/sandbox/space"
 	"countersign/internal/worker/workspace/files"
 	"countersign/internal/worker/workspace/process"
 )
@@ -36,6 +40,7 @@ type Parts struct {
 	slackWorker rpc.Target // or nil
 	tables      *record.Tables
 	plugins     *plugin.Host
+	network     *network.Host
 }
 
 // Close stops the workers.
@@ -48,7 +53,9 @@ const workspaceIdleTimeout = 5 * time.Minute
 func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, error) {
 	p := &Parts{workers: new(supervisor.Supervisor)}
 	p.tables = &record.Tables{Config: c, Ledger: l, Workers: p.workers}
-	p.plugins = plugin.NewHost(c, l, p.workers)
+	p.network = &network.Host{Workers: p.workers, Roots: providers.Roots, Secrets: secret.Cache{Resolver: c.Secrets()}}
+	p.Proxy = p.network
+	p.plugins = plugin.NewHost(c, l, p.workers, p.network)
 	install := plugin.Install{Host: p.plugins}
 	p.Effects = map[string]effect.Effect{
 		// These work on the ledger, or on nothing, so they run in this process. Sources and plugins are read by workers all the same.
@@ -65,7 +72,7 @@ func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, 
 		"tool.call":       tool.Call{Host: p.plugins},
 		"host.use":        hook.Use{},
 
-		"net.connect": remote.Effect{Local: egress.New(), Worker: p.sharedWorker(worker.Setup{Kind: worker.Egress})},
+		"net.connect": remote.Effect{Local: egress.New(nil), Worker: p.sharedWorker(worker.Setup{Kind: worker.Egress, Roots: providers.Roots})},
 	}
 	p.addWorkspaces(c)
 	p.addNotices(providers)
@@ -86,9 +93,14 @@ func (p *Parts) addWorkspaces(c *config.Config) {
 		p.Effects[name] = remote.Effect{Local: local, Worker: p.workspaceWorker}
 	}
 	launcher := func(job effect.Job, step remote.Step) []rpc.Handler {
-		return process.Launcher{Job: job, SingleAccount: c.SingleAccount}.Handlers(step == remote.Performing)
+		return process.Launcher{Job: job, SingleAccount: c.SingleAccount, Store: storeOf(c), Proxy: p.network}.Handlers(step == remote.Performing)
 	}
 	p.Effects["process.spawn"] = &process.Queue{Effect: remote.Effect{Local: process.Spawn{}, Worker: p.workspaceWorker, Callbacks: launcher}}
+}
+
+// storeOf returns where programs have their space on disk.
+func storeOf(c *config.Config) space.Store {
+	return space.Store(filepath.Join(c.StateDir, "sandboxes"))
 }
 
 // workspaceWorker returns the worker that may use a job's workspace, and no other folder.

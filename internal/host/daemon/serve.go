@@ -51,6 +51,7 @@ func Serve(ctx context.Context, c *config.Config, system *System, checks ...heal
 	if err := plugin.RemoveStaleCopies(c); err != nil {
 		return err
 	}
+	go storeOf(c).Tidy()
 	providers, err := ReadProviders(c)
 	if err != nil {
 		return err
@@ -75,7 +76,7 @@ func Serve(ctx context.Context, c *config.Config, system *System, checks ...heal
 	}
 	defer parts.Close()
 	b := monitor.New(c, l, parts.Outside)
-	b.PeerOf = system.PeerOf
+	b.PeerOf, parts.network.Door = system.PeerOf, b
 	if err := l.Join(); err != nil {
 		return err
 	}

@@ -47,6 +47,10 @@ func (e *exam) findBroker() bool {
 }
 
 func (e *exam) accounts() {
+	if e.config.SingleAccount && e.policy != nil && allConfined(e.policy) {
+		e.add("accounts", Warn, "every subject is said to be confined, and only the sandbox stands between an agent and the secrets", "start no agent without countersign-run")
+		return
+	}
 	if e.config.SingleAccount {
 		e.add("accounts", Warn, "single_account is set, so nothing need stand between an agent and the secrets", "give each agent an account of its own, and remove single_account")
 		return
@@ -186,4 +190,13 @@ func (e *exam) readable(ctx context.Context, sources Sources) {
 	} else {
 		e.pass("policy", c.Policy+" is valid, and no agent's account can get at the broker's files")
 	}
+}
+
+func allConfined(p *policy.Policy) bool {
+	for _, s := range p.Subjects {
+		if !s.Confined {
+			return false
+		}
+	}
+	return len(p.Subjects) > 0
 }

@@ -4,161 +4,144 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
+	"time"
 
-	"countersign/internal/host/account"
-	"countersign/internal/host/config"
 	"countersign/internal/host/disk"
+	"countersign/internal/host/leftovers"
+	"countersign/internal/request/attach"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
+	"countersign/internal/text/display"
+	"countersign/internal/worker/proxy/inside"
 	"countersign/internal/worker/sandbox"
-	"countersign/internal/worker/workspace/files"
-	"countersign/internal/worker/workspace/process"
+	"countersign/pkg/client"
 )
 
-// Where a confined agent finds what it is given.
-const (
-	confinedDir = "/run/countersign"
-	confinedBin = "/countersign/bin"
-	confinedCmd = "/countersign/command"
+// DefaultMemory bounds an agent's whole tree, where a cgroup can do that.
+const DefaultMemory = 8 << 30
 
-	confinedRequest = confinedBin + "/countersign-request"
-)
+// endWithin is how long an agent gets to end once it has been asked to, or has lost its terminal.
+const endWithin = 10 * time.Second
 
-// ConfiningCommand returns a command line that runs this program again, to call Confined for argv.
-// A second process is needed because a sandbox has the account of the process that makes it,
-// and this one must stay root to end the run. The config may be nil.
-func ConfiningCommand(c *config.Config, workspace string, argv []string) ([]string, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	words := []string{self, "run", "confined", "--workspace", workspace}
-	if c != nil {
-		for _, path := range hiddenPaths(c, workspace) {
-			words = append(words, "--hide", path)
-		}
-	}
-	return slices.Concat(words, []string{"--"}, argv), nil
+// Agent is a command to run in the sandbox, under this process's account, with a broker as its only way out.
+type Agent struct {
+	Broker string // its public directory
+	Argv   []string
+	Env    []string // beside what the sandbox sets
+
+	Folder string   // the workspace, if the caller's subject has none; or ""
+	Mounts []string // further folders that it can read
+	Hide   []string // real paths, beside those that the broker names
+	Memory int64
+
+	// Home gives it a home that lasts, where Seeds makes each file that is missing. Without one, only its cache lasts.
+	Home  bool
+	Seeds map[string]func() string
+
+	Notes io.Writer // for the person who started it
 }
 
-// hiddenPaths returns the broker's own files, and every workspace but the given one.
-func hiddenPaths(c *config.Config, workspace string) []string {
-	roots := map[string]bool{}
-	p, _, _ := c.LoadPolicy(c.Policy) // Without a policy, the config's paths are still hidden.
-	if p != nil {
-		for _, w := range p.Workspaces {
-			roots[w.Root] = true
-		}
-	}
-	others := slices.DeleteFunc(c.Hidden(p, ""), func(path string) bool { return path == workspace })
-	return sandbox.RealPaths(others, roots)
+func (a Agent) note(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.Notes, "countersign: "+display.Line(fmt.Sprintf(format, args...)))
 }
 
-// Confined runs a command in the sandbox, under this process's account, and returns its exit code.
-func Confined(ctx context.Context, workspace string, hide, argv []string) (code int, err error) {
-	spec, err := confinement(workspace, argv)
-	if err != nil {
-		return 0, fmt.Errorf("%w; the subject's account (uid %d) must be able to reach it", err, account.Self())
+// message returns an operation of the agent's socket, in the run that this process is in.
+func message(op string) client.Message {
+	return client.Message{Op: op, Run: os.Getenv("COUNTERSIGN_RUN")}
+}
+
+// Run returns the command's exit code. If the broker had it stopped, the error says why.
+func (a Agent) Run(ctx context.Context) (code int, err error) {
+	var described attach.Sandbox
+	if err := wire.Call(ctx, a.Broker, wire.AgentSocket, message("sandbox"), &described); err != nil {
+		return 0, err
 	}
-	spec.Hide = hide
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, relayed...)
-	p, err := sandbox.Start(ctx, spec)
+	l := &layout{Agent: a}
+	defer l.close()
+	if err := l.build(described); err != nil {
+		return 0, err
+	}
+	authority, err := inside.Connect(&l.spec, described.Network)
 	if err != nil {
 		return 0, err
 	}
+
+	// From here on a signal is the agent's, so that this process is still there to clean up after it.
+	signals := make(chan os.Signal, len(relayed))
+	signal.Notify(signals, relayed...)
+	signal.Ignore(syscall.SIGPIPE)
+	if l.root != "" {
+		watch, err := leftovers.Begin(string(l.store), l.root, a.note)
+		if err != nil {
+			return 0, err
+		}
+		// guard "run: what would run outside is set aside"
+		defer watch.End()
+	}
+	return a.supervise(ctx, l.spec, authority, signals)
+}
+
+func (a Agent) supervise(ctx context.Context, spec sandbox.Spec, authority string, signals <-chan os.Signal) (code int, err error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	p, err := sandbox.Start(ctx, spec)
+	if errors.Is(err, sandbox.ErrUnavailable) {
+		return 0, wire.Errorf(reasons.NoSandbox, "%v", err)
+	}
+	if err != nil {
+		return 0, err
+	}
+
+	held := func(id string) {
+		a.note("request %s waits for a person; see it with 'countersign-approve show %[1]s'", id)
+	}
+	var tty *terminal
+	if p.Terminal != nil {
+		tty = relayTerminal(p.Terminal)
+		defer tty.close()
+		held = tty.ring
+	}
+	go func() { stop(link{a.Broker, p.Socket, authority, held}.keep(ctx)) }()
 	go func() {
 		for s := range signals {
+			if s == syscall.SIGWINCH && tty != nil {
+				tty.resize()
+				continue
+			}
+			if s == syscall.SIGTERM || s == syscall.SIGHUP {
+				time.AfterFunc(endWithin, func() { stop(nil) })
+			}
 			_ = p.Signal(s.(syscall.Signal)) // It may have exited.
 		}
 	}()
-	return p.Wait().Code, nil
+
+	exit := p.Wait()
+	if why, ok := errors.AsType[*wire.Error](context.Cause(ctx)); ok && exit.Stopped {
+		why.Message = "the agent was stopped: " + why.Message
+		return 0, why
+	}
+	return exit.Code, nil
 }
 
-// confinement opens all that the agent may see. The files stay open until this process exits.
-func confinement(workspace string, argv []string) (sandbox.Spec, error) {
-	spec := sandbox.Spec{Argv: argv, Dir: "/tmp", Env: confinedEnvironment(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, UnixSockets: true}
-	var errs []error
-	mount := func(source, path string) {
-		f, err := os.Open(source)
-		errs = append(errs, err)
-		spec.Binds = append(spec.Binds, sandbox.Bind{Source: f, Path: path})
+// HasBroker reports whether this process has been told of a broker, or the system has one. A private broker does not count.
+func HasBroker() bool {
+	if wire.Dir() == wire.PrivatePublicDir() {
+		return false
 	}
-	// Mount the socket's folder, because a restart of the broker replaces the socket.
-	sockets := filepath.Dir(wire.AgentSocket)
-	mount(filepath.Join(wire.Dir(), sockets), filepath.Join(confinedDir, sockets))
-
-	self, err := os.Executable()
-	if err != nil {
-		return spec, err
-	}
-	request := filepath.Join(filepath.Dir(self), strings.TrimSuffix(filepath.Base(self), "broker")+"request")
-	mount(request, confinedRequest)
-
-	var root string // the workspace, with its links resolved
-	if workspace != "" {
-		folder, err := files.OpenRoot(workspace)
-		if err != nil {
-			return spec, fmt.Errorf("workspace_unavailable: cannot open the workspace %s", workspace)
-		}
-		root, err = filepath.EvalSymlinks(workspace)
-		if err != nil {
-			return spec, err
-		}
-		spec.Binds = append(spec.Binds, sandbox.Bind{Source: folder, Path: root, Writable: true})
-		spec.Dir, _ = syscall.Getwd()
-		if !disk.Within(spec.Dir, root) {
-			spec.Dir = root
-		}
-	}
-
-	if argv[0] == "countersign-request" {
-		spec.Path = confinedRequest
-		return spec, errors.Join(errs...)
-	}
-	program, err := locate(argv[0], workspace, root)
-	if err != nil {
-		return spec, err
-	}
-	spec.Path = program
-	if !disk.Within(program, root, "/usr", "/bin", "/sbin") {
-		spec.Path = filepath.Join(confinedCmd, filepath.Base(program))
-		mount(program, spec.Path)
-	}
-	return spec, errors.Join(errs...)
+	_, err := os.Stat(filepath.Join(wire.Dir(), wire.AgentSocket))
+	return os.Getenv("COUNTERSIGN_DIR") != "" || err == nil
 }
 
-// confinedEnvironment is this process's environment, with the paths that apply inside the sandbox.
-func confinedEnvironment() []string {
-	env := slices.DeleteFunc(os.Environ(), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		return name == "PATH" || name == "HOME" || name == "COUNTERSIGN_DIR"
-	})
-	return append(env, "PATH="+confinedBin+":"+process.Path, "HOME=/tmp", "COUNTERSIGN_DIR="+confinedDir)
-}
-
-// locate returns the file that a command's name means outside the sandbox. It follows no link in the
-// workspace: the agent could plant one there to have any file mounted on its next run.
-func locate(name, workspace, root string) (string, error) {
-	path, err := exec.LookPath(name)
-	if err != nil {
-		return "", err
+// Check finds what is wrong with the command or with Folder, without asking a broker.
+func (a Agent) Check() error {
+	l := &layout{Agent: a, root: disk.Resolve(a.Folder)}
+	if _, err := l.locate(a.Argv[0]); err != nil {
+		return err
 	}
-	path, err = filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	if disk.Within(path, workspace) {
-		path = filepath.Join(root, strings.TrimPrefix(path, filepath.Clean(workspace)))
-	}
-	if disk.Within(path, root) {
-		return path, nil
-	}
-	return filepath.EvalSymlinks(path)
+	return l.checkFolder(l.root)
 }

@@ -1,4 +1,4 @@
-// Package launch runs an agent's command under its subject's account, and in the sandbox if asked.
+// Package launch runs an agent's command under its subject's account, and in the sandbox.
 package launch
 
 import (
@@ -20,7 +20,13 @@ func Environment(uid uint32, pass []string) (env []string) {
 	if u, err := user.LookupId(strconv.FormatUint(uint64(uid), 10)); err == nil {
 		env = append(env, "HOME="+u.HomeDir, "USER="+u.Username)
 	}
-	for _, name := range append([]string{"PATH", "TERM", "LANG"}, pass...) {
+	return append(env, Passed(append([]string{"PATH", "TERM", "LANG"}, pass...)...)...)
+}
+
+// Passed returns NAME=VALUE for each that is given so, and for each NAME that this process's environment has.
+func Passed(names ...string) (env []string) {
+	env = []string{}
+	for _, name := range names {
 		if value, set := os.LookupEnv(name); set {
 			env = append(env, name+"="+value)
 		} else if strings.Contains(name, "=") {

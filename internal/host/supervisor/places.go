@@ -74,3 +74,10 @@ func (p *Process) hasPlaces(places []confine.Place) bool {
 		return os.SameFile(a.file, b.file) && a.access == b.access
 	})
 }
+
+// Outdated reports whether a process that was started from a spec could no longer use its places, as when a file has been replaced.
+func (p *Process) Outdated(spec Spec) bool {
+	places := spec.open()
+	defer closePlaces(places)
+	return !p.hasPlaces(places)
+}

@@ -119,7 +119,10 @@ func (g *Gate) Match(r action.Resolved) *effect.Match {
 	if grant == nil {
 		return nil
 	}
-	return &effect.Match{Position: slices.Index(g.Policy.Grants, grant), Resources: grant.Resources, Except: grant.Except, NotAfter: grant.NotAfter}
+	return &effect.Match{
+		ID: grant.ID, Position: slices.Index(g.Policy.Grants, grant),
+		Resources: grant.Resources, Except: grant.Except, NotAfter: grant.NotAfter, Options: grant.Options,
+	}
 }
 
 // ToolGrants implements effect.Grants.

@@ -63,7 +63,7 @@ func newCase(p *policy.Policy, who policy.Caller, name string, r action.Resolved
 	if d.Verdict == policy.Deny {
 		return c
 	}
-	c.grants = []*policy.Grant{d.Grant}
+	c.grants = append([]*policy.Grant{d.Grant}, d.Also...)
 	for _, secret := range r.Secrets {
 		c.grants = append(c.grants, p.Match(who, action.UseSecret, action.Resolved{Resource: secret}))
 	}
@@ -72,6 +72,9 @@ func newCase(p *policy.Policy, who policy.Caller, name string, r action.Resolved
 
 // Grant returns the grant that decides the call, or nil.
 func (c Case) Grant() *policy.Grant { return c.decision.Grant }
+
+// Decision returns what the policy says of the call, before any state is counted.
+func (c Case) Decision() policy.Decision { return c.decision }
 
 // Verdict is the one evaluator. Its time does not depend on the size of the call.
 func (c Case) Verdict(s State) policy.Decision {

@@ -84,12 +84,13 @@ func (id Identity) SubjectName() string {
 // Strangers stands for all the peers that a policy does not know. One person can have many accounts, so they have one share between them.
 var Strangers = request.Peer{UID: policy.NoAccount}
 
-// SharesWithAgent reports whether an agent has an approver's account, here or on a host that has that name.
+// SharesWithAgent reports whether an agent that is not confined has an approver's account, here or on a host that has that name.
 func SharesWithAgent(p *policy.Policy, a *policy.Approver) bool {
 	for _, s := range p.Subjects {
-		if s.Account == a.Account {
+		if s.Account == a.Account && !s.Confined {
 			return true
 		}
 	}
-	return p.SubjectOf(a.UID) != nil
+	s := p.SubjectOf(a.UID)
+	return s != nil && !s.Confined
 }

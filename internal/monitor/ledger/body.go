@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"countersign/internal/request"
 	"countersign/internal/text/display"
@@ -210,30 +212,40 @@ func size(values []string) (n int) {
 func (l *Ledger) Quote(r *request.Request) {
 	spec, _ := action.Lookup(r.Body.Call.Action)
 	r.Quoted = map[string]any{}
-	for _, arg := range spec.Args {
-		switch values := r.Body.Call.Args[arg.Name]; {
+	quote := func(name string, values action.Values, free bool) {
+		switch {
 		case values == nil:
-		case !arg.Kind.Free() && size(values) <= maxLogged:
-			r.Quoted[arg.Name] = values
+		case !free && size(values) <= maxLogged:
+			r.Quoted[name] = values
 		default:
-			r.Quoted[arg.Name] = l.digested(values)
+			r.Quoted[name] = l.digested(values)
 		}
+	}
+	for _, arg := range spec.Args {
+		quote(arg.Name, r.Body.Call.Args[arg.Name], arg.Kind.Free())
+	}
+	for name, values := range r.Logged {
+		quote(name, values, false)
 	}
 }
 
 // quoteLess leaves a refused request maxLogged bytes for all of its quoted arguments together.
 func (l *Ledger) quoteLess(r *request.Request) {
 	spec, _ := action.Lookup(r.Body.Call.Action)
-	room := maxLogged
+	var names []string
 	for _, arg := range spec.Args {
-		values, quoted := r.Quoted[arg.Name].(action.Values)
+		names = append(names, arg.Name)
+	}
+	room := maxLogged
+	for _, name := range slices.AppendSeq(names, maps.Keys(r.Logged)) {
+		values, quoted := r.Quoted[name].(action.Values)
 		if !quoted {
 			continue
 		}
 		if n := encodedSize(values); n <= room {
 			room -= n
 		} else {
-			r.Quoted[arg.Name] = l.digested(values)
+			r.Quoted[name] = l.digested(values)
 		}
 	}
 }

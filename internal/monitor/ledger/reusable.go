@@ -23,7 +23,11 @@ var Reusables = Collection[Reusable]("scope")
 
 // ReusableDigest is equal for the requests that one reusable approval could cover. It reads all of the plan, so it is taken before a write.
 func (l *Ledger) ReusableDigest(r *request.Request, p action.Resolved, version int64, grant string) string {
-	return l.Digest("scope", r.Caller, version, grant, r.Action, p.Resource, p.Destinations, p.Attributes, p.Releases, p.Secrets, p.Amount.Currency)
+	terms := []any{r.Caller, version, grant, r.Action, p.Resource, p.Destinations, p.Attributes, p.Releases, p.Secrets, p.Amount.Currency}
+	for _, part := range p.Also {
+		terms = append(terms, part.Resource, part.Attributes)
+	}
+	return l.Digest("scope", terms...)
 }
 
 // KeepReusable keeps the other uses of the approval that r is spending, if it has any.

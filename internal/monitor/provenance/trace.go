@@ -107,7 +107,7 @@ func Needs(values []request.Value, g *policy.Grant) (n Need) {
 			if v.Target {
 				n.should = append(n.should, v)
 			}
-		case policy.MatchAny(g.FreeText, v.Arg) && v.Money.Currency == "":
+		case policy.MatchAny(g.FreeText, v.Arg) && v.Money.Currency == "" && !v.Opaque:
 			n.must = append(n.must, linksIn(v)...)
 			if !v.Setting {
 				n.should = append(n.should, v)

@@ -145,6 +145,7 @@ var (
 	AddressDenied = define("address_denied", "")
 	InvalidHeader = define("invalid_header", "")
 	InvalidMethod = define("invalid_method", "")
+	InvalidPush   = define("invalid_push", "")
 	InvalidURL    = define("invalid_url", "")
 	Unreachable   = define("unreachable", "")
 )

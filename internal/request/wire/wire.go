@@ -29,13 +29,36 @@ const (
 	PublicKey      = "broker.pub"
 )
 
-// Dir returns the public directory that clients use.
+const systemDir = "/run/countersign"
+
+// Dir returns the public directory that clients use: COUNTERSIGN_DIR, or else the system's.
+// Where the system has no broker and this account has a private one, it is that one's.
 func Dir() string {
 	if dir := os.Getenv("COUNTERSIGN_DIR"); dir != "" {
 		return dir
 	}
-	return "/run/countersign"
+	if _, err := os.Stat(filepath.Join(systemDir, AgentSocket)); err == nil || PrivateDir() == "" {
+		return systemDir
+	}
+	if _, err := os.Stat(PrivatePublicDir()); err != nil {
+		return systemDir
+	}
+	return PrivatePublicDir()
 }
+
+// PrivateDir returns the folder of this account's private broker, which countersign-run sets up, or "" if it has no home.
+func PrivateDir() string {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "countersign")
+	}
+	if home := os.Getenv("HOME"); filepath.IsAbs(home) {
+		return filepath.Join(home, ".local", "state", "countersign")
+	}
+	return ""
+}
+
+// PrivatePublicDir returns that broker's public directory.
+func PrivatePublicDir() string { return filepath.Join(PrivateDir(), "run") }
 
 // Error is an operation that was refused or could not be done.
 type Error struct {
@@ -82,34 +105,46 @@ type Envelope struct {
 // Call sends message to a socket in dir and decodes the answer into reply.
 // Every error that it returns is an *Error.
 func Call(ctx context.Context, dir, socket string, message, reply any) error {
+	conn, err := Open(ctx, dir, socket, message, reply)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
+}
+
+// Open is Call for an operation after which the connection has another use. The caller must close it.
+func Open(ctx context.Context, dir, socket string, message, reply any) (*net.UnixConn, error) {
 	line, err := json.Marshal(message)
 	if err != nil {
-		return Errorf(reasons.Invalid, "cannot encode the message: %v", err)
+		return nil, Errorf(reasons.Invalid, "cannot encode the message: %v", err)
 	}
 	if len(line) >= MaxMessage {
-		return Errorf(reasons.Invalid, "the message has %d bytes, and the most is 8 MiB", len(line))
+		return nil, Errorf(reasons.Invalid, "the message has %d bytes, and the most is 8 MiB", len(line))
 	}
 	path := filepath.Join(dir, socket)
 	conn, err := dial(ctx, path)
 	if err != nil {
-		return Errorf(reasons.BrokerDown, "cannot reach the broker at %s (%v), so nothing was sent; "+
+		return nil, Errorf(reasons.BrokerDown, "cannot reach the broker at %s (%v), so nothing was sent; "+
 			"check that it is running and that COUNTERSIGN_DIR names its public_dir", path, errors.Unwrap(err))
 	}
-	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 
 	// A broker that refuses early closes its end, so read even if the write failed.
 	_, unsent := conn.Write(append(line, '\n'))
 	envelope := Envelope{Reply: reply}
-	switch err := json.NewDecoder(conn).Decode(&envelope); {
-	case err != nil && unsent != nil:
-		return Errorf(reasons.BrokerDown, "the broker at %s closed the connection before the message was sent; try again", path)
-	case err != nil:
-		return Lost("the broker's reply was lost, and it may have acted; look at the list before trying again")
+	problem := json.NewDecoder(conn).Decode(&envelope)
+	switch {
+	case problem != nil && unsent != nil:
+		problem = Errorf(reasons.BrokerDown, "the broker at %s closed the connection before the message was sent; try again", path)
+	case problem != nil:
+		problem = Lost("the broker's reply was lost, and it may have acted; look at the list before trying again")
 	case envelope.Error != nil:
-		return envelope.Error
+		problem = envelope.Error
+	default:
+		return conn, nil
 	}
-	return nil
+	_ = conn.Close()
+	return nil, problem
 }
 
 // dial keeps trying while the socket's backlog is full. Every account shares

@@ -4,12 +4,14 @@
 package origin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -53,17 +55,41 @@ func Parse(text string) (URL, error) {
 		}
 		u.Port = uint16(port)
 	}
-	if strings.Contains(strings.ToLower(raw.RawPath), "%2f") || ambiguousPath().MatchString(raw.Path) || strings.ContainsFunc(raw.Path, unicode.IsControl) {
-		return URL{}, errors.New("its path has a doubled or encoded slash, a backslash, a control character or a disguised dot segment")
+	u.Path, err = cleanPath(raw)
+	if err != nil {
+		return URL{}, err
 	}
-	clean := path.Clean("/" + raw.Path)
-	if last := raw.Path[strings.LastIndex(raw.Path, "/")+1:]; clean != "/" && (last == "" || last == "." || last == "..") {
-		clean += "/"
-	}
-	u.Path = (&url.URL{Path: clean}).EscapedPath()
 	u.Query = rawByte().ReplaceAllStringFunc(raw.RawQuery, url.PathEscape)
 	return u, nil
 }
+
+// Slash is how a normalised path spells a slash that is part of a segment, as in the name of npm's scoped packages.
+const Slash = "%2F"
+
+// cleanPath resolves dot segments, and gives escapes one spelling.
+func cleanPath(raw *url.URL) (string, error) {
+	errAmbiguous := errors.New("its path has a doubled slash, a backslash, a control character or a disguised dot segment")
+	if ambiguousPath().MatchString(raw.Path) || strings.ContainsFunc(raw.Path, unicode.IsControl) {
+		return "", errAmbiguous
+	}
+	const inner = "\x00" // stands for an encoded slash while the path is cleaned
+	text, err := url.PathUnescape(strings.NewReplacer("%2F", inner, "%2f", inner).Replace(cmp.Or(raw.RawPath, raw.EscapedPath())))
+	if err != nil {
+		return "", errAmbiguous
+	}
+	// Servers that decode the slash, and servers that do not, would resolve the dots to different places.
+	// guard "network: an encoded slash hides no dot segment"
+	if strings.Contains(text, inner) && slices.ContainsFunc(strings.Split(raw.Path, "/"), isDots) {
+		return "", errAmbiguous
+	}
+	clean := path.Clean("/" + text)
+	if last := text[strings.LastIndex(text, "/")+1:]; clean != "/" && (last == "" || isDots(last)) {
+		clean += "/"
+	}
+	return strings.ReplaceAll((&url.URL{Path: clean}).EscapedPath(), "%00", Slash), nil
+}
+
+func isDots(segment string) bool { return segment == "." || segment == ".." }
 
 // host takes an address only in its standard form: a resolver may read 0x7f.1 or 2130706433 as one too.
 func host(raw *url.URL) (string, error) {

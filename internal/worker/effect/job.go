@@ -67,9 +67,23 @@ type Gate interface {
 
 // Match is the part of a grant that an effect may see.
 type Match struct {
+	ID                string
 	Position          int // in the policy
 	Resources, Except []policy.Pattern
-	NotAfter          time.Time // zero for never
+	NotAfter          time.Time      // zero for never
+	Options           policy.Options // before any limit narrows them
+}
+
+// Earliest returns the first grant to match any of several names for one call, and that name.
+// So no spelling picks its own grant. With no match, it returns nil and the first name.
+func Earliest(g Gate, names ...action.Resolved) (earliest *Match, name action.Resolved) {
+	name = names[0]
+	for _, other := range names {
+		if m := g.Match(other); m != nil && (earliest == nil || m.Position < earliest.Position) {
+			earliest, name = m, other
+		}
+	}
+	return earliest, name
 }
 
 // Grants answers further questions, for an effect that runs beside the monitor.

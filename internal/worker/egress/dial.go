@@ -40,22 +40,30 @@ func public(addr netip.Addr) bool {
 	return (addr.Is4() || global.Contains(addr)) && !within(special, addr)
 }
 
-// grantedRanges returns the addresses that the grant names: in its list, or as the host of its resource.
-func grantedRanges(job effect.Job, r outgoing) (ranges []netip.Prefix) {
+// Route is all that decides which addresses a request may be sent to.
+type Route struct {
+	Scheme, Host string
+	Port         uint16
+	Named        []netip.Prefix // by the grant: in its list, or as the host of its resource
+	Secret       bool           // the request carries one
+}
+
+func routeOf(job effect.Job, r outgoing) Route {
+	route := Route{Scheme: r.Scheme, Host: r.Host, Port: r.Port, Secret: len(r.secrets) > 0}
 	texts := job.Options.Words["addresses"]
-	if slices.ContainsFunc(matchingPatterns(job, job.Plan), r.HostIsLiteralIn) {
+	if slices.ContainsFunc(matchingPatterns(job.Gate.Match(job.Plan.Resolved), job.Plan.Resource), r.HostIsLiteralIn) {
 		texts = append(slices.Clone(texts), r.Host)
 	}
 	for _, text := range texts {
 		if p, err := origin.Range(text); err == nil {
-			ranges = append(ranges, p)
+			route.Named = append(route.Named, p)
 		}
 	}
-	return ranges
+	return route
 }
 
-// connect looks the host up once, and dials the very address that it checked.
-func (e Effect) connect(ctx context.Context, r outgoing, named []netip.Prefix) (net.Conn, error) {
+// Connect looks the host up once, and dials the very address that it checked.
+func (e Effect) Connect(ctx context.Context, r Route) (net.Conn, error) {
 	literal, err := netip.ParseAddr(r.Host)
 	found := []netip.Addr{literal}
 	if err != nil {
@@ -67,9 +75,9 @@ func (e Effect) connect(ctx context.Context, r outgoing, named []netip.Prefix) (
 	var allowed []netip.Addr
 	for _, addr := range found {
 		addr = addr.Unmap()
-		exposed := r.secret != "" && r.Scheme != "https" && !addr.IsLoopback()
+		exposed := r.Secret && r.Scheme != "https" && !addr.IsLoopback()
 		// guard "network: a private address must be named"
-		if !exposed && (public(addr) || within(named, addr)) {
+		if !exposed && (public(addr) || within(r.Named, addr)) {
 			allowed = append(allowed, addr)
 		}
 	}

@@ -20,7 +20,8 @@ import (
 	"countersign/pkg/client"
 )
 
-const maxHeaders = 64 << 10 // bytes, of a reply
+// MaxHeaders is the most bytes in the headers of a reply, or of a request at the proxy.
+const MaxHeaders = 64 << 10
 
 // Perform sends the request once. Any status is an outcome, and none is confirmed: the server's reply is the only evidence there is.
 func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
@@ -29,11 +30,11 @@ func (e Effect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, er
 		return effect.Outcome{}, err
 	}
 	f := filter{handles: len(job.Plan.Releases) > 0}
-	if (f.handles || r.secret != "") && (r.has("Range") || r.has("Request-Range")) {
+	if (f.handles || len(r.secrets) > 0) && (r.has("Range") || r.has("Request-Range")) {
 		return effect.Outcome{}, effect.Refuse(reasons.InvalidHeader, "a reply in pieces cannot be scrubbed, so Range is refused beside a secret or a handle")
 	}
-	if r.secret != "" {
-		if err := authorize(job, r, &f); err != nil {
+	for _, name := range r.secrets {
+		if err := authorize(job, r, name, &f); err != nil {
 			return effect.Outcome{}, err
 		}
 	}
@@ -60,23 +61,31 @@ func describeStatus(r outgoing, status int) string {
 	return text + ", and what it changed was not read back"
 }
 
-// authorize reads the secret, and puts it in the request's header and in the filter.
-func authorize(job effect.Job, r outgoing, f *filter) error {
-	s, err := boundSecret(job, r)
+// authorize reads a secret, and puts it in the request's header and in the filter.
+func authorize(job effect.Job, r outgoing, name string, f *filter) error {
+	s, err := boundSecret(job, r, name)
 	if err != nil {
 		return err
 	}
-	value, err := job.ReadSecret(r.secret)
-	if err == nil && (len(value) < redact.Shortest || strings.ContainsFunc(value, unicode.IsControl)) {
-		err = errors.New("its value is too short to scrub, or is not one line")
-	}
+	value, err := readSecret(job, name)
 	if err != nil {
-		slog.Error("a secret cannot be used", "secret", r.secret, "error", err)
-		return effect.Refuse(reasons.SecretUnavailable, "the secret cannot be read, and nothing was sent; an administrator should see the broker's log")
+		return err
 	}
 	r.header.Set(s.Header, s.Prefix+value)
 	f.hide(value)
 	return nil
+}
+
+func readSecret(job effect.Job, name string) (string, error) {
+	value, err := job.ReadSecret(name)
+	if err == nil && (len(value) < redact.Shortest || strings.ContainsFunc(value, unicode.IsControl)) {
+		err = errors.New("its value is too short to scrub, or is not one line")
+	}
+	if err != nil {
+		slog.Error("a secret cannot be used", "secret", name, "error", err)
+		return "", effect.Refuse(reasons.SecretUnavailable, "the secret cannot be read, and nothing was sent; an administrator should see the broker's log")
+	}
+	return value, nil
 }
 
 // exchange returns the reply and, if that is a redirect, its Location.
@@ -97,11 +106,11 @@ func (e Effect) exchange(ctx context.Context, job effect.Job, r outgoing, f *fil
 	transport := &http.Transport{
 		DialContext:       func(context.Context, string, string) (net.Conn, error) { return e.open(ctx, job, r) },
 		TLSClientConfig:   &tls.Config{RootCAs: e.Roots, MinVersion: tls.VersionTLS12},
-		DisableKeepAlives: true, MaxResponseHeaderBytes: maxHeaders,
+		DisableKeepAlives: true, MaxResponseHeaderBytes: MaxHeaders,
 	}
 	res, err := transport.RoundTrip(req)
 	if err != nil {
-		return result, "", failure(err, r, connected.Load(), f)
+		return result, "", Failure(err, r.method, r.readOnly(), connected.Load(), f.String)
 	}
 	defer res.Body.Close()
 	switch res.StatusCode {
@@ -115,25 +124,25 @@ func (e Effect) exchange(ctx context.Context, job effect.Job, r outgoing, f *fil
 
 // open returns a connection that closes with ctx. Go's own would outlive it in a handshake, or after a 101.
 func (e Effect) open(ctx context.Context, job effect.Job, r outgoing) (net.Conn, error) {
-	conn, err := e.connect(ctx, r, grantedRanges(job, r))
+	conn, err := e.Connect(ctx, routeOf(job, r))
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = conn.Close() })
 	}
 	return conn, err
 }
 
-// failure is a refusal only if no byte of the request can have left, or it asked for no change. The agent
+// Failure says what a failed exchange means. It is a refusal only if no byte of the request can have left, or it asked for no change. The agent
 // never sees the error's own words, which may quote the server or tell of the broker's network.
-func failure(err error, r outgoing, connected bool, f *filter) error {
+func Failure(err error, method string, readOnly, connected bool, scrub func(string) string) error {
 	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
 		return refusal
 	}
 	// guard "network: a lost GET fails"
-	if connected && r.readOnly() {
-		return noReply(r)
+	if connected && readOnly {
+		return noReply(method)
 	}
 	if connected {
-		return errors.New(f.String(err.Error()))
+		return errors.New(scrub(err.Error()))
 	}
 	cause := "no connection could be made"
 	if _, ok := errors.AsType[*net.DNSError](err); ok {

@@ -59,13 +59,13 @@ func redirectArgs(args action.Args, r outgoing, f *filter, status int, location 
 	}
 	next := maps.Clone(args)
 	next["url"] = action.Values{to.String()}
-	if !r.readOnly() && (status == http.StatusSeeOther || r.method == http.MethodPost && status < http.StatusSeeOther) {
+	if !r.bodiless() && (status == http.StatusSeeOther || r.method == http.MethodPost && status < http.StatusSeeOther) {
 		r.method = http.MethodGet
 		delete(next, "method")
 		delete(next, "body")
 	}
 	if to.Origin() != r.Origin() {
-		if !r.readOnly() {
+		if !r.bodiless() {
 			return nil, errors.New("only GET and HEAD are followed to another origin")
 		}
 		delete(next, "header")

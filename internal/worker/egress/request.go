@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/gitwire"
 	"countersign/internal/text/lazy"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
@@ -27,8 +28,10 @@ var (
 // outgoing is a call's arguments, checked.
 type outgoing struct {
 	origin.URL
-	method, body, secret string
-	header               http.Header
+	method, body string
+	secrets      []string
+	header       http.Header
+	push         *gitwire.Push // if it is one
 }
 
 func parse(args action.Args) (r outgoing, err error) {
@@ -38,12 +41,12 @@ func parse(args action.Args) (r outgoing, err error) {
 	}
 	r.method = strings.ToUpper(cmp.Or(args.Get("method"), "GET"))
 	r.body = args.Get("body")
-	r.secret = args.Get("secret")
+	r.secrets = slices.Compact(slices.Sorted(slices.Values(args["secret"])))
 	r.header = http.Header{}
 	if !slices.Contains(methods, r.method) {
 		return r, effect.Refuse(reasons.InvalidMethod, "--method must be one of %s", strings.Join(methods, ", "))
 	}
-	if r.readOnly() && r.body != "" {
+	if r.bodiless() && r.body != "" {
 		return r, effect.Refuse(reasons.InvalidMethod, "%s takes no --body; add --method POST", r.method)
 	}
 	if query, _ := url.ParseQuery(strings.ReplaceAll(r.Query, ";", "&")); query.Has("_method") {
@@ -54,7 +57,7 @@ func parse(args action.Args) (r outgoing, err error) {
 		if m == nil {
 			return r, effect.Refuse(reasons.InvalidHeader, "--header must be one line of ASCII, as in 'Accept: text/plain'")
 		}
-		if ownHeader().MatchString(fold(m[1])) {
+		if OwnHeader(m[1]) {
 			return r, effect.Refuse(reasons.InvalidHeader, "only the broker may set the header %.40s; leave it out", m[1])
 		}
 		r.header.Add(m[1], strings.TrimSpace(m[2]))
@@ -62,16 +65,23 @@ func parse(args action.Args) (r outgoing, err error) {
 	return r, nil
 }
 
-// fold returns a header's name as a CGI-style server sees it.
-func fold(name string) string { return strings.ReplaceAll(strings.ToLower(name), "_", "-") }
+// OwnHeader reports whether only the broker may set a header.
+func OwnHeader(name string) bool { return ownHeader().MatchString(Fold(name)) }
+
+// Fold returns a header's name as a CGI-style server sees it.
+func Fold(name string) string { return strings.ReplaceAll(strings.ToLower(name), "_", "-") }
 
 func (r outgoing) has(header string) bool {
 	for name := range r.header {
-		if fold(name) == fold(header) {
+		if Fold(name) == Fold(header) {
 			return true
 		}
 	}
 	return false
 }
 
-func (r outgoing) readOnly() bool { return r.method == http.MethodGet || r.method == http.MethodHead }
+// bodiless reports whether the method is one that takes no body, and asks for no change.
+func (r outgoing) bodiless() bool { return r.method == http.MethodGet || r.method == http.MethodHead }
+
+// readOnly reports whether the request asks for no change.
+func (r outgoing) readOnly() bool { return r.bodiless() || r.isFetch() }

@@ -172,7 +172,7 @@ func TestBodiesAreBoundedAfterDecompression(t *testing.T) {
 			w.Header().Set("Content-Encoding", "br")
 			say(w, "\xff\xfe")
 		case "/headers":
-			w.Header().Set("Big", strings.Repeat("x", 2*maxHeaders))
+			w.Header().Set("Big", strings.Repeat("x", 2*MaxHeaders))
 		}
 	})
 	if r := b.want("done", api+"/endless"); !r.Truncated || r.Body != strings.Repeat("é", 500) {

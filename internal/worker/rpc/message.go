@@ -8,6 +8,8 @@ import (
 	"errors"
 	"io"
 	"net"
+
+	"countersign/internal/request/wire"
 )
 
 // The limits on one message. The largest is a write of 4 MiB with its diff, in which JSON may spend six bytes on each.
@@ -49,7 +51,7 @@ func (m message) write(conn *net.UnixConn) error {
 		return err
 	}
 	for _, f := range m.Files {
-		if err := sendFile(conn, f); err != nil {
+		if err := wire.SendFile(conn, f); err != nil {
 			return err
 		}
 	}
@@ -74,7 +76,7 @@ func readMessage(conn *net.UnixConn) (m message, err error) {
 	}
 	m.body = data[size.Header:]
 	for range size.Files {
-		f, err := receiveFile(conn)
+		f, err := wire.ReceiveFile(conn)
 		if err != nil {
 			m.Close()
 			return m, err

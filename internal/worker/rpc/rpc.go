@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+
+	"countersign/internal/request/wire"
 )
 
 // The ways in which a call can fail without an answer from its handler.
@@ -114,12 +116,12 @@ func (l *Line) dial(ctx context.Context) (*net.UnixConn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	ours, theirs, err := socketPair()
+	ours, theirs, err := wire.SocketPair()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
 	defer theirs.Close()
-	if err := sendFile(l.conn, theirs); err != nil {
+	if err := wire.SendFile(l.conn, theirs); err != nil {
 		_ = ours.Close()
 		return nil, fmt.Errorf("%w: %w", ErrClosed, err)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"countersign/internal/host/disk"
 )
@@ -16,7 +17,7 @@ func (s Spec) check() error {
 	if len(s.Argv) == 0 {
 		return errors.New("the program has no argv")
 	}
-	if m := s.Limits; min(int64(m.CPU), m.Memory, m.FileSize, int64(m.Processes)) < 0 {
+	if m := s.Limits; min(int64(m.CPU), m.Memory, m.TotalMemory, m.FileSize, int64(m.Processes)) < 0 {
 		return errors.New("a limit is negative")
 	}
 	for _, path := range s.Hide {
@@ -37,7 +38,9 @@ func (s Spec) check() error {
 		if f.Content == nil || disk.Within(f.Path, "/tmp") {
 			return fmt.Errorf("%q needs frozen content and a place outside /tmp, which the program can change", f.Path)
 		}
-		places = append(places, f.Path)
+		if !s.showsReadOnly(f.Path) {
+			places = append(places, f.Path)
+		}
 	}
 	for i, path := range places {
 		if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == "/" || disk.Within(path, "/proc", "/dev") {
@@ -50,4 +53,9 @@ func (s Spec) check() error {
 		}
 	}
 	return nil
+}
+
+// showsReadOnly reports whether a path lies below a read-only bind.
+func (s Spec) showsReadOnly(path string) bool {
+	return path == filepath.Clean(path) && slices.ContainsFunc(s.Binds, func(b Bind) bool { return !b.Writable && path != b.Path && disk.Within(path, b.Path) })
 }

@@ -122,10 +122,10 @@ for f, a in (AF_INET, ("127.0.0.1", %d)), (AF_UNIX, "\0%s"), (AF_UNIX, "%[2]s/s"
 		t.Fatal("outside the sandbox: ", got)
 	}
 	s.Binds = []Bind{bind(t, dir, dir, false)}
-	for _, s.UnixSockets = range []bool{false, true} {
+	for _, s.Binds[0].Sockets = range []bool{false, true} {
 		expect(t, s, "")
-		if got := arrived(); got != [3]bool{false, false, s.UnixSockets} {
-			t.Errorf("with UnixSockets %v: %v", s.UnixSockets, got)
+		if got := arrived(); got != [3]bool{false, false, s.Binds[0].Sockets} {
+			t.Errorf("with Sockets %v: %v", s.Binds[0].Sockets, got)
 		}
 	}
 }
@@ -133,6 +133,10 @@ for f, a in (AF_INET, ("127.0.0.1", %d)), (AF_UNIX, "\0%s"), (AF_UNIX, "%[2]s/s"
 func TestTheFilterRefusesDangerousCallsOnly(t *testing.T) {
 	need(t, python)
 	// The arguments are invalid, so the kernel itself would answer with another error.
+	datagramPair := unix.EPERM
+	if Probe().OwnSockets { // Then Landlock keeps it from others' sockets.
+		datagramPair = unix.EFAULT
+	}
 	script, want := "import ctypes\nc = ctypes.CDLL(None, use_errno=True)\n", ""
 	for _, c := range []struct {
 		call, a, b int
@@ -143,7 +147,7 @@ func TestTheFilterRefusesDangerousCallsOnly(t *testing.T) {
 		{unix.SYS_CLONE3, 0, 0, unix.ENOSYS}, {unix.SYS_UNSHARE, unix.CLONE_NEWUSER | 1, 0, unix.EPERM}, {unix.SYS_UNSHARE, 1, 0, unix.EINVAL},
 		{unix.SYS_CLONE, unix.CLONE_NEWUSER | unix.CLONE_FS, 0, unix.EPERM}, {unix.SYS_CLONE, unix.CLONE_THREAD, 0, unix.EINVAL},
 		{unix.SYS_IOCTL, -1, unix.TIOCSTI, unix.EPERM}, {unix.SYS_IOCTL, -1, 1<<32 | unix.TIOCSTI, unix.EPERM}, {unix.SYS_IOCTL, -1, unix.TCGETS, unix.EBADF},
-		{unix.SYS_SOCKETPAIR, unix.AF_UNIX, unix.SOCK_DGRAM, unix.EPERM}, {unix.SYS_SOCKETPAIR, unix.AF_UNIX, unix.SOCK_STREAM, unix.EFAULT},
+		{unix.SYS_SOCKETPAIR, unix.AF_UNIX, unix.SOCK_DGRAM, datagramPair}, {unix.SYS_SOCKETPAIR, unix.AF_UNIX, unix.SOCK_STREAM, unix.EFAULT},
 		{unix.SYS_SOCKET, unix.AF_VSOCK, -1, unix.EAFNOSUPPORT}, {unix.SYS_SOCKET, unix.AF_INET, -1, unix.EINVAL},
 	} {
 		script += fmt.Sprintf("c.syscall(*map(ctypes.c_long, (%d, %d, %d, 0, 0, 0))); print(%[1]d, ctypes.get_errno())\n", c.call, c.a, c.b)
@@ -190,5 +194,23 @@ func TestTheTrialNoticesAMissingGuard(t *testing.T) {
 	held := strings.Join(must(trial(Report{Bubblewrap: Probe().Bubblewrap})), " ")
 	if strings.Contains(held, "landlock") || strings.Contains(held, "seccomp") || !strings.Contains(held, "namespaces") {
 		t.Error(held)
+	}
+}
+
+func TestDatagramsReachNoSocketOutside(t *testing.T) {
+	need(t, python)
+	dir := must(os.MkdirTemp("", "s"))
+	defer func() { _ = os.RemoveAll(dir) }()
+	outside := must(net.ListenPacket("unixgram", dir+"/s"))
+	defer outside.Close()
+	s := program(python, "-c", `import socket, sys
+try: socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(sys.argv[1].encode(), sys.argv[2])
+except OSError: pass`, "inside", dir+"/s")
+	s.Binds = []Bind{bind(t, dir, dir, true)}
+	expect(t, s, "")
+	check(exec.Command(python, "-c", s.Argv[2], "outside", dir+"/s").Run())
+	first := make([]byte, 16)
+	if n, _, err := outside.ReadFrom(first); string(first[:n]) != "outside" {
+		t.Errorf("it got %q, %v", first[:n], err)
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 
+	"countersign/internal/worker/sandbox/cgroup"
 	"countersign/internal/worker/sandbox/stage"
 	"countersign/internal/worker/seccomp"
 )
@@ -52,7 +53,7 @@ func Probed() (r Report, tried bool) {
 func probe() Report {
 	r := Report{UID: os.Getuid(), Problems: []string{}}
 	// Fixed places: whoever sets PATH does not choose the sandbox.
-	for _, path := range []string{"/usr/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap"} {
+	for _, path := range []string{"/usr/local/bin/bwrap", "/usr/bin/bwrap", "/run/current-system/sw/bin/bwrap"} {
 		if _, err := exec.LookPath(path); err == nil && r.Bubblewrap == "" {
 			r.Bubblewrap = path
 		}
@@ -68,8 +69,8 @@ func probe() Report {
 	}
 	enforced, err := trial(try)
 	if err != nil {
-		r.Problems = append(r.Problems, fmt.Sprintf("the trial failed (%v); it needs Linux 5.14, bubblewrap with --bind-fd, and user namespaces: "+
-			"check the sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns, and the restrictions of the service or container", err))
+		help, _ := exec.Command(r.Bubblewrap, "--help").Output() // Without it, no option is known to be missing.
+		r.Problems = append(r.Problems, fmt.Sprintf("the trial failed (%v); %s", err, diagnose(string(help), readSysctl)))
 		return r
 	}
 	found := func(name, problem string) bool {
@@ -93,6 +94,7 @@ func probe() Report {
 		remedy = "the process limit does not bind root; give state_dir to an account of the broker's own, and start it again"
 	}
 	r.Processes = found("processes", remedy)
+	r.TotalMemory, r.OwnSockets = cgroup.Delegated(), r.Landlock >= stage.OwnSocketsABI
 	if r.Namespaces {
 		r.Level = Namespaces
 		if r.Landlock > 0 && r.Seccomp {
@@ -100,6 +102,33 @@ func probe() Report {
 		}
 	}
 	return r
+}
+
+func readSysctl(name string) string {
+	value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/")) // This kernel may lack it.
+	return strings.TrimSpace(string(value))
+}
+
+// diagnose says what a host needs on which bubblewrap fails, given that program's help.
+func diagnose(help string, sysctl func(name string) string) string {
+	var needs []string
+	missing := slices.DeleteFunc([]string{"--bind-fd", "--disable-userns", "--size"}, func(option string) bool { return strings.Contains(help, option+" ") })
+	if help != "" && len(missing) > 0 {
+		needs = append(needs, "this bubblewrap lacks "+strings.Join(missing, " and ")+": install version 0.10 or later as /usr/local/bin/bwrap")
+	}
+	if sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" {
+		needs = append(needs, "AppArmor allows user namespaces only to programs whose profile says so: "+
+			"install Countersign below /usr or /usr/local, and run its lib/countersign/setup as root, which loads one")
+	}
+	for _, name := range []string{"user.max_user_namespaces", "kernel.unprivileged_userns_clone"} {
+		if sysctl(name) == "0" {
+			needs = append(needs, "user namespaces are turned off: raise the sysctl "+name)
+		}
+	}
+	if needs == nil {
+		return "it needs Linux 5.14, and a service or container that allows user namespaces and a /proc of their own"
+	}
+	return strings.Join(needs, "; and ")
 }
 
 // trial returns the names of the guards that stopped the trial program.

@@ -66,14 +66,24 @@ type Spec struct {
 
 	Binds []Bind
 	Files []File
+	Texts map[string]string // the content of further files below /etc, by path
+	Links map[string]string // where each of these paths leads
+
+	// Temp is an empty folder to show as /tmp. Without one, that is a little memory.
+	Temp *os.File
+	// Copies is a private folder for the Files that cover others, which must last as long as the sandbox. Without
+	// one, they have no name outside it, and a program that asks the kernel for its own path is told that it is deleted.
+	Copies string
 	// Hide lists host paths that stay out of sight even below a system folder or
 	// a bind. Prefer folders: a file that the host replaces loses its cover.
 	// No link in them is followed, so take them from RealPaths.
 	Hide []string
 
 	Stdin, Stdout, Stderr *os.File // nil is /dev/null
-	// UnixSockets lets the program connect to any socket that lies in a bind.
-	UnixSockets bool
+	// Terminal gives the program a terminal of its own in place of each stream that is one: see Process.Terminal.
+	Terminal bool
+	// Port, unless it is zero, is listened on inside: see Process.Socket.
+	Port uint16
 
 	Limits Limits
 	Min    Level // Namespaces is required in any case
@@ -85,11 +95,15 @@ type Bind struct {
 	Source   *os.File
 	Path     string
 	Writable bool
+	// Sockets lets the program connect to those that lie here. Where Landlock cannot tell them apart, it can then connect to those in any bind.
+	Sockets bool
+	// Pins are mounted over parts of it, in order. They cannot be renamed or removed, nor changed unless they are writable.
+	Pins []Bind
 }
 
 // File puts a read-only, executable copy of Content at Path inside. Path may be
-// new, such as /sealed/0/build.sh, or cover a file of a system folder. It may
-// not lie in a bind: replacing the host's file would take the cover off.
+// new, such as /sealed/0/build.sh, or cover a file of a system folder or a read-only bind. It may
+// not lie in a writable one: replacing the host's file would take the cover off.
 type File struct {
 	Content *Frozen
 	Path    string
@@ -101,6 +115,9 @@ type Limits struct {
 	Memory    int64         // bytes of private writable memory, for each process
 	FileSize  int64         // bytes, for each file written
 	Processes int           // processes and threads, for the whole tree
+
+	// TotalMemory is bytes, for the whole tree. It holds only where Report.TotalMemory says so.
+	TotalMemory int64
 }
 
 // Exit is how the program ended.
@@ -112,17 +129,19 @@ type Exit struct {
 
 // Report says what this host enforced on a trial program under this account.
 type Report struct {
-	Level      Level    `json:"level"`
-	UID        int      `json:"uid"`
-	Bubblewrap string   `json:"bubblewrap"` // its path
-	Namespaces bool     `json:"namespaces"`
-	Landlock   int      `json:"landlock_abi"` // zero if not enforced
-	Seccomp    bool     `json:"seccomp"`
-	CPU        bool     `json:"cpu_limit"` // read back, since using it up would take a second
-	Memory     bool     `json:"memory_limit"`
-	FileSize   bool     `json:"file_size_limit"`
-	Processes  bool     `json:"process_limit"`
-	Problems   []string `json:"problems"` // each with its remedy
+	Level       Level    `json:"level"`
+	UID         int      `json:"uid"`
+	Bubblewrap  string   `json:"bubblewrap"` // its path
+	Namespaces  bool     `json:"namespaces"`
+	Landlock    int      `json:"landlock_abi"` // zero if not enforced
+	Seccomp     bool     `json:"seccomp"`
+	CPU         bool     `json:"cpu_limit"` // read back, since using it up would take a second
+	Memory      bool     `json:"memory_limit"`
+	FileSize    bool     `json:"file_size_limit"`
+	Processes   bool     `json:"process_limit"`
+	TotalMemory bool     `json:"total_memory_limit"` // a cgroup is delegated to this account
+	OwnSockets  bool     `json:"own_sockets"`        // a program can use Unix sockets to talk to itself
+	Problems    []string `json:"problems"`           // each with its remedy
 }
 
 // Usable reports whether the broker would start programs here: they need a sandbox, and every limit.

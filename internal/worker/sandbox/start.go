@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -18,11 +19,17 @@ import (
 	"syscall"
 	"time"
 
+	"countersign/internal/request/wire"
+	"countersign/internal/worker/sandbox/cgroup"
 	"countersign/internal/worker/sandbox/stage"
 )
 
 // Process is a running sandbox.
 type Process struct {
+	// These are the caller's to close. Each is nil unless the Spec asks for it.
+	Socket   *os.File // listens on Spec.Port
+	Terminal *os.File // the master of the program's terminal
+
 	control *net.UnixConn
 	done    chan struct{}
 	finish  func() // closes done, once
@@ -57,13 +64,25 @@ func (p *Process) Signal(sig syscall.Signal) error {
 }
 
 func start(ctx context.Context, s Spec, host Report, l *layout) (*Process, error) {
-	cmd, control, err := l.command(ctx, s, host)
+	group, err := l.limitMemory(s.Limits.TotalMemory, host)
+	var cmd *exec.Cmd
+	var control, hand *net.UnixConn
+	if err == nil {
+		cmd, control, hand, err = l.command(ctx, s, host)
+	}
 	if err != nil {
 		l.close()
+		group.Remove()
 		return nil, err
 	}
+	if hand != nil {
+		defer hand.Close()
+	}
 	p := &Process{control: control, done: make(chan struct{})}
-	p.finish = sync.OnceFunc(func() { close(p.done) })
+	p.finish = sync.OnceFunc(func() {
+		group.Remove()
+		close(p.done)
+	})
 	started := make(chan error, 2)
 	go func() {
 		// --die-with-parent fires when the thread that forked exits, so keep that thread.
@@ -81,7 +100,27 @@ func start(ctx context.Context, s Spec, host Report, l *layout) (*Process, error
 	if err := <-started; err != nil {
 		return nil, err
 	}
+	// The stage sent these before it started the program. One that is missing leaves the program without its use.
+	if s.Port > 0 {
+		p.Socket, _ = wire.ReceiveFile(hand)
+	}
+	if s.Terminal {
+		p.Terminal, _ = wire.ReceiveFile(hand)
+	}
 	return p, nil
+}
+
+// limitMemory makes a cgroup for the program, if it has that limit and this host can enforce it. Otherwise it returns nil.
+func (l *layout) limitMemory(bytes int64, host Report) (*cgroup.Group, error) {
+	if bytes == 0 || !host.TotalMemory {
+		return nil, nil
+	}
+	group, members, err := cgroup.New(bytes)
+	if err != nil {
+		return nil, err
+	}
+	l.cgroup, l.plan.Cgroup = l.own(members), true
+	return group, nil
 }
 
 // follow reads the stage's reports until the sandbox is gone. It returns an
@@ -119,56 +158,69 @@ func (p *Process) follow(ctx context.Context, cmd *exec.Cmd, started chan<- erro
 	return fmt.Errorf("%s", cmp.Or(failure, strings.TrimSpace(cmd.Stderr.(*bytes.Buffer).String()), fmt.Sprint("bubblewrap: ", err)))
 }
 
-func (l *layout) command(ctx context.Context, s Spec, host Report) (*exec.Cmd, *net.UnixConn, error) {
-	if err := l.build(s); err != nil {
-		return nil, nil, err
-	}
-	if host.Seccomp {
-		if err := l.text("--seccomp", filter(s.UnixSockets)); err != nil {
-			return nil, nil, err
-		}
-	}
-	l.plan.Path, l.plan.Argv, l.plan.Env = s.Path, s.Argv, s.Env
-	l.plan.Landlock = host.Landlock
-	l.plan.CPU = int64((s.Limits.CPU + time.Second - 1) / time.Second)
-	l.plan.Memory, l.plan.FileSize, l.plan.Processes = s.Limits.Memory, s.Limits.FileSize, int64(s.Limits.Processes)
-	text, err := l.plan.Format()
+// command returns bubblewrap's command, and the caller's ends of the stage's sockets. hand is nil if there is nothing to hand over.
+func (l *layout) command(ctx context.Context, s Spec, host Report) (cmd *exec.Cmd, control, hand *net.UnixConn, err error) {
+	plan, err := l.finishPlan(s, host)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
-	plan, err := memoryFile(strings.NewReader(text))
-	if err != nil {
-		return nil, nil, err
-	}
-	l.own(plan)
 	self, err := os.Open("/proc/self/exe") // still this version after an upgrade
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	l.own(self)
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	l.own(null)
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	control, theirControl, err := wire.SocketPair()
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
-	ours := l.own(os.NewFile(uintptr(pair[0]), "control"))
-	theirs := l.own(os.NewFile(uintptr(pair[1]), "control"))
-	conn, err := net.FileConn(ours)
-	if err != nil {
-		return nil, nil, err
+	l.own(theirControl)
+	theirHand := null
+	if s.Port > 0 || s.Terminal {
+		hand, theirHand, err = wire.SocketPair()
+		if err != nil {
+			return nil, nil, nil, errors.Join(err, control.Close())
+		}
+		l.own(theirHand)
 	}
-	control := conn.(*net.UnixConn)
 
-	cmd := exec.CommandContext(ctx, host.Bubblewrap, append(l.args, "--", fdPath(stage.SelfFD), stage.Supervise)...)
+	cmd = exec.CommandContext(ctx, host.Bubblewrap, append(l.args, "--", fdPath(stage.SelfFD), stage.Supervise)...)
 	cmd.Env, cmd.Dir = stage.Env, "/"
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = null, null, new(bytes.Buffer)
-	cmd.ExtraFiles = append([]*os.File{self, plan, theirs, cmp.Or(s.Stdin, null), cmp.Or(s.Stdout, null), cmp.Or(s.Stderr, null)}, l.files...)
+	cmd.ExtraFiles = []*os.File{self, plan, theirControl, cmp.Or(s.Stdin, null), cmp.Or(s.Stdout, null), cmp.Or(s.Stderr, null), theirHand, cmp.Or(l.cgroup, null)}
+	cmd.ExtraFiles = append(cmd.ExtraFiles, l.files...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C at the caller's terminal must not reach bubblewrap.
 	// Killing bubblewrap would leave nobody to wait for the tree, so it is the last resort.
 	cmd.Cancel, cmd.WaitDelay = control.CloseWrite, 30*time.Second
-	return cmd, control, nil
+	return cmd, control, hand, nil
+}
+
+// finishPlan lays the sandbox out, and returns the stage's plan as a file.
+func (l *layout) finishPlan(s Spec, host Report) (*os.File, error) {
+	if err := l.build(s); err != nil {
+		return nil, err
+	}
+	if host.Seccomp {
+		unixSockets := host.Landlock >= stage.OwnSocketsABI || len(l.plan.Sockets) > 0
+		if err := l.text("--seccomp", filter(unixSockets)); err != nil {
+			return nil, err
+		}
+	}
+	l.plan.Path, l.plan.Argv, l.plan.Env = s.Path, s.Argv, s.Env
+	l.plan.Landlock, l.plan.Port, l.plan.Terminal = host.Landlock, int64(s.Port), s.Terminal
+	l.plan.CPU = int64((s.Limits.CPU + time.Second - 1) / time.Second)
+	l.plan.Memory, l.plan.FileSize, l.plan.Processes = s.Limits.Memory, s.Limits.FileSize, int64(s.Limits.Processes)
+	text, err := l.plan.Format()
+	if err != nil {
+		return nil, err
+	}
+	plan, err := memoryFile(strings.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	return l.own(plan), nil
 }

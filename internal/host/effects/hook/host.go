@@ -6,7 +6,6 @@ package hook
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"path"
 	"regexp"
@@ -19,14 +18,12 @@ import (
 	"countersign/internal/text/display"
 	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
+	"countersign/pkg/action"
 	"countersign/pkg/client"
 )
 
 // toolName has no slash, or a tool could pass for another's resource.
 var toolName = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
-
-// notSimple stands for a script among a grant's commands. No pattern that begins or ends with a word matches it.
-const notSimple = "\n/\n"
 
 // maxSummary is the most of a command or a path that a summary holds. The preview has all of it.
 const maxSummary = 1000
@@ -46,11 +43,10 @@ func (in input) text(name string) (text string, ok bool) {
 // Use is the effect of host.use.
 type Use struct{ effect.NoFacts }
 
-// Name names the resource: the tool, then a slash and its target if that is known for sure.
-func (Use) Name(job effect.Job) (request.Plan, error) {
+// Name names the resource: the tool, then a slash and its target if that is known for sure. Further targets and commands are further parts.
+func (Use) Name(job effect.Job) (plan request.Plan, err error) {
 	args := job.Call.Args
-	tool, target := args.Get("tool"), args.Get("path")
-	var plan request.Plan
+	tool, targets := args.Get("tool"), args["path"]
 	var in input
 	inputErr := json.Unmarshal([]byte(args.Get("input")), &in)
 	switch {
@@ -58,51 +54,45 @@ func (Use) Name(job effect.Job) (request.Plan, error) {
 		return plan, effect.Refuse(reasons.InvalidTool, "a tool's name has only letters, digits and _ . : -")
 	case inputErr != nil || in == nil:
 		return plan, effect.Refuse(reasons.InvalidInput, "the tool's input must be a JSON object")
-	case target != "" && (!path.IsAbs(target) || target != path.Clean(target) && target != path.Clean(target)+"/"):
+	case slices.ContainsFunc(targets, isUnclean):
 		return plan, effect.Refuse(reasons.InvalidPath, "the path must be absolute, with no . or .. in it")
 	}
+
 	plan.Resource, plan.Summary = tool, "let the host use "+tool+", with input that is not shown here"
-	plan.Values = []request.Value{{Arg: "input", Text: args.Get("input")}}
+	plan.Values, plan.TraceIfAsked = []request.Value{{Arg: "input", Text: args.Get("input")}}, true
 	switch {
-	case tool == "Bash":
-		nameBash(&plan, in)
+	case tool == "Bash" || tool == "PowerShell" || tool == "Monitor" && in["command"] != nil:
+		if err := nameLine(&plan, job, in); err != nil {
+			return plan, err
+		}
 	case tool == "WebFetch":
 		address, _ := in.text("url")
 		if u, err := origin.Parse(address); err == nil {
 			plan.Resource, plan.Summary = tool+"/"+u.Origin(), "let the host fetch a page from "+u.Origin()
 		}
-	case target != "":
-		plan.Resource, plan.Summary = tool+target, "let the host use "+tool+" on "+target
+	case targets != nil:
+		plan.Resource, plan.Summary = tool+targets[0], "let the host use "+tool+" on "+strings.Join(targets, ", ")
+		for _, target := range targets[1:] {
+			plan.Also = append(plan.Also, action.Resolved{Resource: tool + target})
+		}
 	}
 	plan.Summary = display.Cut(plan.Summary, maxSummary)
-	plan.Preview = preview(plan.Resource, args.Get("cwd"), in)
+	plan.Preview = preview(plan.Resolved, args.Get("cwd"), in)
 	return plan, nil
 }
 
-// nameBash always sets the attribute, so a grant that lists no commands, such as one meant for paths, matches no call of Bash.
-func nameBash(plan *request.Plan, in input) {
-	line, _ := in.text("command")
-	command := notSimple
-	plan.Summary = fmt.Sprintf("let the host run a shell script of %d bytes, which is not shown here", len(line))
-	if words := simpleCommand(line); words != nil && onlyRunsCommand(in) {
-		command = joinWords(words)
-		plan.Resource, plan.Summary = "Bash/"+words[0], "let the host run: "+command
-	}
-	plan.Attributes = map[string][]string{"commands": {command}}
+func isUnclean(target string) bool {
+	return !path.IsAbs(target) || target != path.Clean(target) && target != path.Clean(target)+"/"
 }
 
-// onlyRunsCommand reports whether the input has no option that does more, such as to leave the host's sandbox.
-func onlyRunsCommand(in input) bool {
-	for name, value := range in {
-		if !slices.Contains([]string{"command", "description", "timeout", "run_in_background"}, name) && string(value) != "false" {
-			return false
+func preview(r action.Resolved, cwd string, in input) []request.Field {
+	resources := []string{r.Resource}
+	for _, part := range r.Also {
+		if !slices.Contains(resources, part.Resource) {
+			resources = append(resources, part.Resource)
 		}
 	}
-	return true
-}
-
-func preview(resource, cwd string, in input) []request.Field {
-	fields := []request.Field{{Label: "Tool and target", Value: resource}}
+	fields := []request.Field{{Label: "Tool and target", Value: strings.Join(resources, "\n")}}
 	if cwd != "" {
 		fields = append(fields, request.Field{Label: "In folder", Value: cwd})
 	}

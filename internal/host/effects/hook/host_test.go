@@ -1,72 +1,37 @@
 package hook
 
 import (
-	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 
-	"pgregory.net/rapid"
-
+	"countersign/internal/monitor/gate"
+	"countersign/internal/request"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
 )
 
-func TestOnlyLiteralCommandsAreSimple(t *testing.T) {
-	for line, want := range map[string]string{
-		" git \t status ":              "git status",
-		`g"it" 'diff' --out"put"=x`:    "git diff --output=x",
-		`git "status x"`:               "git 'status x'",
-		`git commit -m "it's; a > b"`:  `git commit -m 'it'"'"'s; a > b'`,
-		`git log HEAD~1 '' '$(x)' été`: "git log HEAD~1 '' '$(x)' été",
-	} {
-		if got := joinWords(simpleCommand(line)); got != want {
-			t.Errorf("%q is spelt %q", line, got)
-		}
+// name names a tool's use for a caller with no grants.
+func name(t *testing.T, args action.Args) (request.Plan, error) {
+	t.Helper()
+	p, err := policy.Parse("policy.toml", "version = 1\nsubject.coder = { account = 61002, purpose = \"work\" }\n", nil)
+	if err != nil {
+		t.Fatal(err)
 	}
-	for _, line := range []string{
-		"", " ", "ls; x", "ls && x", "ls || x", "ls | x", "ls & x", "ls\nx", "ls\rx", "ls\n", "ls $(x)", "ls `x`", `ls "$(x)"`, "ls \"`x`\"",
-		"ls $A", "ls > f", "ls 2>&1", "ls < f", "ls <(x)", "ls <<E", "A=b ls", "A+=b ls", "(ls)", "{ ls; }", "ls {a,b}", "ls *", "ls ?", "ls [a]",
-		"ls ~", "ls a=~", "ls =x", `ls \; x`, "ls #x", "! ls", "ls 'x", `ls "x`, `ls "\"; x; \""`, "ls $'x'", "ls 'a\nb'", "ls\u00a0x", "ls \u202e",
-		"ls \x00", "ls \xff", "'git status'", "%1", "ls " + strings.Repeat("a", maxCommand),
-	} {
-		if words := simpleCommand(line); words != nil {
-			t.Errorf("%q counts as simple: %q", line, words)
-		}
-	}
-}
-
-func TestShellsReadASimpleCommandAsTheSameWords(t *testing.T) {
-	dir := t.TempDir()
-	pieces := strings.Split(`a|b1| | |	|'|"|''|=|~|:|-|%|é|'a b'|"a'b"|'$a'|'*'|$|\|*|{|}|,|#|!`, "|")
-	generate := rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 7)
-	var script, want strings.Builder
-	for seed := range 5000 {
-		line := `printf '<%s>' x ` + strings.Join(generate.Example(seed), "")
-		if words := simpleCommand(line); words != nil {
-			script.WriteString(line + "\necho\n")
-			want.WriteString("<" + strings.Join(words[2:], "><") + ">\n")
-		}
-	}
-	lines := strings.Split(want.String(), "\n")
-	for _, shell := range []string{"sh", "bash"} {
-		cmd := exec.Command(shell)
-		cmd.Dir, cmd.Stdin = dir, strings.NewReader(script.String())
-		out, err := cmd.CombinedOutput()
-		if got := strings.Split(string(out), "\n"); err != nil || len(lines) < 500 || !slices.Equal(got, lines) {
-			t.Errorf("%s: %v: got %d lines, unlike the %d wanted", shell, err, len(got), len(lines))
-		}
-	}
+	g := &gate.Gate{Policy: p, Caller: policy.Caller{Subject: "coder", Purpose: "work"}, Action: "host.use"}
+	return Use{}.Name(g.Job(action.Call{Action: "host.use", Args: args}))
 }
 
 func TestResourceNamesATargetOnlyWhenItIsSure(t *testing.T) {
 	for _, c := range []struct{ tool, input, path, want string }{
 		{"Bash", `{"command":"git status","description":"x","dangerouslyDisableSandbox":false}`, "", "Bash/git"},
-		{"Bash", `{"command":"git status","dangerouslyDisableSandbox":true}`, "", "Bash"},
-		{"Bash", `{"command":"a; b","Command":"git status"}`, "", "Bash"},
-		{"Bash", `{"command":"git status","command":"a; b"}`, "/git", "Bash"},
+		{"Bash", `{"command":"git status","dangerouslyDisableSandbox":true}`, "", "Bash/git Bash"},
+		{"Bash", `{"command":"a; b","Command":"git status"}`, "", "Bash/a Bash/b Bash"},
+		{"Bash", `{"command":"git status","command":"a; b"}`, "/git", "Bash/a Bash/b"},
+		{"Bash", `{"command":"a > link"}`, "/real", "Bash/a Write/real"},
+		{"Bash", `{"command":"a > relative"}`, "", "Bash/a Bash"},
+		{"PowerShell", `{"command":"git status"}`, "", "Bash/git Bash"},
 		{"Bash", `{"command":["git"]}`, "", "Bash"},
 		{"WebFetch", `{"url":"https://Docs.Example:443/a?token=1"}`, "", "WebFetch/https://docs.example"},
 		{"WebFetch", `{"url":"https://docs.example@evil.example/"}`, "", "WebFetch"},
@@ -76,8 +41,14 @@ func TestResourceNamesATargetOnlyWhenItIsSure(t *testing.T) {
 		{"mcp__tracker__close", `{}`, "", "mcp__tracker__close"},
 		{"Read", `{}`, "/a/../b", ""}, {"Read", `{}`, "a", ""}, {"Read/a", `{}`, "", ""}, {"Read", `[]`, "", ""}, {"Read", `null`, "", ""},
 	} {
-		args := action.Args{"tool": {c.tool}, "input": {c.input}, "path": {c.path}}
-		plan, err := Use{}.Name(effect.Job{Call: action.Call{Action: "host.use", Args: args}})
+		args := action.Args{"tool": {c.tool}, "input": {c.input}}
+		if c.path != "" {
+			args["path"] = action.Values{c.path}
+		}
+		plan, err := name(t, args)
+		for _, part := range plan.Also {
+			plan.Resource += " " + part.Resource
+		}
 		if plan.Resource != c.want || (err != nil) != (c.want == "") {
 			t.Errorf("%v: got %q, %v", c, plan.Resource, err)
 		}
@@ -88,7 +59,7 @@ func TestLongCommandIsCutInTheSummaryAndWholeInThePreview(t *testing.T) {
 	for _, size := range []int{10, 8000} {
 		command := "echo " + strings.Repeat("a", size)
 		args := action.Args{"tool": {"Bash"}, "input": {`{"command":"` + command + `"}`}}
-		plan, err := Use{}.Name(effect.Job{Call: action.Call{Action: "host.use", Args: args}})
+		plan, err := name(t, args)
 		if err != nil || len(plan.Summary) > 1100 || strings.Contains(plan.Summary, "[cut: ") != (size > 1000) {
 			t.Errorf("%d bytes: %v: %s", size, err, plan.Summary)
 		}

@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"countersign/internal/host/config"
+	"countersign/internal/host/effects/network"
 	"countersign/internal/host/supervisor"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
@@ -33,6 +35,7 @@ type Host struct {
 	config  *config.Config
 	ledger  *ledger.Ledger
 	workers *supervisor.Supervisor
+	network *network.Host
 	trials  trialQueue
 
 	mu    sync.Mutex
@@ -40,8 +43,8 @@ type Host struct {
 }
 
 // NewHost returns a Host, which starts nothing until it is asked to.
-func NewHost(c *config.Config, l *ledger.Ledger, workers *supervisor.Supervisor) *Host {
-	return &Host{config: c, ledger: l, workers: workers, slots: map[slotKey]*slot{}}
+func NewHost(c *config.Config, l *ledger.Ledger, workers *supervisor.Supervisor, proxy *network.Host) *Host {
+	return &Host{config: c, ledger: l, workers: workers, network: proxy, slots: map[slotKey]*slot{}}
 }
 
 // RemoveStaleCopies removes the private copies that an earlier broker left. Only the owner of the state may call it.
@@ -105,7 +108,7 @@ func disabled(why string) error {
 // Call sends a tool its arguments once, and returns the result without the plugin's secrets. After a *effect.Refusal nothing was sent.
 func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, call tools.Call, timeout time.Duration) (map[string]any, error) {
 	at := slotKey{plugin: pin.Name, workspace: job.Caller.Workspace}
-	if at.workspace == "" {
+	if at.workspace == "" || pin.Network { // What one subject may fetch is not for another to find.
 		at.subject = job.Caller.Subject
 	}
 	h.mu.Lock()
@@ -141,6 +144,8 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, call tools.Ca
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(limited, s.process.stop)()
+	s.process.calling.Store(&calling{monitor.Carrier{Caller: job.Caller}, limited})
+	defer s.process.calling.Store(nil)
 	result, err := tools.Run.Call(limited, s.process.worker, call)
 	switch {
 	case err == nil:

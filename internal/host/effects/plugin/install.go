@@ -54,7 +54,8 @@ func (e Install) Inspect(ctx context.Context, job effect.Job, named request.Plan
 		if old != nil {
 			plan.Attributes = map[string][]string{"dirs": {old.Dir}}
 		}
-		if _, err := job.Gate.Admit(plan.Resolved); err != nil {
+		job.Options, err = job.Gate.Admit(plan.Resolved)
+		if err != nil {
 			return plan, err
 		}
 	}
@@ -79,6 +80,9 @@ func (e Install) Inspect(ctx context.Context, job effect.Job, named request.Plan
 	plan.Values = []request.Value{{Arg: "name", Text: name}} // A person reads all the rest.
 	plan.Summary = fmt.Sprintf("%s plugin %s: code %.12s, %d tools, %d secrets, workspace %s",
 		strings.TrimPrefix(job.Call.Action, "plugin."), name, terms.Code.Tree, len(terms.Tools), len(terms.Secrets), terms.Workspace)
+	if terms.Network {
+		plan.Summary += ", with the network"
+	}
 	plan.Preview = preview(name, old, terms)
 	return plan, nil
 }
@@ -98,6 +102,7 @@ func setupOf(job effect.Job, old *Pin) (s Setup, err error) {
 		args := job.Call.Args
 		s = Setup{Dir: filepath.Clean(args.Get("dir")), Argv: args["argv"], Env: args["env"], Workspace: strings.ToLower(cmp.Or(args.Get("workspace"), "none"))}
 	}
+	s.Network = job.Options.Flags["network"]
 	s.Secrets = bindings(job.Secrets, job.Call.Args.Get("name"))
 	if err := check(s, sandbox.RealPaths(job.Hidden, job.Roots)); err != nil {
 		return s, effect.Refuse(reasons.InvalidPlugin, "%v", err)

@@ -22,6 +22,7 @@ type Setup struct {
 	Env       []string  `json:"env,omitempty"`
 	Workspace string    `json:"workspace"` // none, read or write
 	Secrets   []Binding `json:"secrets,omitempty"`
+	Network   bool      `json:"network,omitempty"` // it has the proxy, as the grant that installed it said
 }
 
 // Binding is a secret that the policy gives a plugin.

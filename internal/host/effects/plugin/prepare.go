@@ -48,6 +48,9 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 		defer workspace.Close()
 	}
 	l := launch{want: &pin.Code, root: job.Root, policy: job.Version}
+	if pin.Network {
+		l.subject, l.network = job.Caller.Subject, h.network.Network(job.Caller)
+	}
 	secrets = map[string]string{}
 	for _, b := range pin.Secrets {
 		value, err := job.ReadSecret(b.Name)

@@ -67,6 +67,10 @@ func (t Terms) fields() []request.Field {
 	if t.Code.Interpreter != "" {
 		interpreter = t.Code.Interpreter + ", sha256 " + t.Code.Binary
 	}
+	network := "none"
+	if t.Network {
+		network = "the proxy, during each call, under that caller's grants of net.connect"
+	}
 	fields := []request.Field{
 		{Label: "Folder", Value: t.Dir},
 		{Label: "Code", Value: fmt.Sprintf("%d files, sha256 %s", t.Code.Files, t.Code.Tree)},
@@ -75,7 +79,7 @@ func (t Terms) fields() []request.Field {
 		{Label: "Environment", Value: fmt.Sprintf("%q", t.Env)},
 		{Label: "Secrets", Value: cmp.Or(strings.Join(secrets, "\n"), "none")},
 		{Label: "Workspace", Value: t.Workspace},
-		{Label: "Network", Value: "none"},
+		{Label: "Network", Value: network},
 		{Label: "Tools", Value: fmt.Sprintf("%d, below in the plugin's own words; only the policy grants their use", len(t.Tools))},
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Tools)) {

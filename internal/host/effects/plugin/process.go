@@ -5,12 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 
+	"countersign/internal/host/effects/network"
 	"countersign/internal/host/supervisor"
+	"countersign/internal/monitor"
+	"countersign/internal/request/attach"
 	"countersign/internal/worker"
+	"countersign/internal/worker/proxy/inside"
 	"countersign/internal/worker/sandbox"
 	"countersign/internal/worker/tools"
 )
@@ -21,7 +27,7 @@ const (
 	workspacePath = "/workspace"
 )
 
-var limits = sandbox.Limits{Memory: 2 << 30, FileSize: 1 << 30, Processes: 256}
+var limits = sandbox.Limits{Memory: 2 << 30, FileSize: 1 << 30, Processes: 256, TotalMemory: 4 << 30}
 
 // process is one sandbox, with a private copy of the code that lasts as long as it does.
 type process struct {
@@ -30,6 +36,21 @@ type process struct {
 	stop   context.CancelFunc
 	gone   chan struct{} // closed when nothing of it is left
 	stderr []byte        // the start of its stderr; read it only after gone is closed
+
+	calling atomic.Pointer[calling] // nil between calls
+}
+
+// calling is the call in which a plugin is, and so whose grants its requests are judged by.
+type calling struct {
+	by  monitor.Carrier
+	ctx context.Context
+}
+
+func (p *process) carrier() (*monitor.Carrier, context.Context) {
+	if c := p.calling.Load(); c != nil {
+		return &c.by, c.ctx
+	}
+	return nil, nil
 }
 
 // launch is what differs between runs of one Setup.
@@ -40,6 +61,8 @@ type launch struct {
 	secrets   []string // NAME=value
 	policy    int64    // its version
 	hide      []string
+	subject   string         // whom it serves, if it has the network
+	network   attach.Network // likewise
 }
 
 // codeError is a plugin's code that cannot be read, or is not what was pinned.
@@ -71,7 +94,7 @@ func (h *Host) start(ctx context.Context, s Setup, l launch) (p *process, err er
 		return nil, codeError{err}
 	}
 	spec := sandbox.Spec{
-		Path: filepath.Join(codePath, s.Argv[0]), Argv: s.Argv, Dir: codePath, Hide: l.hide, Limits: limits, Min: sandbox.Full,
+		Path: filepath.Join(codePath, s.Argv[0]), Argv: s.Argv, Dir: codePath, Hide: l.hide, Limits: limits, Copies: private, Min: sandbox.Full,
 		Env: slices.Concat([]string{"PATH=" + searchPath, "HOME=/tmp", "LANG=C.UTF-8"}, s.Env, l.secrets),
 	}
 	if frozen != nil {
@@ -95,7 +118,17 @@ func (h *Host) start(ctx context.Context, s Setup, l launch) (p *process, err er
 		}
 		spec.Binds = append(spec.Binds, bind)
 	}
-	p, err = h.run(ctx, spec, private)
+	proxied := network.Sandbox{Subject: l.subject}
+	if s.Network {
+		proxied.Authority, err = inside.Connect(&spec, l.network)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if l.want == nil { // A trial finds the same settings, and no proxy behind them.
+		spec.Port = 0
+	}
+	p, err = h.run(ctx, spec, proxied, private)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +137,7 @@ func (h *Host) start(ctx context.Context, s Setup, l launch) (p *process, err er
 }
 
 // run starts a sandbox that outlives ctx, and its worker. It removes private when they have ended.
-func (h *Host) run(ctx context.Context, spec sandbox.Spec, private string) (*process, error) {
+func (h *Host) run(ctx context.Context, spec sandbox.Spec, proxied network.Sandbox, private string) (*process, error) {
 	var toPlugin, fromPlugin, stderr *os.File
 	var errs [3]error
 	spec.Stdin, toPlugin, errs[0] = os.Pipe()
@@ -134,6 +167,10 @@ func (h *Host) run(ctx context.Context, spec sandbox.Spec, private string) (*pro
 		return fail(err)
 	}
 	p := &process{worker: reader, stop: stop, gone: make(chan struct{})}
+	if child.Socket != nil {
+		proxied.Socket, proxied.Carrier = child.Socket, p.carrier
+		go h.serveProxy(life, proxied, stop)
+	}
 	go func() {
 		<-reader.Done()
 		stop()
@@ -147,6 +184,15 @@ func (h *Host) run(ctx context.Context, spec sandbox.Spec, private string) (*pro
 		close(p.gone)
 	}()
 	return p, nil
+}
+
+// serveProxy is a plugin's proxy until ctx ends. A plugin that cannot have one is stopped, so that the next call tries again.
+func (h *Host) serveProxy(ctx context.Context, s network.Sandbox, stop func()) {
+	defer s.Socket.Close()
+	if err := h.network.Serve(ctx, s); err != nil {
+		slog.Warn("a plugin has no network", "subject", s.Subject, "error", err)
+		stop()
+	}
 }
 
 func (p *process) open(ctx context.Context) error {

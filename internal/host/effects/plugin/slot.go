@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// slotKey says whom a process serves: a workspace or, without one, a single subject.
+// slotKey says whom a process serves: a workspace or, without one or with the network, a single subject.
 type slotKey struct{ plugin, workspace, subject string }
 
 // slot is the process for one slotKey. Its fields are guarded by lock, a channel so that waiting can be canceled.

@@ -49,6 +49,9 @@ func (h *Host) try(ctx context.Context, job effect.Job, grant *effect.Match, ter
 	for _, b := range terms.Secrets {
 		l.secrets = append(l.secrets, b.Env+"=withheld-until-approved") // Many servers will not start without one.
 	}
+	if terms.Network {
+		l.network = h.network.Network(job.Caller)
+	}
 	limited, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	p, err := h.start(limited, terms.Setup, l)

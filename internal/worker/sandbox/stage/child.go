@@ -34,6 +34,13 @@ type child struct {
 
 func prepare(p *Plan) (*child, error) {
 	c := &child{calls: []call{{name: "setsid", trap: unix.SYS_SETSID}}}
+	if err := c.handOver(p); err != nil {
+		return nil, err
+	}
+	if p.Cgroup {
+		self := new(byte('0'))
+		c.calls = append(c.calls, call{name: "cgroup", trap: unix.SYS_WRITE, args: [3]uintptr{cgroupFD, uintptr(unsafe.Pointer(self)), 1}, keep: self})
+	}
 	for to, from := range streams {
 		c.calls = append(c.calls, call{name: "dup3", trap: unix.SYS_DUP3, args: [3]uintptr{uintptr(from), uintptr(to)}})
 	}

@@ -17,7 +17,7 @@ const (
 	readOnly       = ll.AccessFSReadDir | ll.AccessFSReadFile | ll.AccessFSExecute
 	useTerminal    = ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSIoctlDev
 	// The kernel refuses any other right in a rule for something that is not a folder.
-	fileRights = ll.AccessFSExecute | ll.AccessFSWriteFile | ll.AccessFSReadFile | ll.AccessFSTruncate | ll.AccessFSIoctlDev
+	fileRights = ll.AccessFSExecute | ll.AccessFSWriteFile | ll.AccessFSReadFile | ll.AccessFSTruncate | ll.AccessFSIoctlDev | ll.AccessFSResolveUnix
 )
 
 // restricted returns all that a kernel with this Landlock ABI is to deny, unless a rule allows it.
@@ -34,6 +34,10 @@ func restricted(abi int) ll.RulesetAttr {
 	}
 	if abi >= 6 {
 		attr.Scoped = ll.ScopeAbstractUnixSocket | ll.ScopeSignal
+	}
+	// guard "sandbox: others' sockets are out of reach"
+	if abi >= OwnSocketsABI {
+		attr.HandledAccessFS |= ll.AccessFSResolveUnix
 	}
 	return attr
 }
@@ -54,7 +58,8 @@ func ruleset(p *Plan) (int, error) {
 	}{
 		{[]string{"/"}, ll.AccessFSReadDir},
 		{p.Read, readOnly},
-		{p.Write, attr.HandledAccessFS &^ makeDevice},
+		{p.Write, attr.HandledAccessFS &^ (makeDevice | ll.AccessFSResolveUnix)},
+		{p.Sockets, readOnly | ll.AccessFSResolveUnix},
 		{terminals(), useTerminal},
 	} {
 		for _, path := range rule.paths {

@@ -26,6 +26,8 @@ const (
 	stdinFD              // the program's streams; as 0, 1 and 2, bubblewrap would hold them open
 	stdoutFD
 	stderrFD
+	handFD   // on which the stage hands its caller the listening socket, and then the terminal
+	cgroupFD // the list of processes of the program's cgroup
 	FirstFreeFD
 )
 
@@ -42,23 +44,34 @@ const (
 // threads, which would count against the program's limit.
 var Env = []string{"GOMAXPROCS=1", "GOGC=off", "GODEBUG=asyncpreemptoff=1"}
 
+// OwnSocketsABI is the first Landlock that tells a program's own Unix sockets from those of others.
+const OwnSocketsABI = 9
+
 // Plan is what the stage is to do. It travels in memory, as Env may hold secrets.
 type Plan struct {
 	Path        string
 	Argv, Env   []string
 	Read, Write []string // what Landlock allows
+	Sockets     []string // where it also allows sockets that others have made
 	Landlock    int      // the ABI, or zero for none
+
+	Port             int64 // to listen on, for the caller; zero for none
+	Terminal, Cgroup bool
 
 	CPU, Memory, FileSize, Processes int64
 }
 
-func (p *Plan) lists() []*[]string { return []*[]string{&p.Argv, &p.Env, &p.Read, &p.Write} }
-func (p *Plan) limits() []*int64   { return []*int64{&p.CPU, &p.Memory, &p.FileSize, &p.Processes} }
+func (p *Plan) lists() []*[]string {
+	return []*[]string{&p.Argv, &p.Env, &p.Read, &p.Write, &p.Sockets}
+}
+func (p *Plan) numbers() []*int64 {
+	return []*int64{&p.CPU, &p.Memory, &p.FileSize, &p.Processes, &p.Port}
+}
 
 // Format joins the fields with NUL bytes, each list after its length.
 func (p *Plan) Format() (string, error) {
-	fields := []string{p.Path, strconv.Itoa(p.Landlock)}
-	for _, n := range p.limits() {
+	fields := []string{p.Path, strconv.Itoa(p.Landlock), strconv.FormatBool(p.Terminal), strconv.FormatBool(p.Cgroup)}
+	for _, n := range p.numbers() {
 		fields = append(fields, strconv.FormatInt(*n, 10))
 	}
 	for _, list := range p.lists() {
@@ -86,8 +99,8 @@ func parse(text string) *Plan {
 		}
 		return n
 	}
-	p := &Plan{Path: take(1)[0], Landlock: int(number())}
-	for _, n := range p.limits() {
+	p := &Plan{Path: take(1)[0], Landlock: int(number()), Terminal: take(1)[0] == "true", Cgroup: take(1)[0] == "true"}
+	for _, n := range p.numbers() {
 		*n = number()
 	}
 	for _, list := range p.lists() {

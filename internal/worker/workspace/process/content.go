@@ -64,7 +64,7 @@ func (l *launch) read(f *os.File, name string, freeze bool) (content, error) {
 		if err != nil {
 			return c, err
 		}
-		if !disk.Within(name, system...) {
+		if !l.inPlace(name) {
 			c.inside = fmt.Sprintf("/sealed/%d/%s", len(l.spec.Files), filepath.Base(name))
 		}
 		c.digest = hex.EncodeToString(frozen.SHA256[:])

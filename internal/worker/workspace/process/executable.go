@@ -30,7 +30,7 @@ var (
 func (l *launch) admit() error {
 	word := l.spec.Argv[0]
 	if !strings.Contains(word, "/") {
-		word = lookUp(word)
+		word = lookUp(Path, word)
 	}
 	var targets []string
 	if name, ok := l.workspace.locate(word); ok {
@@ -83,9 +83,9 @@ func (l *launch) bindExecutable() error {
 	return l.bindInterpreters(c, 0)
 }
 
-// lookUp returns where a bare name is in Path, or else where it would be.
-func lookUp(name string) string {
-	for _, dir := range filepath.SplitList(Path) {
+// lookUp returns where a bare name is in a search path, or else where it would be.
+func lookUp(path, name string) string {
+	for _, dir := range filepath.SplitList(path) {
 		if info, err := os.Stat(dir + "/" + name); err == nil && runnable(info) {
 			return dir + "/" + name
 		}

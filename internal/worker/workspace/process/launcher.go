@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync"
 	"time"
 
 	"countersign/internal/host/account"
 	"countersign/internal/host/disk"
+	"countersign/internal/request/attach"
 	"countersign/internal/worker/effect"
+	"countersign/internal/worker/proxy/inside"
 	"countersign/internal/worker/sandbox"
-	"countersign/internal/worker/workspace/files"
+	"countersign/internal/worker/sandbox/space"
+	"countersign/pkg/policy"
 )
 
 // Host is what the effect needs from outside its worker. A worker can read only its workspace, and
@@ -43,7 +47,7 @@ type Program struct {
 // Exit is how a program ended.
 type Exit struct {
 	sandbox.Exit
-	TimedOut bool
+	TimedOut, OverDisk bool
 }
 
 // Launcher is the Host of one job, in the broker's own process. It takes the mounts and
@@ -51,6 +55,15 @@ type Exit struct {
 type Launcher struct {
 	Job           effect.Job
 	SingleAccount bool
+	Store         space.Store
+	Proxy         Proxy
+}
+
+// Proxy gives a program its caller's network.
+type Proxy interface {
+	Network(policy.Caller) attach.Network
+	// ServeFor is the proxy on a sandbox's socket until ctx ends.
+	ServeFor(ctx context.Context, who policy.Caller, socket *os.File, authority string)
 }
 
 // Probe implements Host.
@@ -105,24 +118,55 @@ func (l Launcher) Run(ctx context.Context, p Program) (Exit, error) {
 	if err != nil {
 		return Exit{}, err
 	}
-	if p.Workspace != nil {
-		bind, err := l.bind(p.Workspace)
+	defer func() {
+		for _, b := range spec.Binds {
+			_ = b.Source.Close()
+		}
+	}()
+	if err := l.addFolders(&spec, p.Workspace); err != nil {
+		return Exit{}, err
+	}
+	disk, err := l.Store.New(&spec)
+	if err != nil {
+		return Exit{}, err
+	}
+	defer disk.Close()
+	if err := l.addLasting(&spec, disk); err != nil {
+		return Exit{}, err
+	}
+	var authority string
+	// guard "programs: the network needs its grant"
+	if l.Job.Options.Flags["network"] {
+		authority, err = inside.Connect(&spec, l.Proxy.Network(l.Job.Caller))
 		if err != nil {
 			return Exit{}, err
 		}
-		defer bind.Source.Close()
-		spec.Binds = []sandbox.Bind{bind}
 	}
+
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	started, err := sandbox.Start(ctx, spec)
 	if err != nil {
 		return Exit{}, err
 	}
+	if started.Socket != nil {
+		helpers.Go(func() {
+			defer started.Socket.Close()
+			l.Proxy.ServeFor(ctx, l.Job.Caller, started.Socket, authority)
+		})
+	}
+	helpers.Go(func() { disk.Watch(ctx, l.Job.Options.Ceilings["max_disk"], func() { stop(errDisk) }) })
 	timer := time.AfterFunc(timeoutOf(l.Job), func() { stop(errTimeout) })
 	defer timer.Stop()
-	exit := started.Wait()
-	return Exit{exit, errors.Is(context.Cause(ctx), errTimeout)}, nil
+
+	exit := Exit{Exit: started.Wait()}
+	exit.TimedOut, exit.OverDisk = errors.Is(context.Cause(ctx), errTimeout), errors.Is(context.Cause(ctx), errDisk)
+	if exit.OverDisk {
+		disk.ClearHome()
+	}
+	return exit, nil
 }
 
 func (l Launcher) spec(p Program) (sandbox.Spec, error) {
@@ -133,30 +177,11 @@ func (l Launcher) spec(p Program) (sandbox.Spec, error) {
 		Hide: sandbox.RealPaths(l.Job.Hidden, l.Job.Roots), Min: least,
 		// To the sandbox zero is no limit, which a ceiling of zero must never become.
 		Limits: sandbox.Limits{
-			CPU:       time.Duration(max(ceilings["max_cpu"], 1)) * time.Millisecond,
-			Memory:    max(ceilings["max_memory"], 1),
-			FileSize:  max(ceilings["max_file_size"], 1),
-			Processes: 1 + int(min(ceilings["max_children"], 1<<22)),
+			CPU:         time.Duration(max(ceilings["max_cpu"], 1)) * time.Millisecond,
+			Memory:      max(ceilings["max_memory"], 1),
+			FileSize:    max(ceilings["max_file_size"], 1),
+			TotalMemory: max(ceilings["max_total_memory"], 1),
+			Processes:   1 + int(min(ceilings["max_children"], 1<<22)),
 		},
 	}, err
-}
-
-// bind opens the job's workspace, which must still be the folder that the effect has read.
-func (l Launcher) bind(read *os.File) (sandbox.Bind, error) {
-	if l.Job.Root == "" {
-		return sandbox.Bind{}, errors.New("the job has no workspace")
-	}
-	root, err := files.OpenRoot(l.Job.Root)
-	if err != nil {
-		return sandbox.Bind{}, err
-	}
-	ours, _ := root.Stat() // After an error, SameFile reports false.
-	theirs, _ := read.Stat()
-	path, err := location(root)
-	// guard "workers: only the job's own workspace is mounted"
-	if err != nil || !os.SameFile(ours, theirs) {
-		_ = root.Close()
-		return sandbox.Bind{}, errors.New("the workspace is no longer the folder that was read")
-	}
-	return sandbox.Bind{Source: root, Path: path, Writable: !l.Job.Options.Flags["read_only"]}, nil
 }

@@ -6,13 +6,13 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"slices"
-	"strings"
 	"sync"
 
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/redact"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
+	"countersign/internal/worker/sandbox/space"
 	"countersign/pkg/client"
 )
 
@@ -21,6 +21,7 @@ const maxOutput = 1 << 20
 
 var (
 	errTimeout     = errors.New("timeout")
+	errDisk        = errors.New("disk")
 	errOutput      = errors.New("output")
 	errInterrupted = effect.Refuse(reasons.Interrupted, "it was stopped before it began, and nothing ran")
 )
@@ -65,24 +66,16 @@ func (s Spawn) perform(ctx context.Context, job effect.Job) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	for _, pair := range []string{"PATH=" + Path, "HOME=/tmp", "LANG=C.UTF-8"} {
-		name, _, _ := strings.Cut(pair, "=")
-		alreadySet := slices.ContainsFunc(l.spec.Env, func(set string) bool { return strings.HasPrefix(set, name+"=") })
-		if !alreadySet {
-			l.spec.Env = append(l.spec.Env, pair)
-		}
+	l.spec.DefaultEnv(job.Options.Words["environment"]...)
+	if job.Options.Flags["home"] {
+		l.spec.DefaultEnv("HOME=" + space.Home)
 	}
-	r, err := l.run(int(min(job.Options.Ceilings["max_output"], maxOutput)))
-	clean := scrubber.String
-	if r.Truncated || r.Signal != 0 {
-		clean = scrubber.Cut
-	}
-	r.Stdout, r.Stderr = clean(r.Stdout), clean(r.Stderr)
-	return r, err
+	l.spec.DefaultEnv("PATH="+Path, "HOME=/tmp", "LANG=C.UTF-8")
+	return l.run(int(min(job.Options.Ceilings["max_output"], maxOutput)), &scrubber)
 }
 
 // run returns when the whole tree is gone.
-func (l *launch) run(remaining int) (r Result, err error) {
+func (l *launch) run(allowance int, scrubber *redact.Scrubber) (r Result, err error) {
 	ctx, stop := context.WithCancelCause(l.ctx)
 	defer stop(nil)
 	input := l.job.Call.Args.Get("stdin")
@@ -104,7 +97,8 @@ func (l *launch) run(remaining int) (r Result, err error) {
 		return r, err
 	}
 
-	out := &output{remaining: remaining, full: func() { stop(errOutput) }}
+	out := &output{allowance: allowance, flooded: func() { stop(errOutput) }}
+	var stdout, stderr stream
 	var streams sync.WaitGroup
 	if input != "" {
 		streams.Go(func() {
@@ -112,8 +106,8 @@ func (l *launch) run(remaining int) (r Result, err error) {
 			_ = ours[0].Close()
 		})
 	}
-	streams.Go(func() { r.Stdout = out.collect(ours[1]) })
-	streams.Go(func() { r.Stderr = out.collect(ours[2]) })
+	streams.Go(func() { stdout = out.collect(ours[1]) })
+	streams.Go(func() { stderr = out.collect(ours[2]) })
 	program := Program{
 		Path: l.spec.Path, Dir: l.spec.Dir, Argv: l.spec.Argv, Env: l.spec.Env, Files: l.spec.Files,
 		Stdin: theirs[0], Stdout: theirs[1], Stderr: theirs[2],
@@ -128,11 +122,16 @@ func (l *launch) run(remaining int) (r Result, err error) {
 		return Result{}, err
 	}
 
-	r.ExitCode, r.Signal, r.Truncated = exit.Code, int(exit.Signal), out.remaining < 0
+	r.ExitCode, r.Signal, r.Truncated = exit.Code, int(exit.Signal), stdout.size+stderr.size > allowance
+	broken := exit.Signal != 0 || errors.Is(context.Cause(ctx), errOutput)
+	ofStdout, ofStderr := out.shares(stdout, stderr)
+	r.Stdout, r.Stderr = stdout.text(ofStdout, scrubber, broken), stderr.text(ofStderr, scrubber, broken)
 	switch {
 	case !exit.Stopped:
 	case exit.TimedOut:
 		r.Stopped = errTimeout.Error()
+	case exit.OverDisk:
+		r.Stopped = errDisk.Error()
 	case errors.Is(context.Cause(ctx), errOutput):
 		r.Stopped = errOutput.Error()
 	default:

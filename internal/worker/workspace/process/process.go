@@ -2,6 +2,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"countersign/internal/host/disk"
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
 	"countersign/internal/text/display"
@@ -20,7 +22,7 @@ import (
 	"countersign/pkg/policy"
 )
 
-// Path is where a bare name is looked up, and the PATH of every program.
+// Path is where a bare name is looked up, and the PATH of a program whose grant sets no other.
 const Path = "/usr/local/bin:/usr/bin:/bin"
 
 // Spawn is the effect. Its zero value can only name calls.
@@ -153,6 +155,7 @@ func (l *launch) describe() {
 	default:
 		l.show("Workspace", l.job.Caller.Workspace+", in which it can change or delete anything")
 	}
+	l.describeGrant()
 	// The agent chooses the names in its workspace, so they stay off the phone.
 	program := l.plan.Resource
 	if strings.HasPrefix(l.names[0], "./") {
@@ -170,6 +173,35 @@ func (l *launch) describe() {
 	// judges it. Its name is a digest, so the approval does not cover a changed script or input.
 	// guard "programs: a reusable approval binds the script"
 	l.plan.Attributes[action.Digest(nil, "process", l.plan.Facts, args["env"], args["stdin"])] = nil
+}
+
+// describeGrant shows what the grant adds to the sandbox.
+func (l *launch) describeGrant() {
+	if env := l.options.Words["environment"]; env != nil {
+		l.show("Default environment", quote(env))
+	}
+	if mounts := l.options.Words["mounts"]; mounts != nil {
+		l.show("Can also read", quote(mounts))
+	}
+	if l.options.Flags["home"] {
+		l.show("Home", "NOT BOUND: it holds what this grant's earlier programs left there")
+	}
+	if l.options.Flags["network"] {
+		l.show("Network", "the proxy, under the caller's grants of net.connect")
+	}
+}
+
+// inPlace reports whether the sandbox shows a file outside the workspace where it really is.
+func (l *launch) inPlace(path string) bool {
+	return disk.Within(path, system...) || slices.ContainsFunc(l.options.Words["mounts"], func(mount string) bool {
+		return disk.Within(path, filepath.Clean(mount), resolved(mount))
+	})
+}
+
+// searchPath returns the PATH that an admitted program has.
+func (l *launch) searchPath() string {
+	defaults := sandbox.Spec{Env: l.options.Words["environment"]}
+	return cmp.Or(defaults.Getenv("PATH"), Path)
 }
 
 func (l *launch) show(label, value string) {

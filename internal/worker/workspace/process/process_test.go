@@ -16,6 +16,7 @@ import (
 	"countersign/internal/request"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
+	"countersign/internal/worker/sandbox/space"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 )
@@ -54,7 +55,7 @@ approval = "never"
 	g := &gate.Gate{Policy: p, Caller: policy.Caller{Subject: "support", Purpose: "work", Workspace: "main"}, Action: "process.spawn"}
 	job := g.Job(action.Call{Action: "process.spawn", Args: action.Args{"argv": {"sh", "job.sh"}}})
 	job.Options = p.Grants[0].Options
-	return &Spawn{&levelHost{Launcher: Launcher{job, true}, level: level}}, job, script
+	return &Spawn{&levelHost{Launcher: Launcher{Job: job, SingleAccount: true, Store: space.Store(t.TempDir())}, level: level}}, job, script
 }
 
 func resolve(ctx context.Context, s *Spawn, job effect.Job) (request.Plan, error) {

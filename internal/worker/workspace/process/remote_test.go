@@ -9,9 +9,12 @@ import (
 	"strings"
 	"testing"
 
+	"countersign/internal/monitor/gate"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/rpc"
 	"countersign/internal/worker/sandbox"
+	"countersign/internal/worker/sandbox/space"
+	"countersign/pkg/policy"
 )
 
 // These tests play a worker that has been taken over, against the part that stays in the broker.
@@ -32,7 +35,8 @@ func remoteHost(t *testing.T, job effect.Job, claimed bool) RemoteHost {
 	server := must(rpc.OpenLine(theirs))
 	t.Cleanup(line.Close)
 	t.Cleanup(server.Close)
-	go server.Serve(t.Context(), 1, Launcher{Job: job, SingleAccount: true}.Handlers(claimed)...)
+	job.Gate = &gate.Gate{Policy: &policy.Policy{}}
+	go server.Serve(t.Context(), 1, Launcher{Job: job, SingleAccount: true, Store: space.Store(t.TempDir())}.Handlers(claimed)...)
 	return RemoteHost{line}
 }
 

@@ -11,7 +11,7 @@ type Result struct {
 	Stdout    string `json:"stdout"`
 	Stderr    string `json:"stderr"`
 	Truncated bool   `json:"truncated"`
-	Stopped   string `json:"stopped,omitempty"` // why the broker ended it: timeout, output or canceled
+	Stopped   string `json:"stopped,omitempty"` // why the broker ended it: timeout, output, disk or canceled
 }
 
 // message is how the program ended, for the agent.
@@ -22,12 +22,14 @@ func (r Result) message() string {
 		return "the program was killed at its timeout" + partly
 	case r.Stopped == errOutput.Error():
 		return "the program was cut off for too much output" + partly
+	case r.Stopped == errDisk.Error():
+		return "the program was killed for using too much disk" + partly + "; its cache was emptied"
 	case r.Stopped != "":
 		return "the program was stopped by the switch, or because its run, its grant or the broker ended" + partly
 	case r.Signal != 0:
 		return "the program was ended by signal " + strconv.Itoa(r.Signal) + partly
 	case r.Truncated:
-		return "the program exited with " + strconv.Itoa(r.ExitCode) + ", and its output was cut short; what it did was not checked"
+		return "the program exited with " + strconv.Itoa(r.ExitCode) + ", and the middle of its output was cut; what it did was not checked"
 	}
 	return "the program exited with " + strconv.Itoa(r.ExitCode) + "; what it did was not checked"
 }

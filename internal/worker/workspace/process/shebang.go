@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"countersign/internal/host/disk"
 	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 )
@@ -37,11 +36,11 @@ func (l *launch) bindInterpreters(script content, depth int) error {
 		if len(rest) == 0 || !unquotedWord.MatchString(rest[0]) || strings.ContainsAny(rest[0], "/=") || rest[0][0] == '-' {
 			return refuse("must give env the bare name of an interpreter")
 		}
-		paths = []string{words[0], lookUp(rest[0])}
+		paths = []string{words[0], lookUp(l.searchPath(), rest[0])}
 	}
 	for _, path := range paths {
-		if path != filepath.Clean(path) || !disk.Within(path, system...) || !disk.Within(resolved(path), system...) {
-			return refuse("must name an interpreter under /usr or /bin")
+		if path != filepath.Clean(path) || !l.inPlace(path) || !l.inPlace(resolved(path)) {
+			return refuse("must name an interpreter under /usr or /bin, or in one of its grant's mounts")
 		}
 		if l.plan.Facts["interpreter "+resolved(path)] != "" {
 			continue
