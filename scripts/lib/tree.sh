@@ -30,6 +30,7 @@ lay_out() {
 	for name in countersign countersign-gateway; do
 		sed "s|@PREFIX@|$prefix|g" "$root/packaging/$name.service" >"$tree/lib/systemd/system/$name.service"
 	done
+	sed "s|@PREFIX@|$prefix|g" "$root/packaging/countersign.apparmor" >"$tree/lib/countersign/apparmor"
 	install -m 644 "$root/packaging/countersign.sysusers" "$tree/lib/sysusers.d/countersign.conf"
 	install -m 755 "$root/packaging/setup" "$tree/lib/countersign/"
 	cp -R "$root"/{README.md,SECURITY.md,LICENSE,policy.toml,docs} "$share/doc/countersign/"
