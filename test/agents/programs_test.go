@@ -55,7 +55,7 @@ func TestProgramHasTheProxyOnlyIfItsGrantSaysSo(t *testing.T) {
 	}
 
 	result := later(func() process.Result { return spawn(b, "online", "curl -sS "+s.URL+"/held") })
-	b.Approve(nextHeld(b)).Want(0)
+	approveWaiting(b, nextHeld(b))
 	wantPrinted(b, result(), "GET")
 	s.got(t, "GET /held")
 

@@ -216,7 +216,7 @@ func TestHeldRequestWaitsAndItsApprovalCoversExactlyIt(t *testing.T) {
 	id := nextHeld(b)
 	b.Run(testbed.Operator, "approve", "show", id).Want(0, "/patient", "delete one", "X-Mode: soft")
 	s.got(t)
-	b.Approve(id).Want(0)
+	approveWaiting(b, id)
 	waiting().want(200, "POST delete one")
 	s.got(t, "POST /patient")
 

@@ -176,3 +176,11 @@ func nextHeld(b *testbed.Bed) string {
 func apply(b *testbed.Bed) {
 	b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(0)
 }
+
+// approveWaiting approves a request whose client still waits. It may or may not have ended when the approver is answered.
+func approveWaiting(b *testbed.Bed, id string) {
+	b.T.Helper()
+	if r := b.Approve(id); r.Exit != 0 {
+		r.Want(5, `"status":"running"`)
+	}
+}
