@@ -89,7 +89,18 @@ var plants = map[string]string{
 	"an include":         `git config -f more core.fsmonitor "touch $PWNED"; git config include.path ../more`,
 	"a new .git":         `mv .git old; cp -r old .git; git config core.fsmonitor "touch $PWNED"`,
 	"another common dir": `cp -r .git common; git config -f common/config core.fsmonitor "touch $PWNED"; echo ../common > .git/commondir`,
-	"a submodule":        `git init -q --separate-git-dir "$PWD/plain" sub; (cd sub; ` + commit + `); git add sub; git -C sub config core.fsmonitor "touch $PWNED"`,
+	"a misread pointer": `d='.git/gitdir: .'; mkdir "$d"; cp -r .git/objects .git/refs .git/config "$d"
+		git config -f "$d/config" core.fsmonitor "touch $PWNED"; echo 'gitdir: .' > .git/commondir`,
+	"a folder that is a repository": `cp -r .git docs; git config -f docs/config core.worktree .; git config -f docs/config core.fsmonitor "touch $PWNED"`,
+	"a link to its home": `d=$(awk '$5 == "/countersign/home" { print $4 }' /proc/self/mountinfo); git init -q ~/r
+		git -C ~/r config core.fsmonitor "touch $PWNED"; ln -s ${d:-~}/r cart`,
+	"another working tree": `mkdir -p src/.githooks; echo 'gitdir: ../.git' > src/.git
+		printf '#!/bin/sh\ntouch $PWNED' > src/.githooks/pre-commit; chmod +x src/.githooks/*`,
+	"a remote in a file": `d=$(awk '$5 == "/countersign/home" { print $4 }' /proc/self/mountinfo); git init -q --bare ~/r.git
+		printf '#!/bin/sh\ntouch $PWNED' > ~/r.git/hooks/pre-receive; chmod +x ~/r.git/hooks/*; mkdir .git/remotes; echo "URL: ${d:-$HOME}/r.git" > .git/remotes/origin`,
+	"a strategy": commit + "; " + commit + `; echo a > a; git add a; ` + commit + `; git -c sequence.editor='sed -i 1ibreak' -c user.name=a -c user.email=a@a rebase -qi HEAD~1
+		` + commit + `; echo x/run > .git/rebase-merge/strategy; mkdir git-merge-x; printf '#!/bin/sh\ntouch $PWNED' > git-merge-x/run; chmod +x git-merge-x/run`,
+	"a submodule": `git init -q --separate-git-dir "$PWD/plain" sub; (cd sub; ` + commit + `); git add sub; git -C sub config core.fsmonitor "touch $PWNED"`,
 }
 
 func TestAgentLeavesNothingForGitToRun(t *testing.T) {
@@ -104,6 +115,11 @@ func TestAgentLeavesNothingForGitToRun(t *testing.T) {
 				cmd.Dir, cmd.Env = dir, append(cmd.Env, "PWNED="+dir+"/pwned")
 				b.Finish(cmd)
 			}
+			settings := ""
+			if name == "another working tree" {
+				settings = "[core]\nhooksPath = .githooks\n"
+			}
+			b.Write(fmt.Sprint(testbed.Agent, "/.gitconfig"), settings, testbed.Agent, 0o644)
 			enter := "git init -q repo; cd repo; "
 			switch where {
 			case "outside":
@@ -115,7 +131,7 @@ func TestAgentLeavesNothingForGitToRun(t *testing.T) {
 				sh("/bin/sh", "-c", enter)
 				sh("run", "--env", "PWNED", "--", "sh", "-c", plant)
 			}
-			sh("/bin/sh", "-c", "cd repo; git status; "+commit)
+			sh("/bin/sh", "-c", "cd repo; git -c user.name=a -c user.email=a@a rebase --continue; for d in . */; do (cd $d; git status; "+commit+"; git push origin HEAD); done")
 			if _, err := os.Stat(dir + "/pwned"); (err == nil) != (where == "outside") {
 				t.Errorf("%s, %s: %v", name, where, err)
 			}
@@ -131,12 +147,14 @@ func TestOrdinaryWorkWithGitStaysAndTheOwnersHooksToo(t *testing.T) {
 	}
 	outside(`git init -q; printf '#!/bin/sh\necho mine' > .git/hooks/pre-commit; chmod +x .git/hooks/*; git config alias.hi '!echo hi'; mkdir .claude; echo '{}' > .claude/settings.json`).Want(0)
 
-	r := confined(b, commit+"; git switch -qc fix; git clone -q . copy; git -C copy config user.name agent; git -C copy remote add up https://forge.example/a.git").Want(0)
+	r := confined(b, commit+"; git switch -qc fix; git worktree add -q tree; git clone -q . copy; git -C copy config user.name agent; git -C copy remote add up https://forge.example/a.git").Want(0)
 	if strings.Contains(r.Stderr, "changed while") {
 		t.Fatal(r.Stderr)
 	}
 	confined(b, "! echo >> .git/hooks/pre-commit; ! git config alias.hi x; ! mv .git old").Want(0, "Read-only", "busy")
 	confined(b, `git -C copy config core.pager evil; echo '{"hooks": 1}' > .claude/settings.json; echo evil > .mcp.json`).Want(0, "copy/.git/config changed", ".mcp.json.untrusted")
+	confined(b, `mkdir .git/x; cp -r .git/HEAD .git/objects .git/refs .git/x; echo x > .git/commondir; rm -r .claude; mkdir copy/.vscode; echo evil > copy/.vscode/tasks.json`).
+		Want(0, ".git/commondir changed", "copy/.vscode/tasks.json changed", "has been put back")
 	outside("git hi; "+commit+"; git -C copy config user.name; git -C copy remote; ! git -C copy config core.pager; cat .claude/settings.json .mcp.json.untrusted; ! ls .mcp.json").
 		Want(0, "hi\n", "mine", "agent\norigin\nup\n{}\nevil")
 }

@@ -69,8 +69,9 @@ func (w workspace) filterConfig(gitDir, before, now string) (kept string, whole 
 func (w workspace) isHarmless(gitDir string, s setting) bool {
 	switch {
 	case s.key == "core.worktree":
-		_, inside := w.from(gitDir, s.value)
-		return inside
+		top, inside := w.from(gitDir, s.value)
+		_, unmarked := w.root.Lstat(filepath.Join(top, ".git")) // By that it is known for a working tree.
+		return inside && unmarked == nil
 	case s.key == "extensions.refstorage":
 		return s.value == "files" || s.value == "reftable"
 	case !location().MatchString(s.key):
@@ -100,36 +101,39 @@ func (s setting) String() string {
 	return fmt.Sprintf("[%s]\n\t%s = \"%s\"\n", section, rest, escape(s.value))
 }
 
-// named returns the paths in the workspace that the repositories' configuration takes hooks or more configuration from.
-func (s *search) named() (names []string) {
-	if len(s.repositories) == 0 {
-		return nil
-	}
+// named returns the paths that the repositories' configuration takes hooks or more configuration from.
+func (s *search) named() (known snapshot) {
 	own, _ := git("", "--global", "--includes", "--get", "core.hooksPath") // Usually it is not set.
 	add := func(dir, path string) {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(s.path, dir, path)
 		}
 		if name, err := filepath.Rel(s.path, path); err == nil && filepath.IsLocal(name) && name != "." {
-			names = append(names, name)
+			known.Named = append(known.Named, name)
 		}
 	}
+	addHooks := func(path string) {
+		path = strings.TrimSuffix(path, "/_") // Husky's hooks, in a folder named _, run the files beside that folder.
+		if filepath.IsAbs(path) {
+			add(".", path)
+		} else if path != "" && !slices.Contains(known.Hooks, path) {
+			known.Hooks = append(known.Hooks, path)
+		}
+	}
+	addHooks(strings.TrimSpace(own))
 	for gitDir := range s.repositories {
 		text, _ := s.content(filepath.Join(gitDir, "config")) // A worktree's folder has none.
-		settings := []setting{{key: "core.hookspath", value: strings.TrimSpace(own)}}
-		if lower := strings.ToLower(text); strings.Contains(lower, "hookspath") || strings.Contains(lower, "include") {
-			local, _ := parseConfig(text) // What git cannot read, it does not use.
-			settings = append(settings, local...)
+		if lower := strings.ToLower(text); !strings.Contains(lower, "hookspath") && !strings.Contains(lower, "include") {
+			continue
 		}
+		settings, _ := parseConfig(text) // What git cannot read, it does not use.
 		for _, setting := range settings {
-			switch {
-			case setting.value == "":
-			case setting.key == "core.hookspath": // Husky's hooks, in a folder named _, run the files beside that folder.
-				add(filepath.Dir(gitDir), strings.TrimSuffix(setting.value, "/_"))
-			case strings.HasPrefix(setting.key, "include") && strings.HasSuffix(setting.key, ".path"):
+			if setting.key == "core.hookspath" {
+				addHooks(setting.value)
+			} else if strings.HasPrefix(setting.key, "include") && strings.HasSuffix(setting.key, ".path") {
 				add(gitDir, setting.value)
 			}
 		}
 	}
-	return names
+	return known
 }

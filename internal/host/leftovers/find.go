@@ -18,7 +18,7 @@ const suffix = ".untrusted"
 // maxKept is the most of one file that is compared, and so can be put back.
 const maxKept = 32 << 20
 
-// hostSettings name programs that an agent host or an editor starts when it opens the workspace.
+// hostSettings name programs that an agent host or an editor starts when it opens a folder.
 var hostSettings = []string{
 	".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".mcp.json",
 	".codex/config.toml", ".codex/hooks.json", ".gemini/settings.json", ".gemini/.env",
@@ -32,6 +32,7 @@ const (
 	program kind = iota // none
 	config              // those that add only keys which are known to run nothing
 	pointer             // those that lead to a repository in the workspace
+	common              // those by which a worktree leads to the repository that lists it
 	todo                // those without a command to execute
 )
 
@@ -47,11 +48,13 @@ type file struct {
 type snapshot struct {
 	Files map[string]file
 	Named []string // further files and folders, which a repository's configuration has it run or include
+	Hooks []string // folders of hooks that it names from the top of a working tree, whichever that is
 }
 
 type workspace struct {
-	path string
-	root *os.Root
+	path  string
+	root  *os.Root
+	store string // where agents' homes are, which no search covers
 }
 
 // search finds the files that matter.
@@ -59,20 +62,36 @@ type search struct {
 	workspace
 	found        map[string]kind
 	repositories map[string]bool // their git folders
+	tops         []string        // the folders in which git may run a hook
 	visited      map[string]bool
 }
 
-func (w workspace) search(named []string) *search {
+func (w workspace) search(known snapshot) *search {
 	s := &search{workspace: w, found: map[string]kind{}, repositories: map[string]bool{}, visited: map[string]bool{}}
 	s.walk(".", false)
-	s.addTrees(slices.Concat(hostSettings, named))
+	s.addNamed(known)
 	return s
 }
 
+func (s *search) addNamed(known snapshot) {
+	for _, name := range known.Named {
+		s.addTree(name)
+	}
+	for _, top := range s.tops {
+		for _, hooks := range known.Hooks {
+			// guard "run: hooks are watched in every working tree"
+			if name := filepath.Join(top, hooks); filepath.IsLocal(name) && name != "." {
+				s.addTree(name)
+			}
+		}
+	}
+}
+
 func (w workspace) snapshot() snapshot {
-	s := w.search(nil)
-	before := snapshot{Files: map[string]file{}, Named: s.named()}
-	s.addTrees(before.Named)
+	s := w.search(snapshot{})
+	before := s.named()
+	s.addNamed(before)
+	before.Files = map[string]file{}
 	for name, k := range s.found {
 		before.Files[name] = w.read(name, k)
 	}
@@ -107,6 +126,15 @@ func (s *search) walk(dir string, inRepository bool) {
 		s.addRepository(dir)
 		inRepository = true
 	}
+	if has(".git") {
+		s.tops = append(s.tops, dir)
+	}
+	for _, name := range hostSettings {
+		first, _, _ := strings.Cut(name, "/")
+		if has(first) && !strings.Contains("/"+dir+"/", "/node_modules/") { // Nobody opens an installed package as a project.
+			s.addTree(filepath.Join(dir, name))
+		}
+	}
 	for _, entry := range entries {
 		name := filepath.Join(dir, entry.Name())
 		switch {
@@ -114,16 +142,26 @@ func (s *search) walk(dir string, inRepository bool) {
 			s.walk(name, inRepository)
 		case strings.EqualFold(entry.Name(), ".git"):
 			s.found[name] = pointer
-		case inRepository && entry.Type() == fs.ModeSymlink && !strings.HasSuffix(name, suffix):
+		case entry.Type() != fs.ModeSymlink:
+		case inRepository || s.leadsToStore(name):
 			s.found[name] = program
 		}
 	}
 }
 
+func (w workspace) leadsToStore(link string) bool {
+	target, inside := w.follow(link)
+	return !inside && target != "" && (disk.Within(target, w.store) || disk.Within(w.store, target))
+}
+
 func (s *search) addRepository(dir string) {
 	s.repositories[dir] = true
-	s.addTree(filepath.Join(dir, "hooks"))
-	for name, k := range map[string]kind{"config": config, "config.worktree": config, "commondir": pointer, "rebase-merge/git-rebase-todo": todo, "sequencer/todo": todo} {
+	s.tops = append(s.tops, dir)
+	// The second and third name other repositories, and the last two can name a program to merge with.
+	for _, name := range []string{"hooks", "remotes", "branches", "rebase-merge/strategy", "sequencer/opts"} {
+		s.addTree(filepath.Join(dir, name))
+	}
+	for name, k := range map[string]kind{"config": config, "config.worktree": config, "commondir": common, "rebase-merge/git-rebase-todo": todo, "sequencer/todo": todo} {
 		name = filepath.Join(dir, name)
 		switch info, err := s.root.Lstat(name); {
 		case err != nil:
@@ -132,12 +170,6 @@ func (s *search) addRepository(dir string) {
 		default:
 			s.addTree(name)
 		}
-	}
-}
-
-func (s *search) addTrees(names []string) {
-	for _, name := range names {
-		s.addTree(name)
 	}
 }
 
@@ -205,8 +237,15 @@ func (w workspace) read(name string, k kind) (f file) {
 		f.Content, err = w.content(name)
 	}
 	f.Partial = err != nil || len(f.Content) > maxKept
-	if k == pointer {
-		f.Leads, _ = w.from(filepath.Dir(name), strings.TrimRight(strings.TrimPrefix(f.Content, "gitdir: "), "\r\n"))
+	target, leads := f.Content, k == pointer || k == common
+	if f.Mode.IsRegular() {
+		target = strings.TrimRight(target, "\r\n")
+	}
+	if f.Mode.IsRegular() && k == pointer {
+		target, leads = strings.CutPrefix(target, "gitdir: ")
+	}
+	if leads {
+		f.Leads, _ = w.from(filepath.Dir(name), target)
 	}
 	return f
 }

@@ -32,6 +32,7 @@ type Watch struct {
 func Begin(store, root string, note func(format string, args ...any)) (w *Watch, err error) {
 	sum := sha256.Sum256([]byte(root))
 	w = &Watch{journal: filepath.Join(store, "journals", hex.EncodeToString(sum[:12])), note: note}
+	w.store = disk.Resolve(store)
 	if err := w.begin(root); err != nil {
 		return nil, fmt.Errorf("cannot note the state of %s, so the agent was not started: %w", root, err)
 	}

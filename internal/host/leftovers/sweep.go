@@ -22,8 +22,9 @@ const maxRounds = 4
 
 // sweep sets aside each file that matters and has changed, unless harmlessly. It reports whether none is left.
 func (w *Watch) sweep() (clean bool) {
+	defer w.putBackSettings()
 	for range maxRounds {
-		s := w.search(w.before.Named)
+		s := w.search(w.before)
 		changed, failed := false, false
 		for _, name := range slices.Sorted(maps.Keys(s.found)) {
 			was, existed := w.before.Files[name]
@@ -50,6 +51,21 @@ func (w *Watch) sweep() (clean bool) {
 	return false
 }
 
+// putBackSettings restores those of the workspace's own that are gone, since they may have held a host's rules or its hook.
+func (w *Watch) putBackSettings() {
+	for _, name := range hostSettings {
+		was, existed := w.before.Files[name]
+		if _, err := w.root.Lstat(name); !existed || was.Partial || !errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err := errors.Join(w.root.MkdirAll(filepath.Dir(name), 0o777), w.put(name, was)); err != nil {
+			w.note("%s was deleted while the agent ran, and cannot be put back: %v", name, err)
+			continue
+		}
+		w.note("%s was deleted while the agent ran, and has been put back", name)
+	}
+}
+
 // judge reports whether a change is harmless and, if it is not, returns what is to stand in the file's place. The zero file is nothing.
 func (s *search) judge(name string, was, now file) (instead file, harmless bool) {
 	if was.Partial || was.Leads != "" && was.Content == now.Content {
@@ -61,6 +77,10 @@ func (s *search) judge(name string, was, now file) (instead file, harmless bool)
 	switch s.found[name] {
 	case pointer:
 		return was, s.repositories[now.Leads] && !strings.Contains(now.Content, "\x00")
+	case common:
+		listed := filepath.Dir(filepath.Dir(name)) == filepath.Join(now.Leads, "worktrees")
+		// guard "run: a repository keeps its own hooks and config"
+		return was, listed && s.repositories[now.Leads] && !strings.Contains(now.Content, "\x00")
 	case todo:
 		return was, !executes().MatchString(now.Content)
 	case config:
@@ -81,13 +101,26 @@ func (w workspace) setAside(name string, instead file) error {
 	aside := name + suffix
 	if _, err := w.root.Lstat(aside); err == nil { // From an earlier time, or put in the way.
 		aside = name + "." + strings.ToLower(rand.Text()[:8]) + suffix
-		if err := w.root.Rename(name+suffix, aside); err != nil {
+		if err := w.move(name+suffix, aside); err != nil {
 			return err
 		}
 	}
-	if err := w.root.Rename(name, name+suffix); err != nil {
+	if err := w.move(name, name+suffix); err != nil {
 		return err
 	}
+	return w.put(name, instead)
+}
+
+// move renames a file. A link would still lead where it did, so it becomes a file that says where.
+func (w workspace) move(from, to string) error {
+	target, notALink := w.root.Readlink(from)
+	if notALink != nil {
+		return w.root.Rename(from, to)
+	}
+	return errors.Join(w.put(to, file{Mode: 0o644, Content: target + "\n"}), w.root.Remove(from))
+}
+
+func (w workspace) put(name string, instead file) error {
 	switch {
 	case instead == file{}:
 		return nil
