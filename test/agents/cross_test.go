@@ -287,3 +287,14 @@ func TestHeldBodiesAndSandboxesAreBounded(t *testing.T) {
 	confined(b, "sleep 20").Want(1, "32 sandboxes")
 	enter(t, b, testbed.Agent2).get(s.URL + "/a").want(403)
 }
+
+func TestSocketThatDoesNotListenGetsNoWorker(t *testing.T) {
+	t.Parallel()
+	b := startBed(t, "")
+	b.Run(testbed.Agent, "/usr/bin/python3", "-c", `import json, socket, sys
+s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); lines = s.makefile()
+s.sendall(b'{"op": "attach"}\n'); lines.readline()
+idle = socket.socket(); socket.send_fds(s, [b"0"], [idle.fileno()]); print(lines.readline())`, b.Public+"/agent/agent.sock").Want(0, "must be listening")
+	enter(t, b, testbed.Agent)
+	b.Worker(worker.Egress)
+}

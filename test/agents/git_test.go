@@ -13,7 +13,7 @@ import (
 // gitBed has the repository cloned, with a second commit on its main.
 func gitBed(t *testing.T, pushKeys string) (*testbed.Bed, *site, forge) {
 	s := newSite(t)
-	b := startBed(t, s.secret()+s.grant("fetch", "/shop/**", `methods = ["FETCH"]`)+s.grant("push", "/shop/cart.git/**", `methods = ["PUSH"]; `+pushKeys)+s.grant("post", "/**", `methods = ["POST"]`))
+	b := startBed(t, s.secret()+s.grant("fetch", "/shop/**", `methods = ["FETCH"]`)+s.grant("push", "/shop/cart.git/**", `methods = ["PUSH"]; `+pushKeys)+s.grant("post", "/**", `methods = ["POST"]; except = "**/files/*"`))
 	f := newForge(b, s, "", realKey, map[string]string{"README.md": "A cart.\n"})
 	confined(b, "git clone -q "+s.URL+`/shop/cart.git cart; git config --global user.name agent; git config --global user.email agent@shop.example
 		git -C cart commit -q --allow-empty -m second`).Want(0)
@@ -43,9 +43,16 @@ func TestPushMovesOnlyTheRefsThatItsGrantNames(t *testing.T) {
 	for _, path := range []string{"/git-receive-pack", "/GIT-receive-pack/", "/git%2Dreceive-pack", "/x?service=git%2Dreceive-pack", "/git-receive-pack?/git-upload-pack"} {
 		in.do("POST", s.URL+"/shop/cart.git"+path, body).want(403)
 	}
-	in.do("POST", s.URL+"/shop/cart.git/x", body, "Content-Type: application/x-git-receive-pack-request").want(403)
-	in.do("POST", s.URL+"/shop/cart.git/git-receive-pack", "0000"+body).want(403, "invalid_push")
-	in.do("POST", s.URL+"/shop/cart.git/git-receive-pack", strings.Replace(body, "main", "agent/a", 1), "Content-Encoding: gzip").want(403, "invalid_push")
+	const typed = "Content-Type: application/x-git-receive-pack-request"
+	in.do("POST", s.URL+"/shop/cart.git/git-receive-pack", body, typed).want(403, "no_grant")
+	in.do("POST", s.URL+"/shop/cart.git/git-receive-pack", "0000"+body, typed).want(403, "invalid_push")
+
+	// Nor is a grant to push or fetch one for anything else.
+	allowed := strings.Replace(body, "heads/main\x00report", "heads/agent/a\x00rep", 1)
+	in.do("DELETE", s.URL+"/shop/cart.git/branches/main", allowed, typed).want(403, "invalid_push")
+	in.do("DELETE", s.URL+"/shop/cart.git/branches/main?git-receive-pack", "0000").want(403, "invalid_push")
+	in.do("POST", s.URL+"/shop/files/git-upload-pack", "{}", "Content-Type: application/json").want(403, "no_grant")
+	in.do("POST", s.URL+"/shop/cart.git/git-receive-pack", allowed, typed, "Content-Encoding: gzip").want(403, "invalid_push")
 	in.get(s.URL+"/shop/cart.git/issues").want(403, "no_grant")
 	in.do("POST", s.URL+"/form", body).want(200)
 	s.got(t, "POST /form")

@@ -100,3 +100,17 @@ func TestSecretIsScrubbedFromReplies(t *testing.T) {
 	}
 	wantLine(t, events, "data: "+stars)
 }
+
+func TestConfinedSubjectCannotSendItsOwnKeyByRequestEither(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	grants := s.grant("all", "/**", "")
+	b := newBed(t, testbed.PeopleWithKey("[subject.support]", "confined = true")+s.secret()+grants+toOther(grants))
+	b.Start()
+	own := []string{"net.connect", "--url", s.URL + "/own", "--header", "x-api-key: sk-the-agents-own"}
+	b.Request(own...).Want(4, "only the broker's key")
+	b.Request("net.connect", "--url", s.URL+"/brokers", "--secret", "api").Want(0)
+	s.got(t, "GET /brokers")
+	b.Run(testbed.Agent2, "request", own...).Want(0)
+	s.got(t, "GET /own")
+}

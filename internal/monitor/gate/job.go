@@ -26,7 +26,7 @@ func (g *Gate) Admitted(job effect.Job) effect.Job {
 func (g *Gate) excerpt(call action.Call) (x effect.Excerpt) {
 	p := g.Policy
 	if s := p.Subjects[g.Caller.Subject]; s != nil {
-		x.UID = s.UID
+		x.UID, x.Confined = s.UID, s.Confined
 	}
 	if w := p.Workspaces[g.Caller.Workspace]; w != nil {
 		x.Root = w.Root
@@ -45,6 +45,14 @@ func (g *Gate) excerpt(call action.Call) (x effect.Excerpt) {
 	for name, s := range p.Secrets {
 		if slices.Contains(call.Args["secret"], name) || slices.Contains(s.Plugins, owner) {
 			x.Secrets[name] = s
+		}
+	}
+	if spec.URL {
+		x.Credentials = map[string][]string{}
+		for _, s := range p.Secrets {
+			for _, origin := range s.Origins {
+				x.Credentials[origin] = append(x.Credentials[origin], s.Header)
+			}
 		}
 	}
 	if spec.Egress {

@@ -41,16 +41,18 @@ type Job struct {
 
 // Excerpt is the part of the policy that concerns one call, apart from its grant. Nothing in it may be changed.
 type Excerpt struct {
-	Version int64                     // of the policy; 0 if it is not a stored one
-	UID     uint32                    // the account of the caller's subject
-	Root    string                    // the folder of the caller's workspace, or ""
-	Hidden  []string                  // what a sandbox of this caller's must not show
-	Roots   map[string]bool           // of all workspaces, for an action that starts a sandbox
-	Secrets map[string]*policy.Secret // by name: those that the call names, or that are bound to the plugin that it names
-	Table   *policy.Records           // the one that the call names, or nil
-	Egress  []policy.Pattern          // the allowed destinations, for an action that sends
-	Phones  []string                  // the approvers', likewise
-	Emails  []string                  // at which approvers get notices, likewise
+	Version     int64                     // of the policy; 0 if it is not a stored one
+	UID         uint32                    // the account of the caller's subject
+	Root        string                    // the folder of the caller's workspace, or ""
+	Hidden      []string                  // what a sandbox of this caller's must not show
+	Roots       map[string]bool           // of all workspaces, for an action that starts a sandbox
+	Secrets     map[string]*policy.Secret // by name: those that the call names, or that are bound to the plugin that it names
+	Confined    bool                      // the caller's subject is said to be
+	Credentials map[string][]string       // by origin, the headers that carry its secrets, for an action on a URL
+	Table       *policy.Records           // the one that the call names, or nil
+	Egress      []policy.Pattern          // the allowed destinations, for an action that sends
+	Phones      []string                  // the approvers', likewise
+	Emails      []string                  // at which approvers get notices, likewise
 }
 
 // Gate answers an effect's questions about the caller's own grants.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -42,8 +43,12 @@ func New(moreRoots []byte) Effect {
 func (Effect) Name(job effect.Job) (plan request.Plan, err error) {
 	args := job.Call.Args
 	r, err := parse(args)
+	r.asksForPack = AsksForPack(r.header)
+	if err == nil && job.Confined {
+		err = ownCredential(job, r, slices.Collect(maps.Keys(r.header)))
+	}
 	if err == nil && IsPush(r.method, r.URL, r.header) {
-		r.push, err = ReadPush(r.header, strings.NewReader(r.body), int64(len(r.body)))
+		r.push, err = ReadPush(r.method, r.URL, r.header, strings.NewReader(r.body), int64(len(r.body)))
 	}
 	if err != nil {
 		return r.unnamed(), err

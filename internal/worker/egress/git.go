@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"countersign/internal/request"
@@ -33,8 +34,12 @@ func IsPush(method string, u origin.URL, header http.Header) bool {
 }
 
 // ReadPush reads a push as far as its pack. size is that of the whole body, or -1.
-func ReadPush(header http.Header, body io.Reader, size int64) (*gitwire.Push, error) {
+func ReadPush(method string, u origin.URL, header http.Header, body io.Reader, size int64) (*gitwire.Push, error) {
 	refuse := func(why any) error { return effect.Refuse(reasons.InvalidPush, "the push is refused: %v", why) }
+	// guard "git: only a push passes for one"
+	if method != http.MethodPost || !strings.HasSuffix(u.Path, "/git-receive-pack") || u.Query != "" || !hasType(header, "receive") {
+		return nil, refuse("it mentions git-receive-pack, and is not a request that git would send")
+	}
 	if header.Get("Content-Encoding") != "" {
 		return nil, refuse("it is compressed, so its refs cannot be read")
 	}
@@ -48,15 +53,24 @@ func ReadPush(header http.Header, body io.Reader, size int64) (*gitwire.Push, er
 	return &p, nil
 }
 
+// hasType reports whether a request has git's own type of content, which a forge's API does not take.
+func hasType(header http.Header, service string) bool {
+	return slices.Equal(header.Values("Content-Type"), []string{"application/x-git-" + service + "-pack-request"})
+}
+
+// AsksForPack reports whether a request has the type of content with which git fetches.
+func AsksForPack(header http.Header) bool { return hasType(header, "upload") }
+
 // isFetch reports whether the request is one by which git reads. A push begins with two of those.
 func (r outgoing) isFetch() bool {
 	switch {
 	case r.push != nil:
-		return r.push.Updates == nil && r.method == http.MethodPost && strings.HasSuffix(r.String(), "/git-receive-pack") && r.Query == ""
+		return r.push.Updates == nil
 	case r.method == http.MethodGet:
 		return strings.HasSuffix(r.Path, "/info/refs") && (r.Query == "service=git-upload-pack" || r.Query == "service=git-receive-pack")
 	}
-	return r.method == http.MethodPost && strings.HasSuffix(r.Path, "/git-upload-pack") && r.Query == ""
+	// guard "git: only a fetch passes for one"
+	return r.asksForPack && r.method == http.MethodPost && strings.HasSuffix(r.Path, "/git-upload-pack") && r.Query == ""
 }
 
 // attributes returns each way in which a grant can know the request. A push is never a mere POST.

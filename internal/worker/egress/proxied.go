@@ -25,6 +25,7 @@ type Proxied struct {
 	Others      []string            `json:",omitempty"` // the names of the other headers
 	Size        int64               // of the query, the headers and as much of the body as is known
 	Push        *gitwire.Push       `json:",omitempty"`
+	AsksForPack bool                `json:",omitempty"`
 	Whole       *Whole              `json:",omitempty"`
 	Refusal     *effect.Refusal     `json:",omitempty"` // what the proxy has found wrong with it
 }
@@ -71,7 +72,7 @@ func (p Proxied) parse(job effect.Job) (outgoing, error) {
 	if tunnel {
 		r.method = http.MethodConnect
 	}
-	r.push = p.Push
+	r.push, r.asksForPack = p.Push, p.AsksForPack
 	if err == nil && p.Refusal != nil {
 		return r, p.Refusal
 	}
@@ -81,6 +82,9 @@ func (p Proxied) parse(job effect.Job) (outgoing, error) {
 // Name is Effect.Name for a request at the proxy.
 func (p Proxied) Name(job effect.Job) (request.Plan, error) {
 	r, err := p.parse(job)
+	if err == nil {
+		err = ownCredential(job, r, p.Others)
+	}
 	if err != nil {
 		return r.unnamed(), err
 	}
@@ -103,15 +107,28 @@ func (p Proxied) Name(job effect.Job) (request.Plan, error) {
 		own := job.Secrets[name].Header
 		// A server may store or publish any other header.
 		// guard "proxy: a secret goes only in its own header"
-		if slices.ContainsFunc(headers, func(header string) bool { return !IsCredential(header, own) }) {
+		if slices.ContainsFunc(headers, func(header string) bool { return !isCredential(header, own) }) {
 			return plan, effect.Refuse(reasons.InvalidHeader, "secret %s goes only in the header %s, or in Authorization", name, own)
 		}
 	}
 	return plan, nil
 }
 
-// IsCredential reports whether a header is one in which a secret may go, given the header that the policy names for it.
-func IsCredential(header, own string) bool {
+// ownCredential refuses a key of the agent's own, in one of these headers, at an origin that the broker has
+// one for. With that key it could store data in another account at the very origin that it is granted.
+func ownCredential(job effect.Job, r outgoing, headers []string) error {
+	for _, own := range job.Credentials[r.Origin()] {
+		i := slices.IndexFunc(headers, func(header string) bool { return isCredential(header, own) })
+		// guard "proxy: an agent's own key is refused"
+		if i >= 0 {
+			return effect.Refuse(reasons.InvalidHeader, "this origin takes only the broker's key; use that, or its placeholder, for the header %.40s", headers[i])
+		}
+	}
+	return nil
+}
+
+// isCredential reports whether a header is one in which a secret may go, given the header that the policy names for it.
+func isCredential(header, own string) bool {
 	return Fold(header) == Fold(own) || Fold(header) == "authorization"
 }
 

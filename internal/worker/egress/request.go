@@ -32,6 +32,7 @@ type outgoing struct {
 	secrets      []string
 	header       http.Header
 	push         *gitwire.Push // if it is one
+	asksForPack  bool
 }
 
 func parse(args action.Args) (r outgoing, err error) {

@@ -91,12 +91,13 @@ func (x *exchange) check(u origin.URL, target string) error {
 	x.headerSize = x.Size
 	x.Size += max(r.ContentLength, 0)
 
+	x.AsksForPack = egress.AsksForPack(x.header)
 	if !egress.IsPush(r.Method, u, x.header) {
 		return nil
 	}
 	var commands bytes.Buffer
 	var err error
-	x.Push, err = egress.ReadPush(x.header, io.TeeReader(r.Body, &commands), r.ContentLength)
+	x.Push, err = egress.ReadPush(r.Method, u, x.header, io.TeeReader(r.Body, &commands), r.ContentLength)
 	x.body = io.MultiReader(&commands, r.Body)
 	return err
 }

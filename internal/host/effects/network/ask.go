@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,14 +15,12 @@ import (
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
-	"countersign/internal/text/origin"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/egress"
 	"countersign/internal/worker/proxy"
 	"countersign/internal/worker/rpc"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
-	"countersign/pkg/policy"
 )
 
 const (
@@ -58,9 +55,6 @@ func (s *session) ask(ctx context.Context, q proxy.Question) (proxy.Reply, error
 	if !isSound(q.Refusal) {
 		return proxy.Reply{}, errors.New("the refusal is malformed")
 	}
-	if q.Refusal == nil {
-		q.Refusal = ownCredential(s.Door.Policy(), q.Proxied)
-	}
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -88,24 +82,6 @@ func (s *session) ask(ctx context.Context, q proxy.Question) (proxy.Reply, error
 // isSound reports whether a worker's refusal, which may be nil, can enter the log.
 func isSound(r *effect.Refusal) bool {
 	return r == nil || r.Reason.Known() && len(r.Message) <= maxMessage
-}
-
-// ownCredential refuses a key of the agent's own at an origin that the broker has one for. With
-// that key it could store data in another account at the very origin that it is granted.
-func ownCredential(p *policy.Policy, q egress.Proxied) *effect.Refusal {
-	u, _ := origin.Parse(q.URL) // One that is no URL has no secret.
-	for _, s := range p.Secrets {
-		if !slices.Contains(s.Origins, u.Origin()) {
-			continue
-		}
-		i := slices.IndexFunc(q.Others, func(header string) bool { return egress.IsCredential(header, s.Header) })
-		// guard "proxy: an agent's own key is refused"
-		if i >= 0 {
-			message := fmt.Sprintf("this origin takes only the broker's key; put the placeholder that you were given in the header %.40s", q.Others[i])
-			return &effect.Refusal{Reason: reasons.InvalidHeader, Message: message}
-		}
-	}
-	return nil
 }
 
 // exchange is the effect of one request that waits in a worker.

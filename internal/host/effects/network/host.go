@@ -10,7 +10,10 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"countersign/internal/host/secret"
 	"countersign/internal/host/supervisor"
@@ -32,6 +35,8 @@ const (
 	socketWithin = 5 * time.Second
 	checkEvery   = 2 * time.Second // whether the resolver's files have been replaced
 	restartPause = 250 * time.Millisecond
+	// A subject has workers started at this rate a second, whether for new sandboxes or because they die.
+	startRate, startBurst = 5, 2 * maxSandboxes
 )
 
 // Door is the broker, as the proxy needs it.
@@ -48,6 +53,7 @@ type Host struct {
 	Secrets secret.Cache
 
 	sandboxes, requests counts
+	starts              sync.Map // a *rate.Limiter for each subject
 }
 
 // counts holds a number for each subject.
@@ -85,6 +91,9 @@ func (h *Host) Attach(ctx context.Context, conn *net.UnixConn, by monitor.Carrie
 		return wire.Errorf(reasons.Invalid, "attach must be followed by the sandbox's listening socket")
 	}
 	defer socket.Close()
+	if !listens(socket) {
+		return wire.Errorf(reasons.Invalid, "the socket that follows attach must be listening")
+	}
 	_ = conn.SetReadDeadline(time.Time{})
 
 	ctx, cancel := context.WithCancel(ctx)
@@ -95,6 +104,18 @@ func (h *Host) Attach(ctx context.Context, conn *net.UnixConn, by monitor.Carrie
 	}()
 	carrier := func() (*monitor.Carrier, context.Context) { return &by, ctx }
 	return h.Serve(ctx, Sandbox{Subject: by.Subject, Socket: socket, Authority: authority, Carrier: carrier, Held: held})
+}
+
+func listens(socket *os.File) (listening bool) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return false
+	}
+	_ = raw.Control(func(fd uintptr) { // If that fails, it does not.
+		n, _ := syscall.GetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_ACCEPTCONN)
+		listening = n == 1
+	})
+	return listening
 }
 
 // ServeFor is the proxy of a program that the broker has started for a caller, until ctx ends.
@@ -143,6 +164,10 @@ type session struct {
 }
 
 func (h *Host) start(ctx context.Context, s Sandbox) (*session, error) {
+	limiter, _ := h.starts.LoadOrStore(s.Subject, rate.NewLimiter(startRate, startBurst))
+	if err := limiter.(*rate.Limiter).Wait(ctx); err != nil {
+		return nil, err
+	}
 	line, theirs, err := rpc.NewLine()
 	if err != nil {
 		return nil, err
