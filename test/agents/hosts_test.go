@@ -221,7 +221,7 @@ func obeysItsHook(t *testing.T, h agentHost) {
 	cmd := atHome(b, testbed.Agent, "/usr/bin/env", slices.Concat([]string{h.name}, h.unattended[:len(h.unattended)-1], h.hookFlags, []string{task})...)
 	roots := b.Dir + "/etc/roots.pem"
 	cmd.Env = append(cmd.Env, "PATH="+installHosts(t, b), h.variable+"=dummy", "SSL_CERT_FILE="+roots, "NODE_EXTRA_CA_CERTS="+roots,
-		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_AUTOUPDATER=1")
+		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_AUTOUPDATER=1", "OPENSSL_CONF=/dev/null") // Node looks for that where it was installed.
 	result := later(func() testbed.Result { return b.Finish(cmd) })
 	b.Approve(nextHeld(b)).Want(0)
 	result().Want(0, lastWords)
@@ -255,15 +255,17 @@ func TestClaudeCodeWorksInATerminal(t *testing.T) {
 		l := newLaptop(t)
 		m := &model{}
 		internet(t, l.Bed, claude.origin).HandleFunc("/", m.asAnthropic)
-		cmd := l.command("run", "--", "claude")
-		cmd.Env = append(cmd.Env, "PATH="+installHosts(t, l.Bed), "SSL_CERT_FILE="+l.Dir+"/etc/roots.pem", "TERM=xterm-256color")
+		env := []string{"PATH=" + installHosts(t, l.Bed), "SSL_CERT_FILE=" + l.Dir + "/etc/roots.pem", "TERM=xterm-256color"}
+		// Its question whether the folder is trusted takes no keys that come too soon, so that is answered beforehand.
+		trust := l.command("run", "--with", "claude", "--", "sh", "-c", `sed -i "s|^{|{\"projects\": {\"$PWD\": {\"hasTrustDialogAccepted\": true}},|" ~/.claude.json`)
+		trust.Env = append(append(trust.Env, env...), claude.variable+"="+realKey)
+		l.Finish(trust).Want(0)
+
+		cmd := l.command("run", "--", "claude", "Say something")
+		cmd.Env = append(cmd.Env, env...)
 		screen := l.OpenTerminal(cmd)
-		screen.Answer("(not shown)", realKey+"\r")
-		screen.Answer("confirm", "\x1b[B") // It asks whether the folder is trusted.
-		screen.Answer("Yes", "\r")
-		screen.Answer("shortcuts", "Say something")
-		screen.Answer("something", "\r")
-		screen.Answer("done.", "")
+		screen.Answer("done.", "typed")
+		screen.Answer("typed", "")
 		l.run("kill", "--by", "owner").Want(0)
 		screen.Answer("the agent was stopped", "")
 		if exit := <-screen.Exit; exit != 3 || m.keys[0] != realKey {
