@@ -217,10 +217,10 @@ func TestHookSettingsInTheDocsBlockEvenWithoutTheProgram(t *testing.T) {
 	var settings struct {
 		Hooks map[string][]struct{ Hooks []struct{ Command string } }
 	}
-	b.Must(json.Unmarshal([]byte(recipe(b, "coding-agents.md", "json")), &settings))
+	b.Must(json.Unmarshal([]byte(recipe(b, "reference/hook.md", "json")), &settings))
 	for path, want := range map[string]string{recipePath(b): "allow", home: "block"} {
 		cmd := b.Command(agent, "/bin/sh", "-c", settings.Hooks["PreToolUse"][0].Hooks[0].Command)
-		cmd.Env, cmd.Stdin = []string{"HOME=" + home, "PATH=" + path}, hookEvent(home, "Bash", map[string]string{"command": "pwd"})
+		cmd.Env, cmd.Stdin = []string{"HOME=" + home, "PATH=" + path, "COUNTERSIGN_DIR=" + b.Public}, hookEvent(home, "Bash", map[string]string{"command": "pwd"})
 		if got := hostDoes(b.Finish(cmd)); got != want {
 			t.Errorf("want %s, got %s", want, got)
 		}
