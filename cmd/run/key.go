@@ -1,8 +1,9 @@
 package main
 
 import (
+	"errors"
+	"io"
 	"os"
-	"os/signal"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,9 +31,8 @@ func keyAsker(cmd *cobra.Command) func(private.Preset, []string) (string, error)
 		if !term.IsTerminal(int(tty.Fd())) {
 			return "", cli.Usagef("the first run needs your %s; run it in a terminal, or set $%s this once", p.Key, p.Variable)
 		}
-		cmd.PrintErrf("Paste your %s. It goes only to %s, and the agent never holds it.\nKey (not shown): ", p.Key, where)
-		key, err := readHidden(int(tty.Fd()))
-		cmd.PrintErrln()
+		cmd.PrintErrf("Paste your %s. It goes only to %s, and the agent never holds it.\n", p.Key, where)
+		key, err := readHidden(tty, cmd.ErrOrStderr(), "Key (not shown): ")
 		if err != nil || key == "" {
 			return "", cli.Usagef("no key was given, so nothing was started")
 		}
@@ -40,24 +40,15 @@ func keyAsker(cmd *cobra.Command) func(private.Preset, []string) (string, error)
 	}
 }
 
-// readHidden reads a line with no echo, and turns that on again after Ctrl-C too.
-func readHidden(fd int) (string, error) {
-	state, err := term.GetState(fd)
+// readHidden reads a line, with the echo off before the prompt shows. In raw mode Ctrl-C is a key, so the terminal is always restored.
+func readHidden(tty *os.File, out io.Writer, prompt string) (string, error) {
+	before, err := term.MakeRaw(int(tty.Fd()))
 	if err != nil {
 		return "", err
 	}
-	interrupted := make(chan os.Signal, 1)
-	signal.Notify(interrupted, os.Interrupt)
-	defer signal.Stop(interrupted)
-	typed := make(chan []byte, 1)
-	go func() {
-		line, _ := term.ReadPassword(fd) // An error leaves it empty.
-		typed <- line
-	}()
-	select {
-	case line := <-typed:
-		return strings.TrimSpace(string(line)), nil
-	case <-interrupted:
-		return "", term.Restore(fd, state)
-	}
+	line, err := term.NewTerminal(struct {
+		io.Reader
+		io.Writer
+	}{tty, out}, "").ReadPassword(prompt)
+	return strings.TrimSpace(line), errors.Join(err, term.Restore(int(tty.Fd()), before))
 }
