@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/term"
 
+	"countersign/internal/cli/hidden"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 )
@@ -23,17 +24,9 @@ func readLine(r io.Reader) string {
 	return strings.TrimSpace(lines.Text())
 }
 
-// askCode reads a code without echo. In raw mode Ctrl-C is a key, so the terminal is always restored.
+// askCode reads a code without echo.
 func askCode(tty *os.File, out io.Writer) (string, error) {
-	restore, err := rawMode(tty)
-	if err != nil {
-		return "", err
-	}
-	defer restore()
-	typed, err := term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{tty, out}, "").ReadPassword("Code from your phone (hidden): ")
+	typed, err := hidden.Line(tty, out, "Code from your phone (hidden): ")
 	if err != nil {
 		return "", wire.Errorf(reasons.NotConfirmed, "no code was typed, so nothing was approved")
 	}

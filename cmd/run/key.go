@@ -1,8 +1,6 @@
 package main
 
 import (
-	"errors"
-	"io"
 	"os"
 	"strings"
 
@@ -10,6 +8,7 @@ import (
 	"golang.org/x/term"
 
 	"countersign/internal/cli"
+	"countersign/internal/cli/hidden"
 	"countersign/internal/host/private"
 )
 
@@ -32,23 +31,11 @@ func keyAsker(cmd *cobra.Command) func(private.Preset, []string) (string, error)
 			return "", cli.Usagef("the first run needs your %s; run it in a terminal, or set $%s this once", p.Key, p.Variable)
 		}
 		cmd.PrintErrf("Paste your %s. It goes only to %s, and the agent never holds it.\n", p.Key, where)
-		key, err := readHidden(tty, cmd.ErrOrStderr(), "Key (not shown): ")
+		key, err := hidden.Line(tty, cmd.ErrOrStderr(), "Key (not shown): ")
+		key = strings.TrimSpace(key)
 		if err != nil || key == "" {
 			return "", cli.Usagef("no key was given, so nothing was started")
 		}
 		return key, nil
 	}
-}
-
-// readHidden reads a line, with the echo off before the prompt shows. In raw mode Ctrl-C is a key, so the terminal is always restored.
-func readHidden(tty *os.File, out io.Writer, prompt string) (string, error) {
-	before, err := term.MakeRaw(int(tty.Fd()))
-	if err != nil {
-		return "", err
-	}
-	line, err := term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{tty, out}, "").ReadPassword(prompt)
-	return strings.TrimSpace(line), errors.Join(err, term.Restore(int(tty.Fd()), before))
 }
