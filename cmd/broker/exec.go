@@ -43,6 +43,9 @@ the switch stops it.`,
 		defer func() { // If this fails, the token still expires.
 			_ = operator.Call(context.Background(), dir, operator.Message{Op: "run.end", ID: run.ID, Finished: true}, &operator.Run{})
 		}()
+		if run.UID == policy.NoAccount {
+			return wire.Errorf(reasons.Invalid, "the subject has no account on this host; use 'run start', and pass it the token")
+		}
 		if caller.UID != 0 && caller.UID != run.UID {
 			return wire.Refusef(reasons.NotAnAdministrator, "only root can run a command under the subject's account; a launcher uses 'run start'")
 		}

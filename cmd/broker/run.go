@@ -33,6 +33,7 @@ func runFlags(cmd *cobra.Command) func() (operator.Run, error) {
 	flags.StringVar(&run.For.Provider, "for-provider", "", "who vouches for the person that the run serves, such as helpdesk")
 	flags.StringVar(&run.For.ID, "for-id", "", "that person's stable id there; never a display name")
 	flags.StringVar(&run.For.Channel, "for-channel", "", "how they asked, such as email")
+	forToken := flags.String("for-token-file", "", "a `FILE` with that person's OIDC token, which proves the provider and the id")
 	lasts := cli.Span(cmd, "lasts", 0, "end the token sooner than the subject's run_for")
 	flags.Int64Var(&run.Actions, "actions", 0, "allow fewer requests than the subject's run_actions")
 	only := flags.StringSlice("only", nil, "allow only these `ACTIONS`, such as record.read,fs.*")
@@ -53,6 +54,12 @@ func runFlags(cmd *cobra.Command) func() (operator.Run, error) {
 			run.Ceiling, err = action.ParseMoney(*ceiling, *currency)
 			if err != nil {
 				return run, cli.Usagef("--per-run and --currency: %v", err)
+			}
+		}
+		if *forToken != "" {
+			run.ForToken, err = secret.Ref("file:" + *forToken).Read()
+			if err != nil {
+				return run, err
 			}
 		}
 		err = operator.Call(cmd.Context(), publicDir(cmd), operator.Message{Op: "run.start", Run: &run}, &started)

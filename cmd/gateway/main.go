@@ -1,4 +1,4 @@
-// Countersign-gateway serves the approvers' page. It holds no provider's key, and has no authority of its own.
+// Countersign-gateway serves the approvers' page, and remote agents. It holds no provider's key, and has no authority of its own.
 package main
 
 import (
@@ -21,11 +21,12 @@ func main() { os.Exit(cli.Run(newRoot(), os.Args[1:])) }
 func newRoot() *cobra.Command {
 	var address, certFile, keyFile string
 	root := &cobra.Command{
-		Use: "countersign-gateway --listen ADDR [--cert FILE --key FILE]", Short: "Serve the page on which approvers use their passkeys", Args: cobra.NoArgs,
-		Long: `Serve the page on which approvers use their passkeys, until stopped.
+		Use: "countersign-gateway --listen ADDR [--cert FILE --key FILE]", Short: "Serve the approvers' page, and remote agents", Args: cobra.NoArgs,
+		Long: `Serve the page on which approvers use their passkeys, and /v1 and /mcp for
+remote agents and launchers, until stopped.
 
 Run it as the account that [gateway] names in the broker's config. It passes each
-sign-in and each approval to the broker, which verifies them. COUNTERSIGN_DIR
+token, sign-in and approval to the broker, which verifies them. COUNTERSIGN_DIR
 names the broker's public directory (default /run/countersign).
 
 Without --cert it speaks plain HTTP, which suits localhost, or a TLS proxy or a
@@ -64,7 +65,7 @@ tunnel on this host. A renewed certificate is picked up within a minute.`,
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 		defer stop()
 		slog.Info("ready", "listen", listener.Addr().String(), "tls", certificate != nil)
-		return gateway.Serve(ctx, listener, gateway.New(gateway.Broker(wire.Dir())), certificate)
+		return gateway.Serve(ctx, listener, gateway.New(gateway.Broker(wire.Dir()), gateway.EntranceTo(wire.Dir()), cmd.Version), certificate)
 	}
 	return root
 }

@@ -12,7 +12,7 @@ import (
 	"countersign/pkg/client"
 )
 
-func main() { os.Exit(cli.Run(newRoot(client.New("")), os.Args[1:])) }
+func main() { os.Exit(cli.Run(newRoot(newClient()), os.Args[1:])) }
 
 func newRoot(c *client.Client) *cobra.Command {
 	root := &cobra.Command{
@@ -21,7 +21,8 @@ func newRoot(c *client.Client) *cobra.Command {
 		Long: `Propose an action to the broker, and follow it.
 
 The broker knows you by your account. COUNTERSIGN_DIR names its public
-directory (default /run/countersign).
+directory (default /run/countersign). From another host, set COUNTERSIGN_URL to
+its gateway, and COUNTERSIGN_TOKEN or COUNTERSIGN_TOKEN_FILE.
 
 Exit codes: 0 done, 1 error, 2 usage, 3 killed, 4 denied, 5 pending or running,
 6 failed with no effect, 7 outcome unknown.`,
@@ -36,6 +37,6 @@ Exit codes: 0 done, 1 error, 2 usage, 3 killed, 4 denied, 5 pending or running,
 		}
 	}
 	root.AddCommand(statusCommand(c), waitCommand(c), cancelCommand(c), listCommand(c), grantsCommand(c))
-	root.AddCommand(receiptCommand(c), hookCommand(c))
+	root.AddCommand(toolsCommand(c), receiptCommand(c), hookCommand(c))
 	return root
 }

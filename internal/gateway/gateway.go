@@ -1,5 +1,5 @@
-// Package gateway serves the approvers' page. It holds no provider's key, cannot open the ledger and has no
-// authority: it passes each session and each proof to the broker, which verifies them. It is trusted only to show the truth.
+// Package gateway serves the approvers' page, and remote agents. It holds no provider's key, cannot open the ledger and has no
+// authority: it passes each token, session and proof to the broker, which verifies them. It is trusted only to show the truth.
 package gateway
 
 import (
@@ -39,27 +39,34 @@ func Broker(dir string) Caller {
 type gateway struct {
 	broker Caller
 	limits *limits
+	callers *callers
+	version string
 
 	mu       sync.Mutex
 	site     relay.Site
 	siteRead time.Time
 }
 
+// EntranceTo returns the Entrance of that broker.
+func EntranceTo(dir string) Entrance {
+	return func(ctx context.Context, token string) (*net.UnixConn, relay.Caller, error) { return relay.Enter(ctx, dir, token) }
+}
+
 // New returns the handler of every route.
-func New(broker Caller) http.Handler {
-	g := &gateway{broker: broker, limits: newLimits()}
+func New(broker Caller, entrance Entrance, version string) http.Handler {
+	g := &gateway{broker: broker, limits: newLimits(), callers: newCallers(entrance), version: version}
 	routes := http.NewServeMux()
+	g.addAgentRoutes(routes)
 	routes.HandleFunc("GET /{$}", g.page(g.queuePage))
 	routes.HandleFunc("GET /live", g.page(g.liveQueue))
 	routes.HandleFunc("GET "+relay.RequestPath+"{ids}", g.page(g.requestPage))
 	routes.HandleFunc("GET /review", review)
 	routes.HandleFunc("GET "+relay.EnrollPath, func(w http.ResponseWriter, _ *http.Request) { render(w, http.StatusOK, "enroll", nil) })
-	routes.HandleFunc("POST /api/{op}", g.api)
+	routes.Handle("POST /api/{op}", http.MaxBytesHandler(http.HandlerFunc(g.api), maxBody))
 	routes.Handle("GET /static/{file}", http.FileServerFS(files))
 	routes.HandleFunc("GET /healthz", g.healthz)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		setHeaders(w.Header(), r)
-		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 		routes.ServeHTTP(w, r)
 	})
 }
@@ -94,12 +101,13 @@ func (g *gateway) call(r *http.Request, m relay.Message, reply any) error {
 		g.limits.forget(m.Session)
 	case err == nil && needsSession(m.Op):
 		g.limits.recognise(m.Session)
+		prove(r)
 	}
 	return err
 }
 
 func needsSession(op string) bool {
-	return op != "site" && !strings.HasPrefix(op, "enroll.") && !strings.HasPrefix(op, "signin.")
+	return op != "site" && op != "issuers" && !strings.HasPrefix(op, "enroll.") && !strings.HasPrefix(op, "signin.")
 }
 
 // currentSite returns where the broker's config says that the page is.
@@ -175,7 +183,7 @@ func problemOf(err error) (*wire.Error, int) {
 	switch reasons.Reason(e.Reason) {
 	case reasons.BrokerDown, reasons.UnknownAccount: // Their own words name paths and accounts.
 		slog.Warn("the broker does not answer the gateway", "error", err)
-		return wire.Errorf(reasons.BrokerDown, "the broker does not answer this page, so nothing was done; an administrator should run 'countersign-broker doctor'"), http.StatusBadGateway
+		return wire.Errorf(reasons.BrokerDown, "the broker does not answer the gateway, so nothing was done; an administrator should run 'countersign-broker doctor'"), http.StatusBadGateway
 	case reasons.NotSignedIn:
 		return e, http.StatusUnauthorized
 	case reasons.NotFound:

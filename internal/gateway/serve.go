@@ -14,7 +14,11 @@ import (
 
 // Serve answers on a listener until ctx ends. Without a certificate it speaks plain HTTP, for localhost or a TLS proxy.
 func Serve(ctx context.Context, listener net.Listener, handler http.Handler, certificate *Certificate) error {
+	open := &connections{places: map[net.Conn]*list.Element{}}
 	server := &http.Server{
+		ConnContext: open.add,
+		ConnState: open.changed,
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 32, MaxReceiveBufferPerConnection: 128 << 10, WriteByteTimeout: time.Minute},
 		Handler:           handler,
 		ReadHeaderTimeout: 5 * time.Second,
 		ReadTimeout:       15 * time.Second,

@@ -75,21 +75,30 @@ func (b *Broker) list(_ context.Context, c *message) (any, error) {
 	return list, err
 }
 
-func (b *Broker) grants(_ context.Context, c *message) (any, error) {
-	reply := client.Grants{Subject: c.who.Subject, Purpose: c.who.Purpose, Grants: []client.Grant{}}
-	err := c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
-		run := cmp.Or(ledger.Runs.Get(tx, c.who.Run), &ledger.Run{})
-		for _, g := range c.policy.Grants {
-			if g.Subject != reply.Subject || g.Purpose != reply.Purpose || !g.Serves(c.who.For) || g.Expired(tx.Now) || run.Affords(g.Action, action.Money{}) != "" {
-				continue
-			}
-			grant := client.Grant{Action: g.Action, Currency: g.Currency, Approval: string(g.Approval)}
-			for _, pattern := range g.Resources {
-				grant.Resources = append(grant.Resources, string(pattern))
-			}
-			reply.Grants = append(reply.Grants, grant)
-		}
+func (b *Broker) grants(_ context.Context, c *message) (reply any, err error) {
+	err = c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
+		reply = c.describe(c.liveGrants(tx))
 		return nil
 	})
 	return reply, err
+}
+
+// liveGrants returns the caller's grants that are in force.
+func (c *message) liveGrants(tx *ledger.ReadTx) []*policy.Grant {
+	run := cmp.Or(ledger.Runs.Get(tx, c.who.Run), &ledger.Run{})
+	return slices.DeleteFunc(slices.Clone(c.policy.Grants), func(g *policy.Grant) bool {
+		return g.Subject != c.who.Subject || g.Purpose != c.who.Purpose || !g.Serves(c.who.For) || g.Expired(tx.Now) || run.Affords(g.Action, action.Money{}) != ""
+	})
+}
+
+func (c *message) describe(grants []*policy.Grant) client.Grants {
+	reply := client.Grants{Subject: c.who.Subject, Purpose: c.who.Purpose, Grants: []client.Grant{}}
+	for _, g := range grants {
+		grant := client.Grant{Action: g.Action, Currency: g.Currency, Approval: string(g.Approval)}
+		for _, pattern := range g.Resources {
+			grant.Resources = append(grant.Resources, string(pattern))
+		}
+		reply.Grants = append(reply.Grants, grant)
+	}
+	return reply
 }

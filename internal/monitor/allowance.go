@@ -71,7 +71,7 @@ func shareOf(from identity.Identity, socket string) share {
 	if !from.Has(known) {
 		return share{socket, identity.Strangers}
 	}
-	return share{socket, from.Peer}
+	return share{socket, request.Peer{UID: from.UID, Holder: from.Holder}} // All the tokens of a holder are one.
 }
 
 // allowances holds those that this process counts in memory: rates, and work.
@@ -129,7 +129,7 @@ func (a *allowances) spendRecord(from identity.Identity, socket string) bool {
 // operationRate returns how many operations a minute an account may make. Operators, who are not agents, have no limit.
 func operationRate(from identity.Identity, socket string) (rate float64, limited bool) {
 	isOperator := from.Has(admin) || from.Has(approver|launcher) && !from.Has(subject)
-	if socket != wire.AgentSocket && isOperator {
+	if socket != wire.AgentSocket && isOperator && from.Holder == "" {
 		return 0, false
 	}
 	if s := from.Subject; s != nil {

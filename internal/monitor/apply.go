@@ -55,6 +55,7 @@ func (b *Broker) Apply(ctx context.Context, next *policy.Policy, v ledger.Versio
 		if v.How != "" {
 			tx.Activate(&v)
 			passkeys.RevokeOrphans(tx, next)
+			tx.RevokeOrphanTokens(next)
 			a.How, a.Version = v.How, v.Version
 		}
 		return nil

@@ -43,6 +43,9 @@ var errAgentKilled = wire.Refusef(reasons.Killed, "the kill switch is engaged; a
 // carrier returns who a message is from, if they may have a sandbox.
 func (b *Broker) carrier(c *message) (Carrier, error) {
 	by := Carrier{Caller: c.who, Account: &c.from.Peer}
+	if c.from.Holder != "" {
+		return by, wire.Errorf(reasons.NotSupported, "only an agent on the broker's host can have a sandbox")
+	}
 	var stop *wire.Error
 	err := c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
 		stop = stopReason(tx, c.policy, by)

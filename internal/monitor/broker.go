@@ -38,7 +38,10 @@ type Broker struct {
 	ledger  *ledger.Ledger
 	effects map[string]effect.Effect
 	proxy   Proxy
+	catalog Catalog
 	approvals
+	verifyOIDC oidc.Verifier
+	readSecret func(context.Context, *policy.Secret) (string, error)
 
 	active     atomic.Pointer[active]
 	loading    sync.Mutex
@@ -62,6 +65,9 @@ type Outside struct {
 	Codes   verifier.Verifier        // nil if none is set up
 	Notices map[policy.Service]notice.Sender
 	Proxy   Proxy
+	Catalog Catalog
+	OIDC    oidc.Verifier
+	Secrets func(context.Context, *policy.Secret) (string, error) // returns what is to be sent for one
 }
 
 // approvals is every way to ask a person.
@@ -98,6 +104,7 @@ func newApprovals(c *config.Config, l *ledger.Ledger, o Outside) approvals {
 // New returns a broker for a ledger that has a policy. It does nothing until it is asked to, or serves.
 func New(c *config.Config, l *ledger.Ledger, o Outside) *Broker {
 	b := &Broker{PeerOf: KernelPeer, config: c, ledger: l, effects: o.Effects, proxy: o.Proxy, approvals: newApprovals(c, l, o), allowances: newAllowances()}
+	b.catalog, b.verifyOIDC, b.readSecret = o.Catalog, o.OIDC, o.Secrets
 	b.work.ctx, b.work.abort = context.WithCancel(context.Background())
 	b.work.attempts, b.work.running = map[*attempt]bool{}, map[string]map[string]bool{}
 	b.active.Store(&active{Policy: &policy.Policy{}})

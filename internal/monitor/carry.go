@@ -96,11 +96,7 @@ func (b *Broker) proposeCarried(ctx context.Context, by Carrier, c *Carried) (p 
 
 // admitCarrier counts a call against its subject's rate, and returns why it is not looked at, or "".
 func (b *Broker) admitCarrier(pol *active, by Carrier) reasons.Reason {
-	var account request.Peer
-	if s := pol.Subjects[by.Subject]; s != nil {
-		account.UID = s.UID
-	}
-	withinRate := b.allowances.spendRecord(identity.Of(pol.Policy, account), wire.AgentSocket)
+	withinRate := b.allowances.spendRecord(identity.OfSubject(pol.Subjects[by.Subject]), wire.AgentSocket)
 	switch {
 	// guard "proxy: its requests count against the rate"
 	case !withinRate:

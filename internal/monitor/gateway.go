@@ -30,6 +30,18 @@ func (b *Broker) authenticate(c *message) error {
 
 func (b *Broker) site(context.Context, *message) (any, error) { return b.passkeys.Site, nil }
 
+// issuers lists those of the subjects' issuers from which a client could get a token.
+func (b *Broker) issuers(_ context.Context, c *message) (any, error) {
+	urls := []string{}
+	for _, s := range c.policy.Subjects {
+		if r := s.Remote; r != nil && r.Issuer != nil && r.Issuer.Keys == "" {
+			urls = append(urls, r.Issuer.URL)
+		}
+	}
+	slices.Sort(urls)
+	return slices.Compact(urls), nil
+}
+
 func (b *Broker) beginSignIn(_ context.Context, c *message) (reply any, err error) {
 	err = c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
 		reply = b.passkeys.BeginSignIn(tx)

@@ -46,6 +46,7 @@ var operations = map[string]map[string]operation{
 		"list":   {subject, (*Broker).list},
 		"grants": {subject, (*Broker).grants},
 
+		"tools":   {subject, (*Broker).tools},
 		"receipt": {subject, (*Broker).receipt},
 
 		"sandbox": {subject, (*Broker).describeSandbox},
@@ -67,6 +68,8 @@ var operations = map[string]map[string]operation{
 		"health":     {approver | admin, (*Broker).health},
 	},
 	wire.GatewaySocket: {
+		"bearer":        {gateway, (*Broker).bearer},
+		"issuers":       {gateway, (*Broker).issuers},
 		"site":          {gateway, (*Broker).site},
 		"enroll.begin":  {gateway, (*Broker).beginEnrolling},
 		"enroll.finish": {gateway, (*Broker).finishEnrolling},
@@ -161,8 +164,8 @@ func (b *Broker) handle(ctx context.Context, c *message, line []byte) (reply any
 	}
 	// These must work when the ledger does not, so the policy that is loaded will do.
 	b.setPolicy(c, b.active.Load())
-	asksState := name == "health" || name == "latched"
-	if name == "kill" && c.mayKill() || asksState && c.from.Has(op.roles) {
+	unmetered := name == "health" || name == "latched" || name == "bearer" // Strangers' tokens must not use up the gateway's rate.
+	if name == "kill" && c.mayKill() || unmetered && c.from.Has(op.roles) {
 		return op.do(b, ctx, c)
 	}
 	refusedAgain, err := b.spend(c, name)
@@ -233,6 +236,8 @@ func (b *Broker) refuse(c *message, op string) error {
 	}
 	refusal := wire.Refusef(reasons.UnknownAccount, "%s", reasons.UnknownAccount.Advice())
 	switch {
+	case c.from.Holder != "":
+		refusal.Message = "the policy does not let the holder of this token do that"
 	case strings.HasPrefix(op, "run."):
 		refusal = wire.Refusef(reasons.NotALauncher, "this account (uid %d) is neither a launcher's nor an administrator's", c.from.UID)
 	case c.socket == wire.GatewaySocket:

@@ -127,7 +127,7 @@ func (b *Broker) job(pol *active, g *gate.Gate, r *request.Request) effect.Job {
 		if bound[name] == nil || !slices.Contains(claimed, name) {
 			return "", errors.New("the request was not decided with that secret")
 		}
-		return b.config.Secrets().Read(secret.Ref(bound[name].Ref))
+		return b.readSecret(b.work.ctx, bound[name])
 	}
 	return job
 }

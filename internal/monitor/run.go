@@ -40,7 +40,7 @@ func (b *Broker) caller(c *message) (who policy.Caller, reason reasons.Reason, e
 	return who, reason, err
 }
 
-func (b *Broker) startRun(_ context.Context, c *message) (any, error) {
+func (b *Broker) startRun(ctx context.Context, c *message) (any, error) {
 	if c.operator.Run == nil {
 		return nil, wire.Errorf(reasons.Invalid, "the message has no run")
 	}
@@ -51,6 +51,10 @@ func (b *Broker) startRun(_ context.Context, c *message) (any, error) {
 			return nil, b.recordRefusal(c, "run.start", wire.Refusef(reasons.NotALauncher, "launcher %s may not start runs for that subject and purpose", l.Name))
 		}
 	}
+	vouchedBy, err := b.vouch(ctx, c, &asked)
+	if err != nil {
+		return nil, err
+	}
 	s := c.policy.Subjects[asked.Subject]
 	if problem := checkRun(c.policy, s, asked); problem != "" {
 		return nil, wire.Errorf(reasons.Invalid, "%s", problem)
@@ -59,12 +63,12 @@ func (b *Broker) startRun(_ context.Context, c *message) (any, error) {
 		Subject: s.Name, Purpose: asked.Purpose, For: asked.For, Launcher: by,
 		ActionsLeft: cmp.Or(asked.Actions, s.RunActions), Only: asked.Only, Ceiling: asked.Ceiling,
 	}
-	err := b.write(c.policy, func(tx *ledger.Tx) error {
+	err = b.write(c.policy, func(tx *ledger.Tx) error {
 		if tx.Killed(s.Name) {
 			return wire.Refusef(reasons.Killed, "the kill switch is engaged, so no run was started")
 		}
 		run.Expires = tx.Now.Add(cmp.Or(asked.Lasts, s.RunFor))
-		asked.Token = tx.StartRun(run, asked.Task, c.from.Peer)
+		asked.Token = tx.StartRun(run, asked.Task, vouchedBy, c.from.Peer)
 		return nil
 	})
 	asked.ID, asked.Task, asked.Expires, asked.Actions, asked.UID = run.ID, "", run.Expires, run.ActionsLeft, s.UID

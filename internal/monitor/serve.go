@@ -84,53 +84,79 @@ func (s *server) accept(ctx context.Context, socket string, listener *net.UnixLi
 			_ = conn.Close()
 			continue
 		}
-		u := s.usage(socket, peer)
-		select {
-		case u.open <- struct{}{}:
-			s.connections.Go(func() {
-				defer func() { <-u.open }()
-				defer conn.Close()
-				s.serveConnection(ctx, conn, socket, peer, u)
-			})
-		default:
-			_, _ = reply(conn, nil, wire.Errorf(reasons.Busy, "this account has too many connections open, so nothing was done; try again"))
-			_ = conn.Close()
+		if c := s.seat(conn, socket, peer); c != nil {
+			s.connections.Go(func() { s.serveConnection(ctx, c) })
 		}
 	}
 }
 
-// serveConnection answers a connection's messages in turn, until one is malformed, late or refused.
-func (s *server) serveConnection(ctx context.Context, conn *net.UnixConn, socket string, peer request.Peer, u *usage) {
-	defer context.AfterFunc(ctx, func() { _ = conn.CloseRead() })()
-	in := bufio.NewReader(conn)
-	for more := true; more && ctx.Err() == nil; {
-		c := &message{socket: socket, from: identity.Identity{Peer: peer}, slots: &slots{usage: u}}
-		s.setPolicy(c, s.active.Load())
-		more = s.answerOne(ctx, conn, in, c)
+// connection is one that holds a slot of its peer's.
+type connection struct {
+	*net.UnixConn
+	in     *bufio.Reader
+	socket string
+	peer   request.Peer
+	usage  *usage
+}
+
+// seat gives a connection a slot. If its peer has none left, it refuses and closes the connection, and returns nil.
+func (s *server) seat(conn *net.UnixConn, socket string, peer request.Peer) *connection {
+	u := s.usage(socket, peer)
+	select {
+	case u.open <- struct{}{}:
+		return &connection{conn, bufio.NewReader(conn), socket, peer, u}
+	default:
+		_, _ = reply(conn, nil, wire.Errorf(reasons.Busy, "this account has too many connections open, so nothing was done; try again"))
+		_ = conn.Close()
+		return nil
 	}
 }
 
-func (s *server) answerOne(ctx context.Context, conn *net.UnixConn, in *bufio.Reader, c *message) (more bool) {
-	defer c.slots.release()
-	line, err := s.readLine(conn, in, c)
-	if len(line) == 0 && err == nil {
-		return false
-	}
+// serveConnection answers a connection's messages in turn, until one is malformed, late or refused.
+func (s *server) serveConnection(ctx context.Context, conn *connection) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.CloseRead() })()
 	var answer any
+	for more := true; more && ctx.Err() == nil; {
+		answer, more = s.answerOne(ctx, conn)
+		switch a := answer.(type) {
+		case attached:
+			if more {
+				s.serveSandbox(ctx, conn.UnixConn, a)
+			}
+			more = false
+		case entered:
+			more = false
+		}
+	}
+	<-conn.usage.open
+
+	// A remote caller has its own slots and rates, and one message for each time that its token is verified.
+	if e, ok := answer.(entered); ok {
+		if own := s.seat(conn.UnixConn, e.socket(), e.peer); own != nil {
+			s.answerOne(ctx, own)
+			<-own.usage.open
+		}
+	}
+}
+
+func (s *server) answerOne(ctx context.Context, conn *connection) (answer any, more bool) {
+	c := &message{socket: conn.socket, from: identity.Identity{Peer: conn.peer}, slots: &slots{usage: conn.usage}}
+	s.setPolicy(c, s.active.Load())
+	defer c.slots.release()
+	line, err := s.readLine(conn.UnixConn, conn.in, c)
+	if len(line) == 0 && err == nil {
+		return nil, false
+	}
 	if err == nil {
 		err = recoverPanic(func() (err error) {
 			answer, err = s.handle(ctx, c, line)
 			return err
 		})
 	}
-	sent, unsent := reply(conn, answer, err)
+	sent, unsent := reply(conn.UnixConn, answer, err)
 	s.allowances.chargeBytes(c.from, c.socket, len(line)+sent)
-	if a, ok := answer.(attached); ok && unsent == nil {
-		c.slots.release()
-		s.serveSandbox(ctx, conn, a)
-		return false
-	}
-	return err == nil && unsent == nil
+	return answer, err == nil && unsent == nil
 }
 
 // readLine returns what it has read of a message, and an error to send if that is not whole. It returns neither if the client has gone.

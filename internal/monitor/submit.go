@@ -30,7 +30,11 @@ func (b *Broker) submit(_ context.Context, c *message) (any, error) {
 		p.refuse(reason, "")
 	}
 	b.setCall(c.policy, p, action.Call{Action: c.agent.Action, Args: c.agent.Args}, "key", c.agent.Key)
-	return b.proposeAndWait(b.work.ctx, c.policy, p, c.slots)
+	within := maxLongPoll
+	if c.agent.WaitMS > 0 {
+		within = time.Duration(min(c.agent.WaitMS, maxLongPoll.Milliseconds())) * time.Millisecond
+	}
+	return b.proposeAndWait(b.work.ctx, c.policy, p, c.slots, within)
 }
 
 // Submit takes a call through the door on a subject's behalf, as a schedule does. Its idempotency keys cannot collide with the agent's own.
@@ -45,7 +49,7 @@ func (b *Broker) Submit(ctx context.Context, who policy.Caller, call action.Call
 			p.refuse(reasons.TooDeep, "one request led to too many others")
 		}
 		b.setCall(pol, p, call, "own key", key)
-		a, err = b.proposeAndWait(ctx, pol, p, nil)
+		a, err = b.proposeAndWait(ctx, pol, p, nil, maxLongPoll)
 		return err
 	})
 	return a, err
@@ -84,8 +88,8 @@ func (b *Broker) setCall(pol *active, p *proposal, call action.Call, namespace, 
 	}
 }
 
-// proposeAndWait proposes a call, and waits up to maxLongPoll for its outcome.
-func (b *Broker) proposeAndWait(ctx context.Context, pol *active, p *proposal, slots *slots) (client.Answer, error) {
+// proposeAndWait proposes a call, and waits a while for its outcome.
+func (b *Broker) proposeAndWait(ctx context.Context, pol *active, p *proposal, slots *slots, within time.Duration) (client.Answer, error) {
 	run := p.Run
 	if err := b.propose(ctx, pol, p); err != nil {
 		return client.Answer{}, err
@@ -100,9 +104,8 @@ func (b *Broker) proposeAndWait(ctx context.Context, pol *active, p *proposal, s
 		return a, nil
 	}
 
-	within := maxLongPoll
 	if p.attempt != nil && !p.repeat {
-		within = p.attempt.wait(ctx, maxLongPoll)
+		within = p.attempt.wait(ctx, within)
 	}
 	r, err := b.await(ctx, slots, r.ID, run, within, func(r *request.Request) bool { return r.Status != request.Running })
 	if err != nil {

@@ -54,6 +54,7 @@ type Record struct {
 
 	By           string    `json:"by,omitempty"`
 	UID          *uint32   `json:"uid,omitempty"`    // the account that caused this record
+	Identity     string    `json:"identity,omitempty"` // or else the remote caller, as the broker verified it: "token ID" or "oidc ISSUER SUBJECT"
 	Method       string    `json:"method,omitempty"` // by which By approved; an approval without one was by code
 	Verification string    `json:"verification,omitempty"`
 	Quorum       int       `json:"quorum,omitempty"`
@@ -108,6 +109,7 @@ const (
 	// Passkey is a change to the passkeys of Detail["approver"], made by By. Reason is invited; enrolled, first or approved, each
 	// of which adds the key Detail["key"]; or revoked or removed, each of which ends it.
 	Passkey Type = "passkey"
+	Token   Type = "token" // By changed the token Detail["token"] of Detail["holder"]: Reason is issued (until Expires), revoked, removed or restored
 	Away    Type = "away" // By is not to be asked until Expires, or until further notice; or Reason is back
 
 	Plugin Type = "plugin" // Detail["plugin"]: Reason is trial (about to run, for Request), pinned (by Approval), disabled, or what drifted

@@ -22,7 +22,25 @@ const (
 
 // Client talks to one broker, as the account that the process runs under. It is
 // safe for concurrent use. Every error that it returns is an *Error.
-type Client struct{ dir, run string }
+type Client struct {
+	transport Transport
+	run       string
+}
+
+// Transport carries one message to a broker, and decodes the answer into reply. Every error that it returns is an *Error.
+type Transport interface {
+	Call(ctx context.Context, m Message, reply any) error
+}
+
+// socket is the Transport to a broker on this host, by its public directory.
+type socket string
+
+func (dir socket) Call(ctx context.Context, m Message, reply any) error {
+	return wire.Call(ctx, string(dir), wire.AgentSocket, m, reply)
+}
+
+// Over returns a client that uses a transport, such as that of package remote.
+func Over(t Transport) *Client { return &Client{t, os.Getenv("COUNTERSIGN_RUN")} }
 
 // New returns a client for the broker whose public directory is dir. An empty
 // dir means $COUNTERSIGN_DIR, or else /run/countersign.
@@ -30,16 +48,21 @@ func New(dir string) *Client {
 	if dir == "" {
 		dir = wire.Dir()
 	}
-	return &Client{dir, os.Getenv("COUNTERSIGN_RUN")}
+	return Over(socket(dir))
 }
 
 // InRun returns a client that works in the run with this token, in place of $COUNTERSIGN_RUN.
-func (c *Client) InRun(token string) *Client { return &Client{c.dir, token} }
+func (c *Client) InRun(token string) *Client { return &Client{c.transport, token} }
 
 // Submit proposes a call. The same key, which may be empty, always returns the
 // same request. After an error whose Reason is "reply_lost" the broker may have acted.
 func (c *Client) Submit(ctx context.Context, call action.Call, key string) (Answer, error) {
 	return send[Answer](ctx, c, Message{Op: "submit", Action: call.Action, Args: call.Args, Key: key})
+}
+
+// SubmitWithin is Submit, except that a request which is still running after that long is returned as it is.
+func (c *Client) SubmitWithin(ctx context.Context, call action.Call, key string, within time.Duration) (Answer, error) {
+	return send[Answer](ctx, c, Message{Op: "submit", Action: call.Action, Args: call.Args, Key: key, WaitMS: max(within.Milliseconds(), 1)})
 }
 
 // Cancel withdraws one of the caller's pending requests.
@@ -65,6 +88,11 @@ func (c *Client) List(ctx context.Context) (Requests, error) {
 // Grants returns what the caller may ask for.
 func (c *Client) Grants(ctx context.Context) (Grants, error) {
 	return read[Grants](ctx, c, Message{Op: "grants"})
+}
+
+// Tools returns the plugins' tools that the caller may ask for. If they are still those of the revision given, the reply holds only that.
+func (c *Client) Tools(ctx context.Context, revision string) (Tools, error) {
+	return read[Tools](ctx, c, Message{Op: "tools", ID: revision})
 }
 
 // Wait returns as soon as a request is no longer pending or running. It redials
@@ -124,7 +152,7 @@ func passing(err error, exists bool) bool {
 func send[T any](ctx context.Context, c *Client, m Message) (T, error) {
 	m.Run = c.run
 	var reply T
-	err := wire.Call(ctx, c.dir, wire.AgentSocket, m, &reply)
+	err := c.transport.Call(ctx, m, &reply)
 	return reply, err
 }
 

@@ -11,13 +11,13 @@ import (
 // Message is what an agent sends. It has no field for a subject, a purpose or
 // an approval, and the broker refuses fields that it does not know.
 type Message struct {
-	Op     string      `json:"op"`                // submit, status, wait, cancel, list or grants
+	Op     string      `json:"op"`                // submit, status, wait, cancel, list, receipt, grants or tools
 	Run    string      `json:"run,omitempty"`     // the token of the run that the caller is in
 	Action string      `json:"action,omitempty"`  // submit
 	Args   action.Args `json:"args,omitempty"`    // submit
 	Key    string      `json:"key,omitempty"`     // submit
-	ID     string      `json:"id,omitempty"`      // status, wait, cancel
-	WaitMS int64       `json:"wait_ms,omitempty"` // wait: how long the broker may delay its reply (a long poll); it caps this at a minute
+	ID     string      `json:"id,omitempty"`      // status, wait, cancel, receipt; for tools, a revision
+	WaitMS int64       `json:"wait_ms,omitempty"` // wait, submit: how long the broker may delay its reply (a long poll); it caps this at a minute
 }
 
 // Status is where a request stands.
@@ -85,6 +85,25 @@ type Grant struct {
 	Resources []string `json:"resources"`
 	Currency  string   `json:"currency,omitempty"`
 	Approval  string   `json:"approval"` // never, sometimes or always
+}
+
+// Tools is the reply to tools.
+type Tools struct {
+	Revision  string   `json:"revision"` // changes whenever they or the caller's grants do
+	Tools     []Tool   `json:"tools,omitempty"`
+	Resources []string `json:"resources,omitempty"` // the plugins of which it may read resources
+	Lists     []string `json:"lists,omitempty"`     // those of them whose resources it may list
+}
+
+// Tool is a plugin's tool, as a person approved it. Its words are the plugin's own.
+type Tool struct {
+	Name         string          `json:"name"` // PLUGIN/TOOL, which is the resource of a tool.call
+	Title        string          `json:"title,omitempty"`
+	Description  string          `json:"description,omitempty"`
+	InputSchema  json.RawMessage `json:"input_schema,omitempty"`
+	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
+	ReadOnly     bool            `json:"read_only"` // by the policy
+	Approval     string          `json:"approval"`  // as in a Grant
 }
 
 // Error is an operation that the broker refused, or a broker that could not be

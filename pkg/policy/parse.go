@@ -46,7 +46,7 @@ func Parse(name, source string, accounts Accounts) (*Policy, error) {
 	p := parser{accounts: accounts, ids: map[string]bool{}, repeats: map[string]int{}, Policy: &Policy{
 		Subjects: map[string]*Subject{}, Approvers: map[string]*Approver{}, Workspaces: map[string]*Workspace{},
 		Launchers: map[string]*Launcher{}, Records: map[string]*Records{}, Secrets: map[string]*Secret{},
-		byUID: map[uint32]*Subject{}, launcherByUID: map[uint32]*Launcher{}, file: file, sections: map[string]*section{},
+		byUID: map[uint32]*Subject{}, launcherByUID: map[uint32]*Launcher{}, remotes: map[string]*Remote{}, file: file, sections: map[string]*section{},
 	}}
 	switch version := top.Int("version", 1, 0); {
 	case !top.Has("version"):
@@ -151,7 +151,7 @@ func (p parser) subject(name string, t *tomlfile.Table) {
 	}
 	readAllowances(t, s)
 	onlyInRuns(t, s, "run_for", "run_actions")
-	s.Account, s.UID = p.account(t)
+	s.Account, s.UID, s.Remote = p.knownBy(t, SubjectHolder(name))
 	if other := p.byUID[s.UID]; other != nil {
 		t.Errorf("account", "subjects %s and %s share an account, so the kernel cannot tell them apart; give each its own", other.Name, name)
 	} else if s.UID != NoAccount {

@@ -20,7 +20,8 @@ func onlyInRuns(t *tomlfile.Table, s *Subject, keys ...string) {
 func (p parser) launcher(name string, t *tomlfile.Table) {
 	t.Require("subjects", "purposes")
 	l := &Launcher{Name: checkName(t, "", name), Subjects: t.Strings("subjects"), Purposes: t.Strings("purposes")}
-	_, l.UID = p.account(t)
+	_, l.UID, l.Remote = p.knownBy(t, LauncherHolder(name))
+	l.Users = p.users(t.Table("users"))
 	for _, subject := range l.Subjects {
 		onlyInRuns(t, p.Subjects[refer(t, "subjects", "subject", subject, p.Subjects)], "subjects")
 	}

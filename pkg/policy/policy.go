@@ -24,6 +24,8 @@ type Policy struct {
 
 	byUID         map[uint32]*Subject
 	launcherByUID map[uint32]*Launcher
+	remotes       map[string]*Remote
+	issuers       []Issuer
 	index         map[holder]*grantIndex
 
 	file     *tomlfile.File
@@ -31,11 +33,12 @@ type Policy struct {
 	titles   []string            // in order
 }
 
-// Subject is an agent: one account.
+// Subject is an agent: one account, or one remote identity.
 type Subject struct {
 	Name              string
 	Account           string
 	UID               uint32
+	Remote            *Remote // nil if it has an account
 	Purpose           string // standing
 	Workspace         string
 	Confined          bool // it runs only in the sandbox, which keeps it from the operator's socket
@@ -52,10 +55,12 @@ type Subject struct {
 	BytesPerDay         int64         // of all else that it causes to be stored
 }
 
-// Launcher is an account that may start runs, and nothing else.
+// Launcher is an account or a remote identity that may start runs, and nothing else.
 type Launcher struct {
 	Name     string
 	UID      uint32
+	Remote   *Remote // nil if it has an account
+	Users    *Users  // or nil
 	Subjects []string
 	Purposes []string
 }

@@ -77,7 +77,7 @@ func (p *Policy) remainderIn(next *Policy) *remainder {
 		}
 	}
 	for _, a := range next.Approvers {
-		r.approverAccounts[a.Account] = true
+		r.approverAccounts[a.Account] = a.Account != ""
 		r.approverUIDs[a.UID] = a.UID != NoAccount
 	}
 	r.releasesToURL = connects && slices.ContainsFunc(next.Egress, func(e *Egress) bool { return len(e.Release) > 0 })

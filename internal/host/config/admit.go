@@ -48,11 +48,14 @@ func (c *Config) Admit(p *policy.Policy) error {
 }
 
 // Source returns the path of a table's source.
-func (c *Config) Source(r *policy.Records) string {
-	if filepath.IsAbs(r.Source) {
-		return r.Source
+func (c *Config) Source(r *policy.Records) string { return c.BesidePolicy(r.Source) }
+
+// BesidePolicy returns where a path leads that the policy gives.
+func (c *Config) BesidePolicy(path string) string {
+	if filepath.IsAbs(path) {
+		return path
 	}
-	return filepath.Join(c.policyDir, r.Source)
+	return filepath.Join(c.policyDir, path)
 }
 
 func (c *Config) admit(p *policy.Policy) error {
@@ -179,6 +182,12 @@ func (c *Config) checkSubjects(p *policy.Policy, found *problems) {
 	}
 	broker, _, _ := account.Owner(c.StateDir) // Before the first start there is none, and this is root.
 	guarded, private := routes(c.guarded()), routes(c.private())
+	for _, i := range p.Issuers() {
+		// guard "remote: a file of keys is guarded"
+		if i.Keys != "" {
+			guarded = append(guarded, account.RouteTo(c.BesidePolicy(i.Keys)))
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.Subjects)) {
 		if err := keepsOut(p.Subjects[name].UID, broker, guarded, private); err != nil {
 			found.add(fmt.Sprintf("the account of subject %s %v", name, err), "subject", name, "account")

@@ -33,6 +33,9 @@ type Identity struct {
 
 // Of looks a peer up in a policy.
 func Of(p *policy.Policy, peer request.Peer) Identity {
+	if peer.Holder != "" {
+		return ofRemote(p, peer)
+	}
 	id := Identity{Peer: peer, Subject: p.SubjectOf(peer.UID), Launcher: p.LauncherOf(peer.UID), roles: Anyone}
 	for name, a := range p.Approvers {
 		// guard "approval: an approver is one account"
@@ -53,6 +56,49 @@ func Of(p *policy.Policy, peer request.Peer) Identity {
 		id.roles |= Admin
 	}
 	return id
+}
+
+// ofRemote is a subject or a launcher, and never more, for as long as the policy knows it by what was verified.
+func ofRemote(p *policy.Policy, peer request.Peer) Identity {
+	id := Nobody(peer)
+	r := p.Remotes()[peer.Holder]
+	if r == nil || !takes(r, peer.Identity) {
+		return id
+	}
+	if name, ok := strings.CutPrefix(r.Holder, policy.SubjectHolder("")); ok {
+		id.Subject, id.roles = p.Subjects[name], id.roles|Subject
+	} else {
+		id.Launcher, id.roles = p.Launchers[strings.TrimPrefix(r.Holder, policy.LauncherHolder(""))], id.roles|Launcher
+	}
+	return id
+}
+
+func takes(r *policy.Remote, identity string) bool {
+	if r.Issuer == nil {
+		return strings.HasPrefix(identity, ByToken("", "").Identity)
+	}
+	return slices.ContainsFunc(r.Subjects, func(subject string) bool { return ByOIDC(r, subject).Identity == identity })
+}
+
+// ByToken is the peer that has shown a token which the broker issued.
+func ByToken(holder, id string) request.Peer {
+	return request.Peer{UID: policy.NoAccount, Holder: holder, Identity: "token " + id}
+}
+
+// ByOIDC is the peer that has shown a token of its issuer's.
+func ByOIDC(r *policy.Remote, subject string) request.Peer {
+	return request.Peer{UID: policy.NoAccount, Holder: r.Holder, Identity: "oidc " + r.Issuer.URL + " " + subject}
+}
+
+// OfSubject stands for a subject where no message is at hand, such as to count a call against its rate.
+func OfSubject(s *policy.Subject) Identity {
+	switch {
+	case s == nil:
+		return Nobody(Strangers)
+	case s.Remote != nil:
+		return Identity{Peer: ByToken(s.Remote.Holder, ""), Subject: s, roles: Anyone | Subject}
+	}
+	return Identity{Peer: request.Peer{UID: s.UID}, Subject: s, roles: Anyone | Subject}
 }
 
 // Relayed is the identity of a message from the gateway. It is an approver only if the broker has
@@ -87,7 +133,7 @@ var Strangers = request.Peer{UID: policy.NoAccount}
 // SharesWithAgent reports whether an agent that is not confined has an approver's account, here or on a host that has that name.
 func SharesWithAgent(p *policy.Policy, a *policy.Approver) bool {
 	for _, s := range p.Subjects {
-		if s.Account == a.Account && !s.Confined {
+		if s.Account == a.Account && s.Remote == nil && !s.Confined {
 			return true
 		}
 	}

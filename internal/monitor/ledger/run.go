@@ -58,8 +58,8 @@ func (tx *ReadTx) Task(run string) string {
 	return ""
 }
 
-// StartRun stores and logs a run, and returns its token, which the ledger does not keep.
-func (tx *Tx) StartRun(run *Run, task string, peer request.Peer) (token string) {
+// StartRun stores and logs a run, and returns its token, which the ledger does not keep. vouchedBy is the issuer that proved whom it is for, or "".
+func (tx *Tx) StartRun(run *Run, task, vouchedBy string, peer request.Peer) (token string) {
 	run.ID = "run_" + strings.ToLower(rand.Text()[:12])
 	token = run.ID + "." + rand.Text()
 	run.Token = tx.ledger.Digest("token", token)
@@ -68,6 +68,9 @@ func (tx *Tx) StartRun(run *Run, task string, peer request.Peer) (token string) 
 	record := audit.Record{
 		Type: audit.RunStart, Run: run.ID, Subject: run.Subject, Purpose: run.Purpose, By: cmp.Or(run.Launcher, "admin"),
 		Expires: run.Expires, Uses: int(run.ActionsLeft), Text: tx.ledger.Text(task),
+	}
+	if vouchedBy != "" {
+		record.Detail = map[string]string{"for_verified_by": vouchedBy}
 	}
 	var args any
 	if run.For != (policy.Principal{}) {

@@ -59,6 +59,7 @@ type Run struct {
 	Purpose string           `json:"purpose"`
 	Task    string           `json:"task,omitempty"`
 	For     policy.Principal `json:"for,omitzero"`
+	ForToken string `json:"for_token,omitempty"` // proves who that is, in place of its provider and id
 	Lasts   time.Duration    `json:"lasts,omitempty"`
 	Actions int64            `json:"actions,omitempty"`
 	Only    []policy.Pattern `json:"only,omitempty"`

@@ -17,6 +17,8 @@ import (
 //
 //	op             fields                     reply
 //	site                                      Site
+//	issuers                                   their URLs
+//	bearer         Token                      Caller; see Enter
 //	enroll.begin   Link                       Ceremony
 //	enroll.finish  Link, Registration         Enrolled
 //	signin.begin                              Ceremony
@@ -36,6 +38,7 @@ import (
 type Message struct {
 	operator.Message
 	Session string `json:"session,omitempty"`
+	Token   string `json:"token,omitempty"` // of a remote agent or launcher
 	Link    string `json:"link,omitempty"` // the secret of an enrollment link
 
 	IDs     []string      `json:"ids,omitempty"`     // up to audit.MaxBatch
@@ -49,6 +52,22 @@ type Message struct {
 // Call sends a message to the broker whose public directory is dir. Every error is a *wire.Error.
 func Call(ctx context.Context, dir string, m Message, reply any) error {
 	return wire.Call(ctx, dir, wire.GatewaySocket, m, reply)
+}
+
+// Caller is whose a token is. One part is set.
+type Caller struct {
+	Subject  string `json:"subject,omitempty"`
+	Launcher string `json:"launcher,omitempty"`
+}
+
+// Enter has the broker verify a token. The connection then takes one message in that caller's name:
+// an agent's from a subject, and an operator's from a launcher. Whoever gets it must close it.
+func Enter(ctx context.Context, dir, token string) (conn *net.UnixConn, who Caller, err error) {
+	conn, err = wire.Open(ctx, dir, wire.GatewaySocket, Message{Message: operator.Message{Op: "bearer"}, Token: token}, &who)
+	if wire.Has(err, reasons.ReplyLost) {
+		err = wire.Errorf(reasons.BrokerDown, "the broker did not answer, and nothing was sent; try again")
+	}
+	return conn, who, err
 }
 
 // MaxNote is the most bytes of a denial's note.

@@ -114,6 +114,25 @@ func Call(ctx context.Context, dir, socket string, message, reply any) error {
 
 // Open is Call for an operation after which the connection has another use. The caller must close it.
 func Open(ctx context.Context, dir, socket string, message, reply any) (*net.UnixConn, error) {
+	path := filepath.Join(dir, socket)
+	line, err := Encode(message)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := dial(ctx, path)
+	if err != nil {
+		return nil, Errorf(reasons.BrokerDown, "cannot reach the broker at %s (%v), so nothing was sent; "+
+			"check that it is running and that COUNTERSIGN_DIR names its public_dir", path, errors.Unwrap(err))
+	}
+	if err := Exchange(ctx, conn, line, reply); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// Encode returns a message's line.
+func Encode(message any) ([]byte, error) {
 	line, err := json.Marshal(message)
 	if err != nil {
 		return nil, Errorf(reasons.Invalid, "cannot encode the message: %v", err)
@@ -121,30 +140,31 @@ func Open(ctx context.Context, dir, socket string, message, reply any) (*net.Uni
 	if len(line) >= MaxMessage {
 		return nil, Errorf(reasons.Invalid, "the message has %d bytes, and the most is 8 MiB", len(line))
 	}
-	path := filepath.Join(dir, socket)
-	conn, err := dial(ctx, path)
-	if err != nil {
-		return nil, Errorf(reasons.BrokerDown, "cannot reach the broker at %s (%v), so nothing was sent; "+
-			"check that it is running and that COUNTERSIGN_DIR names its public_dir", path, errors.Unwrap(err))
-	}
+	return append(line, '\n'), nil
+}
+
+// Exchange sends one line on a connection, and decodes the answer into reply.
+func Exchange(ctx context.Context, conn net.Conn, line []byte, reply any) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 
 	// A broker that refuses early closes its end, so read even if the write failed.
-	_, unsent := conn.Write(append(line, '\n'))
+	_, unsent := conn.Write(line)
 	envelope := Envelope{Reply: reply}
-	problem := json.NewDecoder(conn).Decode(&envelope)
+	unread := json.NewDecoder(conn).Decode(&envelope)
 	switch {
-	case problem != nil && unsent != nil:
-		problem = Errorf(reasons.BrokerDown, "the broker at %s closed the connection before the message was sent; try again", path)
-	case problem != nil:
-		problem = Lost("the broker's reply was lost, and it may have acted; look at the list before trying again")
+	case unread != nil && unsent != nil:
+		return Errorf(reasons.BrokerDown, "the broker at %v closed the connection before the message was sent; try again", conn.RemoteAddr())
+	case unread != nil:
+		return ErrLost()
 	case envelope.Error != nil:
-		problem = envelope.Error
-	default:
-		return conn, nil
+		return envelope.Error
 	}
-	_ = conn.Close()
-	return nil, problem
+	return nil
+}
+
+// ErrLost returns the Error for a message that was sent, and had no answer.
+func ErrLost() *Error {
+	return Lost("the broker's reply was lost, and it may have acted; look at the list before trying again")
 }
 
 // dial keeps trying while the socket's backlog is full. Every account shares

@@ -107,6 +107,7 @@ func (e Effect) Perform(_ context.Context, job effect.Job) (effect.Outcome, erro
 		tx.Activate(v)
 		// guard "passkeys: an approved policy ends a removed approver's keys"
 		passkeys.RevokeOrphans(tx, next)
+		tx.RevokeOrphanTokens(next)
 		return nil
 	})
 	return effect.Outcome{}, err

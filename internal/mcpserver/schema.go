@@ -1,4 +1,4 @@
-package main
+package mcpserver
 
 import (
 	"bytes"
@@ -63,12 +63,24 @@ func (t tool) decode(data json.RawMessage) (action.Args, error) {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
+	t.dropEmpty(args)
 	for _, arg := range t.args {
 		if arg.Required && len(args[arg.Name]) == 0 {
 			return nil, fmt.Errorf("%s needs %s: %s", t.name, arg.Name, arg.Help)
 		}
 	}
 	return args, nil
+}
+
+// dropEmpty takes "" for an optional argument that is not given, since some models fill in every one.
+// It stays as the content of a file that is given no other.
+func (t tool) dropEmpty(args action.Args) {
+	for _, arg := range t.args {
+		isEmptyFile := arg.Name == "content" && args.Get("content-base64") == ""
+		if !arg.Required && !arg.Trailing && !isEmptyFile && slices.Equal(args[arg.Name], action.Values{""}) {
+			delete(args, arg.Name)
+		}
+	}
 }
 
 // values reads an argument as strings. A number keeps its digits, so that an amount is never a float. Null gives none.

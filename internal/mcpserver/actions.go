@@ -1,4 +1,4 @@
-package main
+package mcpserver
 
 import (
 	"cmp"
@@ -23,26 +23,28 @@ var (
 	secondsArg = action.Arg{Name: "seconds", Help: "how long to wait, from 1 to 600; by default 45"}
 )
 
-// actionTool has no dot in its name, which model APIs refuse.
+// toolName has no dot, which model APIs refuse.
+func toolName(spec action.Spec) string { return strings.ReplaceAll(spec.Name, ".", "_") }
+
 func actionTool(c *client.Client, spec action.Spec) tool {
 	return tool{
-		name: strings.ReplaceAll(spec.Name, ".", "_"), summary: spec.Summary + ".", read: spec.Read,
+		name: toolName(spec), summary: spec.Summary + ".", read: spec.Read,
 		args: append(slices.Clone(spec.Args), keyArg),
-		run: func(ctx context.Context, args action.Args) (any, error) {
+		run: func(ctx context.Context, args action.Args, tell progress) (any, error) {
 			key := args.Get(keyArg.Name)
 			delete(args, keyArg.Name)
 			call, err := action.Call{Action: spec.Name, Args: args}.Canonical()
 			if err != nil {
 				return nil, err
 			}
-			return c.Submit(ctx, call, key)
+			return submit(ctx, c, call, key, tell, false)
 		},
 	}
 }
 
 func followTools(c *client.Client) []tool {
-	brief := func(run func(ctx context.Context, id string) (any, error)) func(context.Context, action.Args) (any, error) {
-		return func(ctx context.Context, args action.Args) (any, error) {
+	brief := func(run func(ctx context.Context, id string) (any, error)) func(context.Context, action.Args, progress) (any, error) {
+		return func(ctx context.Context, args action.Args, _ progress) (any, error) {
 			ctx, cancel := context.WithTimeout(ctx, patience)
 			defer cancel()
 			return run(ctx, args.Get(idArg.Name))
@@ -56,14 +58,14 @@ func followTools(c *client.Client) []tool {
 		{
 			name: "request_wait", args: []action.Arg{idArg, secondsArg}, read: true,
 			summary: "Wait for the outcome of a request that is pending or running. If it still is afterwards, call this again.",
-			run: func(ctx context.Context, args action.Args) (any, error) {
+			run: func(ctx context.Context, args action.Args, tell progress) (any, error) {
 				seconds, err := strconv.Atoi(cmp.Or(args.Get(secondsArg.Name), "45"))
 				if err != nil || seconds < 1 || seconds > 600 {
 					return nil, errors.New("seconds must be a whole number from 1 to 600")
 				}
 				ctx, cancel := context.WithTimeout(ctx, time.Duration(seconds)*time.Second)
 				defer cancel()
-				return c.Wait(ctx, args.Get(idArg.Name))
+				return await(ctx, c, client.Answer{ID: args.Get(idArg.Name)}, tell)
 			},
 		},
 		{

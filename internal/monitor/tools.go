@@ -1,0 +1,75 @@
+package monitor
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"countersign/internal/monitor/ledger"
+	"countersign/pkg/action"
+	"countersign/pkg/client"
+	"countersign/pkg/policy"
+)
+
+// Catalog returns the plugins that are enabled, and their tools as they were pinned. Both are in order.
+type Catalog func(*ledger.ReadTx) (plugins []string, tools []client.Tool)
+
+// tools lists the tools that the caller has a grant for. All that is said about their use comes from the policy.
+func (b *Broker) tools(_ context.Context, c *message) (any, error) {
+	var reply client.Tools
+	err := c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
+		live := c.liveGrants(tx)
+		plugins, tools := b.catalog(tx)
+		for _, t := range tools {
+			// guard "tools: only those that are granted are listed"
+			if grants := covering(live, action.CallTool, t.Name); len(grants) > 0 {
+				reply.Tools = append(reply.Tools, asGranted(t, grants))
+			}
+		}
+		for _, name := range plugins {
+			if slices.ContainsFunc(live, func(g *policy.Grant) bool { return g.Action == action.ReadResource && reaches(g, name) }) {
+				reply.Resources = append(reply.Resources, name)
+			}
+			if len(covering(live, action.ReadResource, name)) > 0 {
+				reply.Lists = append(reply.Lists, name)
+			}
+		}
+		reply.Revision = b.ledger.Digest("tools", reply, c.describe(live))[:16]
+		return nil
+	})
+	if err != nil || reply.Revision == c.agent.ID {
+		return client.Tools{Revision: reply.Revision}, err
+	}
+	return reply, c.slots.takeLargeReply()
+}
+
+func covering(grants []*policy.Grant, name, resource string) (found []*policy.Grant) {
+	for _, g := range grants {
+		if g.Action == name && policy.MatchAny(g.Resources, resource) && !policy.MatchAny(g.Except, resource) {
+			found = append(found, g)
+		}
+	}
+	return found
+}
+
+// reaches reports whether the first part of one of a grant's patterns matches a plugin's name.
+func reaches(g *policy.Grant, plugin string) bool {
+	return slices.ContainsFunc(g.Resources, func(p policy.Pattern) bool {
+		first, _, _ := strings.Cut(string(p), "/")
+		return policy.Pattern(first).Match(plugin)
+	})
+}
+
+func asGranted(t client.Tool, grants []*policy.Grant) client.Tool {
+	t.ReadOnly, t.Approval = true, string(grants[0].Approval)
+	for _, g := range grants {
+		t.ReadOnly = t.ReadOnly && g.Options.Flags["read_only"]
+		if string(g.Approval) != t.Approval {
+			t.Approval = string(policy.Sometimes)
+		}
+		if len(g.Tool.Fields.Sensitive) > 0 { // A handle need not fit the schema of what it stands for.
+			t.OutputSchema = nil
+		}
+	}
+	return t
+}
