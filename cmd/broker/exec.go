@@ -14,6 +14,7 @@ import (
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/sandbox"
+	"countersign/pkg/policy"
 )
 
 func runExecCommand() *cobra.Command {

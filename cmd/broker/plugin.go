@@ -11,17 +11,15 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/host/effects/plugin"
 	"countersign/internal/monitor/ledger"
-	"countersign/pkg/audit"
-	"countersign/pkg/policy"
 )
 
 func pluginCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "plugin", Short: "List and disable plugins",
-		Long:    "List and disable plugins. Installing, updating and enabling one are requests, which a person approves.",
+		Use: "plugin", Short: "Import, list and disable plugins",
+		Long:    "Import, list and disable plugins.\nFor an agent, installing, updating and enabling one are requests, which a person approves.",
 		Example: "  countersign-broker plugin list\n  countersign-broker plugin disable files --by admin",
 	}
-	cmd.AddCommand(pluginListCommand(), pluginDisableCommand())
+	cmd.AddCommand(pluginImportCommand(), pluginListCommand(), pluginDisableCommand())
 	return cmd
 }
 
@@ -44,7 +42,11 @@ func pluginListCommand() *cobra.Command {
 				if p.Disabled != "" {
 					state = "disabled (" + p.Disabled + ")"
 				}
-				lines = append(lines, fmt.Sprintf("%s %s: %d tools, code %.12s from %q, workspace %s", p.Name, state, len(p.Tools), p.Code.Tree, p.Dir, p.Workspace))
+				source := fmt.Sprintf("code %.12s from %q, workspace %s", p.Code.Tree, p.Dir, p.Workspace)
+				if p.URL != "" {
+					source = "at " + p.URL
+				}
+				lines = append(lines, fmt.Sprintf("%s %s: %d tools, %s", p.Name, state, len(p.Tools), source))
 			}
 			return cli.Print(cmd, map[string]any{"plugins": pins}, cmp.Or(strings.Join(lines, "\n"), "no plugins"))
 		}),
@@ -56,17 +58,19 @@ func pluginDisableCommand() *cobra.Command {
 		Use: "disable PLUGIN --by NAME", Short: "Stop a plugin until plugin.enable is approved", Args: cobra.ExactArgs(1),
 		Example: "  countersign-broker plugin disable files --by admin",
 	}
-	by := cmd.Flags().String("by", "", "your `NAME`, for the log")
+	by := byFlag(cmd)
 	cmd.RunE = withLedger(func(cmd *cobra.Command, args []string, _ *config.Config, l *ledger.Ledger) error {
-		if !policy.ValidName(*by) {
-			return cli.Usagef("--by needs a name of up to 64 letters, digits and _ - . @")
+		record, err := by()
+		if err != nil {
+			return err
 		}
-		err := l.Write(func(tx *ledger.Tx) error {
+		record.Reason = "disabled"
+		err = l.Write(func(tx *ledger.Tx) error {
 			pin := plugin.Pins.Get(tx, args[0])
 			if pin == nil {
 				return plugin.NotInstalled(args[0])
 			}
-			plugin.Disable(tx, pin, caller.Stamp(audit.Record{Reason: "disabled", By: *by}))
+			plugin.Disable(tx, pin, record)
 			return nil
 		})
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
+	"countersign/internal/host/secret"
 	"countersign/internal/request/operator"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"

@@ -34,7 +34,7 @@ OS keychain of the broker's account. 'backup' holds neither, nor the vault's key
 	}, &cobra.Command{
 		Use: "delete NAME", Short: "Delete a stored secret", Args: oneSecret, RunE: deleteSecret,
 		Example: "  countersign-broker secret delete search",
-	})
+	}, loginCommand())
 	return cmd
 }
 

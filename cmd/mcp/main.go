@@ -4,13 +4,20 @@
 package main
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
 	"os"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
 	"countersign/internal/cli"
+	"countersign/internal/mcpserver"
+	"countersign/internal/request/wire"
 	"countersign/pkg/client"
+	"countersign/pkg/client/remote"
 )
 
 func main() { os.Exit(cli.Run(newRoot(), os.Args[1:])) }

@@ -6,4 +6,4 @@ import (
 	"countersign/tools/manual"
 )
 
-func TestManualIsCurrent(t *testing.T) { manual.Check(t, newRoot(nil)) }
+func TestManualIsCurrent(t *testing.T) { manual.Check(t, newRoot()) }

@@ -33,8 +33,8 @@ func TestFlagSetIsPinned(t *testing.T) {
 		"host.use":        "tool input input-file path cwd reason key wait",
 		"hook":            "host-timeout wait",
 		"process.spawn":   "dir env secret stdin stdin-file reason key wait",
-		"plugin.install":  "name dir env workspace reason key wait",
-		"plugin.update":   "name dir env workspace reason key wait",
+		"plugin.install":  "name dir env workspace url reason key wait",
+		"plugin.update":   "name dir env workspace url reason key wait",
 		"plugin.enable":   "name reason key wait",
 		"tool.call":       "resource args args-file reason key wait",
 		"record.read":     "resource reason key wait",
@@ -45,7 +45,7 @@ func TestFlagSetIsPinned(t *testing.T) {
 		"schedule.create": "name action args args-file every lasts reason key wait",
 		"schedule.modify": "name args args-file every lasts cancel reason key wait",
 		"schedule.list":   "key wait",
-		"wait":            "timeout", "status": "", "cancel": "", "list": "", "grants": "", "receipt": "",
+		"wait":            "timeout", "status": "", "cancel": "", "list": "", "grants": "", "tools": "", "resource.read": "resource reason key wait", "receipt": "",
 		"countersign-request": "",
 	}
 	root, got := newRoot(nil), map[string]string{}

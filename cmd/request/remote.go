@@ -2,7 +2,8 @@ package main
 
 import (
 	"context"
-	"io"
+	"errors"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"

@@ -49,7 +49,9 @@ func ArgFlags(flags *pflag.FlagSet, spec action.Spec) func(words []string) (acti
 	files := make([]Values, len(spec.Args))
 	for i, arg := range spec.Args {
 		help := arg.Help
-		if arg.Required {
+		if arg.Required && arg.Unless != "" {
+			help += " (required without --" + arg.Unless + ")"
+		} else if arg.Required {
 			help += " (required)"
 		}
 		if arg.List {

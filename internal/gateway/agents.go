@@ -132,7 +132,9 @@ func (g *gateway) serveMCP(w http.ResponseWriter, r *http.Request, b *bearer) er
 	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	server := func(*http.Request) *mcp.Server { return mcpserver.New(ctx, client.Over(endsWithToken{b, cancel}), g.version) }
+	server := func(*http.Request) *mcp.Server {
+		return mcpserver.New(ctx, client.Over(endsWithToken{b, cancel}), g.version)
+	}
 	r = r.WithContext(ctx)
 	r.Body = io.NopCloser(bytes.NewReader(b.body))
 	// The SDK's check of Host would refuse a TLS proxy on this machine. Origin has been checked, and a browser has no token to send.

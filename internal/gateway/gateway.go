@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -37,8 +38,8 @@ func Broker(dir string) Caller {
 }
 
 type gateway struct {
-	broker Caller
-	limits *limits
+	broker  Caller
+	limits  *limits
 	callers *callers
 	version string
 
@@ -49,7 +50,9 @@ type gateway struct {
 
 // EntranceTo returns the Entrance of that broker.
 func EntranceTo(dir string) Entrance {
-	return func(ctx context.Context, token string) (*net.UnixConn, relay.Caller, error) { return relay.Enter(ctx, dir, token) }
+	return func(ctx context.Context, token string) (*net.UnixConn, relay.Caller, error) {
+		return relay.Enter(ctx, dir, token)
+	}
 }
 
 // New returns the handler of every route.

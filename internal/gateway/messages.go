@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"countersign/internal/request/operator"
@@ -104,7 +105,9 @@ func toolsMessage(r *http.Request, _ *bearer) (any, error) {
 }
 
 func plainMessage(op string) func(*http.Request, *bearer) (any, error) {
-	return func(r *http.Request, _ *bearer) (any, error) { return client.Message{Op: op, ID: r.PathValue("id")}, nil }
+	return func(r *http.Request, _ *bearer) (any, error) {
+		return client.Message{Op: op, ID: r.PathValue("id")}, nil
+	}
 }
 
 func startMessage(_ *http.Request, b *bearer) (any, error) {

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"container/list"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -16,9 +17,9 @@ import (
 func Serve(ctx context.Context, listener net.Listener, handler http.Handler, certificate *Certificate) error {
 	open := &connections{places: map[net.Conn]*list.Element{}}
 	server := &http.Server{
-		ConnContext: open.add,
-		ConnState: open.changed,
-		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 32, MaxReceiveBufferPerConnection: 128 << 10, WriteByteTimeout: time.Minute},
+		ConnContext:       open.add,
+		ConnState:         open.changed,
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 32, MaxReceiveBufferPerConnection: 128 << 10, WriteByteTimeout: time.Minute},
 		Handler:           handler,
 		ReadHeaderTimeout: 5 * time.Second,
 		ReadTimeout:       15 * time.Second,

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"maps"
 	"regexp"
 	"slices"
@@ -164,7 +165,7 @@ func (s *server) callPlugin(ctx context.Context, request *mcp.CallToolRequest) (
 		return nil, err
 	}
 	result.IsError = result.IsError || a.Status == client.Done // Its result is withheld.
-	if t.OutputSchema != nil { // A client takes nothing else for a success than what fits that.
+	if t.OutputSchema != nil {                                 // A client takes nothing else for a success than what fits that.
 		result.StructuredContent, result.IsError = nil, true
 	}
 	return result, nil

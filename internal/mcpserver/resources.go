@@ -73,10 +73,11 @@ func (s *server) readResource(ctx context.Context, uri string) (mcp.Result, erro
 	} else if !named || !strings.Contains(resource, "/") {
 		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: "say which plugin's resource that is, as " + scheme + "NAME/URI"}
 	}
-	result := &mcp.ReadResourceResult{}
-	if err := s.read(ctx, resource, result); err != nil {
+	var read struct{ Contents []*mcp.ResourceContents }
+	if err := s.read(ctx, resource, &read); err != nil {
 		return nil, err
 	}
-	result.TTLMs, result.CacheScope = 0, "private"
+	result := complete[mcp.ReadResourceResult]()
+	result.Contents, result.CacheScope = read.Contents, "private"
 	return result, nil
 }

@@ -54,7 +54,8 @@ func withoutAttachments(a client.Answer) client.Answer {
 
 // asSent returns a result as its server sent it, but for handles and secrets.
 func (r toolResult) asSent(a client.Answer) *mcp.CallToolResult {
-	result := &mcp.CallToolResult{Meta: mcp.Meta{idMeta: a.ID}, IsError: r.IsError, Content: []mcp.Content{}}
+	result := complete[mcp.CallToolResult]()
+	result.Meta, result.IsError, result.Content = mcp.Meta{idMeta: a.ID}, r.IsError, []mcp.Content{}
 	if r.Structured {
 		result.StructuredContent = r.Data
 	}
@@ -78,5 +79,12 @@ func (r toolResult) asSent(a client.Answer) *mcp.CallToolResult {
 	if a.Repeat {
 		result.Content = append(result.Content, &mcp.TextContent{Text: "Countersign: " + reword(a.Message)})
 	}
+	return result
+}
+
+// complete returns a result that says that it is final. The SDK adds that only to the results of handlers in its own tables.
+func complete[T any]() *T {
+	result := new(T)
+	_ = json.Unmarshal([]byte(`{"resultType": "complete"}`), result) // It is valid.
 	return result
 }

@@ -26,7 +26,7 @@ func (t tool) definition() *mcp.Tool {
 			property["type"] = "integer"
 		}
 		properties[arg.Name] = property
-		if arg.Required {
+		if isRequired(arg) {
 			required = append(required, arg.Name)
 		}
 	}
@@ -65,7 +65,7 @@ func (t tool) decode(data json.RawMessage) (action.Args, error) {
 	}
 	t.dropEmpty(args)
 	for _, arg := range t.args {
-		if arg.Required && len(args[arg.Name]) == 0 {
+		if isRequired(arg) && len(args[arg.Name]) == 0 {
 			return nil, fmt.Errorf("%s needs %s: %s", t.name, arg.Name, arg.Help)
 		}
 	}
@@ -77,7 +77,7 @@ func (t tool) decode(data json.RawMessage) (action.Args, error) {
 func (t tool) dropEmpty(args action.Args) {
 	for _, arg := range t.args {
 		isEmptyFile := arg.Name == "content" && args.Get("content-base64") == ""
-		if !arg.Required && !arg.Trailing && !isEmptyFile && slices.Equal(args[arg.Name], action.Values{""}) {
+		if !isRequired(arg) && !arg.Trailing && !isEmptyFile && slices.Equal(args[arg.Name], action.Values{""}) {
 			delete(args, arg.Name)
 		}
 	}
@@ -107,3 +107,5 @@ func values(arg action.Arg, raw json.RawMessage) (all action.Values, err error) 
 	}
 	return all, nil
 }
+
+func isRequired(arg action.Arg) bool { return arg.Required && arg.Unless == "" }

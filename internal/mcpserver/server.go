@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -167,7 +169,8 @@ func (t tool) handle(ctx context.Context, request *mcp.CallToolRequest) (*mcp.Ca
 
 // report returns a reply of the broker's, or a failure, as the object that --json prints.
 func report(reply any, failure error) (*mcp.CallToolResult, error) {
-	result := &mcp.CallToolResult{IsError: failure != nil}
+	result := complete[mcp.CallToolResult]()
+	result.IsError = failure != nil
 	shown := reply
 	if failure != nil {
 		problem, ok := errors.AsType[*client.Error](failure)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"countersign/internal/monitor/ledger"
@@ -12,6 +13,7 @@ import (
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // own returns one of the caller's requests. Another subject's looks like none at all.

@@ -18,6 +18,7 @@ import (
 	"countersign/internal/monitor/approval/terminal"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/oidc"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/relay"
 	"countersign/internal/request/wire"

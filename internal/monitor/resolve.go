@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"countersign/internal/host/secret"
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/handles"
 	"countersign/internal/monitor/ledger"

@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"errors"
+	"time"
 
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"

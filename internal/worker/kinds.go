@@ -9,14 +9,18 @@ import (
 	"countersign/internal/worker/confine"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/egress"
+	"countersign/internal/worker/forward"
+	"countersign/internal/worker/issuers"
 	"countersign/internal/worker/metrics"
 	"countersign/internal/worker/notifier"
+	"countersign/internal/worker/oauth"
 	"countersign/internal/worker/providers/message"
 	"countersign/internal/worker/providers/stripe"
 	"countersign/internal/worker/providers/twilio"
 	"countersign/internal/worker/proxy"
 	"countersign/internal/worker/remote"
 	"countersign/internal/worker/rpc"
+	"countersign/internal/worker/schemas"
 	"countersign/internal/worker/tools"
 	"countersign/internal/worker/workspace/files"
 	"countersign/internal/worker/workspace/process"
@@ -33,18 +37,21 @@ const (
 	Codes       Kind = "codes" // approvers' codes; apart from SMS, so that it never sees an agent's call
 	SMS         Kind = "sms"
 	Email       Kind = "email"
-	Egress      Kind = "egress" // one for the calls of net.connect, and one for each sandbox that has the proxy
+	Egress      Kind = "egress" // one for the calls of net.connect, and one for each sandbox that has the proxy, plugin that has plain TCP, or remote server
 	Checkpoints Kind = "checkpoints"
 	Workspace   Kind = "workspace" // one for each workspace
 	Records     Kind = "records"   // one for each source
 	Plugin      Kind = "plugin"    // one for each running plugin
+	Schemas     Kind = "schemas"   // one for each plugin
+	Issuers     Kind = "issuers"
+	OAuth       Kind = "oauth"
 	Metrics     Kind = "metrics"
 	Notices     Kind = "notices" // one for each service that tells approvers of requests
 )
 
 // Network reports whether a worker of this kind may open connections.
 func (k Kind) Network() bool {
-	return slices.Contains([]Kind{Stripe, Codes, SMS, Email, Egress, Checkpoints, Notices}, k)
+	return slices.Contains([]Kind{Stripe, Codes, SMS, Email, Egress, Checkpoints, Notices, Issuers, OAuth}, k)
 }
 
 // Setup is all that a worker is told at its start. Only the settings of its own kind are set.
@@ -61,6 +68,8 @@ type Setup struct {
 	Ntfy        notifier.Ntfy          `json:",omitzero"`
 	Roots       []byte                 `json:",omitzero"` // in PEM, which an egress worker trusts beside the system's
 	Authority   string                 `json:",omitzero"` // of an egress worker that is a sandbox's proxy
+	Forward     []string               `json:",omitzero"` // of one that forwards each socket that it inherits
+	Remote      *tools.Remote          `json:",omitzero"` // of one that speaks to a remote server
 	Service     policy.Service         `json:",omitzero"` // of a worker for notices
 }
 
@@ -88,10 +97,13 @@ func Handlers(s Setup, inherited []*os.File) ([]rpc.Handler, error) {
 	case Email:
 		return serveMessages(nil, &s.SMTP)
 	case Egress:
-		if len(inherited) > 0 {
-			return proxy.Handlers(egress.New(s.Roots), s.Authority, inherited[0], inherited[1])
-		}
-		return serve(map[string]effect.Effect{"net.connect": egress.New(s.Roots)}), nil
+		return serveEgress(s, inherited)
+	case Issuers:
+		return issuers.Serve(egress.New(s.Roots).Client()), nil
+	case OAuth:
+		return oauth.Serve(egress.New(s.Roots).Client()), nil
+	case Schemas:
+		return schemas.Serve(), nil
 	case Checkpoints:
 		return checkpoints.Serve(s.Checkpoints)
 	case Notices:
@@ -110,6 +122,18 @@ func Handlers(s Setup, inherited []*os.File) ([]rpc.Handler, error) {
 
 func serve(effects map[string]effect.Effect) []rpc.Handler {
 	return remote.ServeEffects(func(action string, _ *rpc.Line) effect.Effect { return effects[action] })
+}
+
+func serveEgress(s Setup, inherited []*os.File) ([]rpc.Handler, error) {
+	switch {
+	case s.Forward != nil:
+		return forward.Serve(inherited, s.Forward)
+	case s.Remote != nil:
+		return tools.ServeRemote(*s.Remote, egress.New(s.Roots)), nil
+	case len(inherited) > 0:
+		return proxy.Handlers(egress.New(s.Roots), s.Authority, inherited[0], inherited[1])
+	}
+	return serve(map[string]effect.Effect{"net.connect": egress.New(s.Roots)}), nil
 }
 
 func serveMessages(sms *twilio.Client, smtp *message.SMTP) ([]rpc.Handler, error) {

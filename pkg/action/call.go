@@ -74,7 +74,11 @@ func (c Call) Canonical() (Call, error) {
 	out := Call{Action: c.Action, Args: make(Args, len(c.Args))}
 	for _, arg := range spec.Args {
 		values := c.Args[arg.Name]
+		replaced := len(c.Args[arg.Unless]) > 0
 		switch {
+		case replaced && len(values) > 0:
+			return Call{}, fmt.Errorf("%s takes either --%s or %s, not both", c.Action, arg.Unless, arg.Name)
+		case replaced:
 		case len(values) == 0 && arg.Required && arg.Trailing:
 			return Call{}, fmt.Errorf("%s needs, after --, %s", c.Action, arg.Help)
 		case len(values) == 0 && arg.Required:

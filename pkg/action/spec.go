@@ -57,6 +57,7 @@ const (
 	ModifyPolicy   = "policy.modify"   // for [admin]
 	EnrollApprover = "approver.enroll" // likewise
 	CallTool       = "tool.call"       // for a tool's grants
+	ReadResource   = "resource.read"   // for listing a caller's plugins
 )
 
 // Arg is one argument of an action.
@@ -65,9 +66,10 @@ type Arg struct {
 	Help     string
 	Kind     Kind
 	Required bool
-	List     bool // may be given several times
-	Trailing bool // a List that is the words after --, not a flag; a word may be empty or hold line breaks
-	Max      int  // bytes per value; 0 means 256
+	Unless   string // another argument, with which a required one is left out
+	List     bool   // may be given several times
+	Trailing bool   // a List that is the words after --, not a flag; a word may be empty or hold line breaks
+	Max      int    // bytes per value; 0 means 256
 }
 
 // Kind says what an argument holds, and so how it is checked and logged.
@@ -99,6 +101,7 @@ type Option struct {
 
 	Streamed int64                              // if set, the default for what the broker streams and does not store: see Streaming
 	Required bool                               // every grant of the action must have it
+	Unless   string                             // another key, with which a required one may be left out
 	Defaults []string                           // for Patterns that the grant leaves out
 	Upper    bool                               // for Patterns that are read in upper case
 	Check    func(word string) (problem string) // for Words; like Valid, with a message of its own

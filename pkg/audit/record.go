@@ -53,9 +53,9 @@ type Record struct {
 	Ref         string `json:"ref,omitempty"` // the provider's id for the effect
 
 	By           string    `json:"by,omitempty"`
-	UID          *uint32   `json:"uid,omitempty"`    // the account that caused this record
+	UID          *uint32   `json:"uid,omitempty"`      // the account that caused this record
 	Identity     string    `json:"identity,omitempty"` // or else the remote caller, as the broker verified it: "token ID" or "oidc ISSUER SUBJECT"
-	Method       string    `json:"method,omitempty"` // by which By approved; an approval without one was by code
+	Method       string    `json:"method,omitempty"`   // by which By approved; an approval without one was by code
 	Verification string    `json:"verification,omitempty"`
 	Quorum       int       `json:"quorum,omitempty"`
 	Approval     string    `json:"approval,omitempty"` // the request whose approval a claim spends
@@ -110,9 +110,9 @@ const (
 	// of which adds the key Detail["key"]; or revoked or removed, each of which ends it.
 	Passkey Type = "passkey"
 	Token   Type = "token" // By changed the token Detail["token"] of Detail["holder"]: Reason is issued (until Expires), revoked, removed or restored
-	Away    Type = "away" // By is not to be asked until Expires, or until further notice; or Reason is back
+	Away    Type = "away"  // By is not to be asked until Expires, or until further notice; or Reason is back
 
-	Plugin Type = "plugin" // Detail["plugin"]: Reason is trial (about to run, for Request), pinned (by Approval), disabled, or what drifted
+	Plugin Type = "plugin" // Detail["plugin"]: Reason is trial (about to run, for Request), pinned (by Approval), imported (by By), disabled, or what drifted
 
 	Finding   Type = "finding"   // reconciling found Ref, Request or both: Reason is outside, mismatch, missing, duplicate or unrecorded
 	Reconcile Type = "reconcile" // closes the findings since the last one; Detail has since, compared and, if there are any, sales

@@ -223,7 +223,7 @@ func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceiling
 		c.Options = Options{map[string]int64{}, map[string][]Pattern{}, map[string][]string{}, map[string]bool{}}
 	}
 	for _, o := range options {
-		if o.Required {
+		if o.Required && (o.Unless == "" || !t.Has(o.Unless)) {
 			t.Require(o.Name)
 		}
 		fallback := Unlimited

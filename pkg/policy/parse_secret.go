@@ -25,7 +25,7 @@ func (p parser) secret(name string, t *tomlfile.Table) {
 	}
 	if len(t.Strings("origins"))+len(s.Executables)+len(s.Plugins) == 0 {
 		t.Errorf("", "secret %s is bound to nothing; list its origins, executables or plugins", name)
-	} else if len(s.Executables)+len(s.Plugins) > 0 {
+	} else if len(s.Executables) > 0 || len(s.Plugins) > 0 && len(s.Origins) == 0 { // A remote server gets it in a header.
 		t.Require("env")
 	}
 	if t.Has("ref") && !secretRef().MatchString(s.Ref) {
@@ -40,8 +40,33 @@ func (p parser) secret(name string, t *tomlfile.Table) {
 	if !envName().MatchString(s.Env) {
 		t.Errorf("env", `env must be the name of a variable, such as "API_TOKEN"`)
 	}
+	s.OAuth = readOAuth(t.Table("oauth"))
 	p.Secrets[checkName(t, "", name)] = s
 	p.section("secret", name, t, nil)
+}
+
+func readOAuth(t *tomlfile.Table) *OAuth {
+	if t == nil {
+		return nil
+	}
+	t.Require("token_url", "client_id")
+	o := &OAuth{
+		TokenURL: t.String("token_url"), AuthorizeURL: t.String("authorize_url"), ClientID: t.String("client_id"), ClientSecret: t.String("client_secret"),
+		Scope: strings.Join(t.Strings("scopes"), " "), Resource: t.String("resource"),
+	}
+	o.Refreshes = t.Choice("grant", "client_credentials", "refresh_token") == "refresh_token"
+	for key, text := range map[string]string{"token_url": o.TokenURL, "authorize_url": o.AuthorizeURL} {
+		if u, err := origin.Parse(text); t.Has(key) && (err != nil || u.Scheme != "https" && !u.Loopback()) {
+			t.Errorf(key, "%s must be an https URL", key)
+		}
+	}
+	if !o.Refreshes && (t.Has("client_secret") || t.Has("authorize_url")) {
+		t.Errorf("grant", `client_secret and authorize_url go with grant = "refresh_token"; with client credentials, the stored secret is the client's`)
+	}
+	if t.Has("client_secret") && !secretRef().MatchString(o.ClientSecret) {
+		t.Errorf("client_secret", `client_secret must be "vault:NAME" or "keychain:NAME", never the secret itself`)
+	}
+	return o
 }
 
 func secretOrigins(t *tomlfile.Table) (origins []string) {

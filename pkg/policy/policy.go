@@ -39,7 +39,7 @@ type Subject struct {
 	Account           string
 	UID               uint32
 	Remote            *Remote // nil if it has an account
-	Purpose           string // standing
+	Purpose           string  // standing
 	Workspace         string
 	Confined          bool // it runs only in the sandbox, which keeps it from the operator's socket
 	RequestsPerMinute int64
@@ -89,6 +89,18 @@ type Secret struct {
 	Executables    []string // process.spawn puts it in Env; a sandbox with the proxy has a placeholder there
 	Plugins        []string // as do these plugins
 	Env            string
+	OAuth          *OAuth // if set, what is stored is traded for the token that is sent
+}
+
+// OAuth says where access tokens come from.
+type OAuth struct {
+	TokenURL, ClientID string
+	Scope, Resource    string
+	Refreshes          bool // what is stored is a refresh token, and not the client's secret
+
+	// With a refresh token:
+	AuthorizeURL string // at which an administrator gets one, or ""
+	ClientSecret string // a reference, or "" for a public client
 }
 
 // Workspace is a folder that subjects work in.

@@ -23,7 +23,7 @@ func NewWithPage(t *testing.T, policy string) *Broker {
 	t.Helper()
 	b := New(t, policy)
 	b.AddGateway(testbed.Origin)
-	b.page = httptest.NewServer(gateway.New(b.relay))
+	b.page = httptest.NewServer(gateway.New(b.relay, gateway.EntranceTo(b.Public), "test"))
 	t.Cleanup(b.page.Close)
 	return b
 }

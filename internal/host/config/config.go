@@ -213,3 +213,6 @@ func (c *Config) baseURL(t *tomlfile.Table) string {
 	t.Errorf("base_url", `base_url is for a simulator on loopback, such as "http://127.0.0.1:7001"; remove it to use the real service`)
 	return ""
 }
+
+// Sandboxes returns where programs and plugins have their space on disk.
+func (c *Config) Sandboxes() string { return filepath.Join(c.StateDir, "sandboxes") }

@@ -3,7 +3,6 @@ package daemon
 
 import (
 	"fmt"
-	"path/filepath"
 	"time"
 
 	"countersign/internal/host/config"
@@ -15,6 +14,7 @@ import (
 	"countersign/internal/host/effects/record"
 	"countersign/internal/host/effects/schedule"
 	"countersign/internal/host/effects/tool"
+	"countersign/internal/host/renewal"
 	"countersign/internal/host/secret"
 	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor"
@@ -44,7 +44,10 @@ type Parts struct {
 }
 
 // Close stops the workers.
-func (p *Parts) Close() { p.workers.Close() }
+func (p *Parts) Close() {
+	p.plugins.Close()
+	p.workers.Close()
+}
 
 // workspaceIdleTimeout is how long a workspace's worker stays without a job. There may be thousands of workspaces.
 const workspaceIdleTimeout = 5 * time.Minute
@@ -55,7 +58,10 @@ func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, 
 	p.tables = &record.Tables{Config: c, Ledger: l, Workers: p.workers}
 	p.network = &network.Host{Workers: p.workers, Roots: providers.Roots, Secrets: secret.Cache{Resolver: c.Secrets()}}
 	p.Proxy = p.network
-	p.plugins = plugin.NewHost(c, l, p.workers, p.network)
+	secrets := &renewal.Secrets{Store: c.Secrets(), Worker: p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.OAuth, Roots: providers.Roots}})}
+	p.Secrets, p.Catalog = secrets.Read, plugin.Catalog
+	p.OIDC = verifierAt(p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Issuers, Roots: providers.Roots}}), c)
+	p.plugins = plugin.NewHost(c, l, p.workers, p.network, secrets)
 	install := plugin.Install{Host: p.plugins}
 	p.Effects = map[string]effect.Effect{
 		// These work on the ledger, or on nothing, so they run in this process. Sources and plugins are read by workers all the same.
@@ -70,6 +76,7 @@ func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, 
 		"plugin.update":   install,
 		"plugin.enable":   install,
 		"tool.call":       tool.Call{Host: p.plugins},
+		"resource.read":   tool.Read{Host: p.plugins},
 		"host.use":        hook.Use{},
 
 		"net.connect": remote.Effect{Local: egress.New(nil), Worker: p.sharedWorker(worker.Setup{Kind: worker.Egress, Roots: providers.Roots})},
@@ -93,14 +100,9 @@ func (p *Parts) addWorkspaces(c *config.Config) {
 		p.Effects[name] = remote.Effect{Local: local, Worker: p.workspaceWorker}
 	}
 	launcher := func(job effect.Job, step remote.Step) []rpc.Handler {
-		return process.Launcher{Job: job, SingleAccount: c.SingleAccount, Store: storeOf(c), Proxy: p.network}.Handlers(step == remote.Performing)
+		return process.Launcher{Job: job, SingleAccount: c.SingleAccount, Store: space.Store(c.Sandboxes()), Proxy: p.network}.Handlers(step == remote.Performing)
 	}
 	p.Effects["process.spawn"] = &process.Queue{Effect: remote.Effect{Local: process.Spawn{}, Worker: p.workspaceWorker, Callbacks: launcher}}
-}
-
-// storeOf returns where programs have their space on disk.
-func storeOf(c *config.Config) space.Store {
-	return space.Store(filepath.Join(c.StateDir, "sandboxes"))
 }
 
 // workspaceWorker returns the worker that may use a job's workspace, and no other folder.

@@ -1,10 +1,7 @@
 package daemon
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
@@ -49,8 +46,9 @@ func ReadProviders(c *config.Config) (p Providers, err error) {
 	if err := p.readNtfy(c); err != nil {
 		return p, fmt.Errorf("%s: [ntfy]: %w", c.Path, err)
 	}
-	if err := p.readRoots(c); err != nil {
-		return p, fmt.Errorf("%s: ca_file: %w", c.Path, err)
+	p.Roots, err = c.Roots()
+	if err != nil {
+		return p, err
 	}
 	return p, nil
 }
@@ -140,24 +138,4 @@ func (p *Providers) readNtfy(c *config.Config) (err error) {
 		p.Ntfy.Token, err = c.Credential(c.Ntfy.Token)
 	}
 	return err
-}
-
-func (p *Providers) readRoots(c *config.Config) error {
-	if c.CAFile == "" {
-		return nil
-	}
-	text, err := os.ReadFile(c.CAFile)
-	if err != nil {
-		return err
-	}
-	// Only certificates are kept, since a sandbox may be shown them and the file may hold a key too.
-	for block, rest := pem.Decode(bytes.TrimPrefix(text, []byte("\ufeff"))); block != nil; block, rest = pem.Decode(rest) {
-		if _, err := x509.ParseCertificate(block.Bytes); err == nil {
-			p.Roots = append(p.Roots, pem.EncodeToMemory(block)...)
-		}
-	}
-	if p.Roots == nil {
-		return fmt.Errorf("%s holds no certificate in PEM; convert one in DER with 'openssl x509 -inform der'", c.CAFile)
-	}
-	return nil
 }

@@ -22,6 +22,7 @@ import (
 	"countersign/internal/request"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/confine"
+	"countersign/internal/worker/sandbox/space"
 	"countersign/pkg/audit"
 )
 
@@ -51,7 +52,7 @@ func Serve(ctx context.Context, c *config.Config, system *System, checks ...heal
 	if err := plugin.RemoveStaleCopies(c); err != nil {
 		return err
 	}
-	go storeOf(c).Tidy()
+	go space.Store(c.Sandboxes()).Tidy()
 	providers, err := ReadProviders(c)
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/host/effects/record"
 	"countersign/internal/host/supervisor"
+	"countersign/internal/worker/issuers"
 	"countersign/internal/worker/workspace/records"
 	"countersign/pkg/policy"
 )

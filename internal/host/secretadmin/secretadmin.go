@@ -23,6 +23,12 @@ type Store struct {
 	config *config.Config
 	caller request.Peer
 	warn   func(string)
+	ledger *ledger.Ledger // if it is open already
+}
+
+// With returns the store for a command that has opened the ledger.
+func With(c *config.Config, l *ledger.Ledger, caller request.Peer) *Store {
+	return &Store{config: c, caller: caller, warn: func(string) {}, ledger: l}
 }
 
 // Open gives up root. The broker may need a secret before it can first start, so with create
@@ -94,12 +100,15 @@ func (s *Store) log(change string, ref secret.Ref) error {
 	return fmt.Errorf("%s was not changed, since that cannot be logged: %w", ref, err)
 }
 
-func (s *Store) append(record audit.Record) error {
-	l, err := ledger.Open(s.config.Ledger())
-	if err != nil {
-		return err
+func (s *Store) append(record audit.Record) (err error) {
+	l := s.ledger
+	if l == nil {
+		l, err = ledger.Open(s.config.Ledger())
+		if err != nil {
+			return err
+		}
+		defer l.Close()
 	}
-	defer l.Close()
 	return l.Write(func(tx *ledger.Tx) error {
 		tx.Append(s.caller.Stamp(record))
 		return nil

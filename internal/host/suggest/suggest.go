@@ -16,6 +16,7 @@ import (
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
+	"countersign/internal/text/origin"
 	"countersign/pkg/policy"
 )
 
@@ -52,7 +53,23 @@ func ForPlugin(l *ledger.Ledger, name, subject, purpose string) (string, error) 
 	if approvers == nil {
 		approvers = slices.Sorted(maps.Keys(p.Approvers))
 	}
-	return draft(pin, s, purpose, approvers), nil
+	return secretTables(p, pin) + draft(pin, s, purpose, approvers), nil
+}
+
+// secretTables drafts the secrets of an imported plugin, unless the policy has them.
+func secretTables(p *policy.Policy, pin *plugin.Pin) (text string) {
+	for _, b := range pin.Secrets {
+		if p.Secrets[b.Name] != nil {
+			continue
+		}
+		text += fmt.Sprintf("[secret.%q]\nplugins = [%q]\n", b.Name, pin.Name)
+		if u, err := plugin.ParseURL(pin.URL); err == nil {
+			text += fmt.Sprintf("origins = [%q]\nheader = %q\n\n", u.Origin(), b.Header)
+		} else {
+			text += fmt.Sprintf("env = %q\n\n", b.Env)
+		}
+	}
+	return text
 }
 
 // installingGrant returns the first grant of a plugin.* action on a plugin, or an empty grant.
@@ -109,7 +126,23 @@ func draft(pin *plugin.Pin, s *policy.Subject, purpose string, approvers []strin
 		b.WriteString("\n# Each call of this plugin also uses this secret.\n")
 		grant("secret.use", secret.Name)
 	}
+	for _, origin := range originsIn(pin) {
+		b.WriteString("\n# Its settings name this origin. Each of its requests there is held too, until you change that.\n")
+		grant("net.connect", origin+"/**")
+		b.WriteString("methods = [\"GET\", \"HEAD\", \"POST\"]\n")
+	}
 	return strings.TrimSpace(b.String())
+}
+
+// originsIn returns the origins of the URLs in the settings of a plugin that has the proxy.
+func originsIn(pin *plugin.Pin) (origins []string) {
+	for _, word := range slices.Concat(pin.Argv, pin.Env) {
+		at := strings.Index(word, "=http") + 1
+		if u, err := origin.Parse(word[at:]); err == nil && pin.Network && !slices.Contains(origins, u.Origin()) {
+			origins = append(origins, u.Origin())
+		}
+	}
+	return origins
 }
 
 func quoteAll(names []string) string {

@@ -4,6 +4,7 @@ package identity
 
 import (
 	"slices"
+	"strings"
 
 	"countersign/internal/request"
 	"countersign/pkg/policy"

@@ -4,6 +4,7 @@ package oidc
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"countersign/pkg/policy"

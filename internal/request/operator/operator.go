@@ -55,15 +55,15 @@ func Call(ctx context.Context, dir string, m Message, reply any) error {
 
 // Run is a run to start, or one that has been. Limits that are left out are the policy's, and none can be above those.
 type Run struct {
-	Subject string           `json:"subject"`
-	Purpose string           `json:"purpose"`
-	Task    string           `json:"task,omitempty"`
-	For     policy.Principal `json:"for,omitzero"`
-	ForToken string `json:"for_token,omitempty"` // proves who that is, in place of its provider and id
-	Lasts   time.Duration    `json:"lasts,omitempty"`
-	Actions int64            `json:"actions,omitempty"`
-	Only    []policy.Pattern `json:"only,omitempty"`
-	Ceiling action.Money     `json:"ceiling,omitzero"`
+	Subject  string           `json:"subject"`
+	Purpose  string           `json:"purpose"`
+	Task     string           `json:"task,omitempty"`
+	For      policy.Principal `json:"for,omitzero"`
+	ForToken string           `json:"for_token,omitempty"` // proves who that is, in place of its provider and id
+	Lasts    time.Duration    `json:"lasts,omitempty"`
+	Actions  int64            `json:"actions,omitempty"`
+	Only     []policy.Pattern `json:"only,omitempty"`
+	Ceiling  action.Money     `json:"ceiling,omitzero"`
 
 	ID      string    `json:"id,omitempty"`
 	Token   string    `json:"token,omitempty"`

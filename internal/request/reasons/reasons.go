@@ -70,7 +70,7 @@ var (
 	MethodNotAllowed   = define("method_not_allowed", "")
 	NoPasskey          = define("no_passkey", "")
 	NotSignedIn        = define("not_signed_in", "")
-	BadToken = define("bad_token", "")
+	BadToken           = define("bad_token", "")
 	CodeExpired        = define("code_expired", "")
 	DeniedByApprover   = define("denied_by_approver", "a person denied this; do not submit it again")
 	LockedOut          = define("locked_out", "")

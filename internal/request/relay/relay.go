@@ -4,9 +4,11 @@ package relay
 
 import (
 	"context"
+	"net"
 	"time"
 
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
@@ -39,7 +41,7 @@ type Message struct {
 	operator.Message
 	Session string `json:"session,omitempty"`
 	Token   string `json:"token,omitempty"` // of a remote agent or launcher
-	Link    string `json:"link,omitempty"` // the secret of an enrollment link
+	Link    string `json:"link,omitempty"`  // the secret of an enrollment link
 
 	IDs     []string      `json:"ids,omitempty"`     // up to audit.MaxBatch
 	Verdict audit.Verdict `json:"verdict,omitempty"` // approve; or for unknown outcomes, done or failed

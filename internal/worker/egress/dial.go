@@ -2,7 +2,9 @@ package egress
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"time"
@@ -94,4 +96,19 @@ func (e Effect) Connect(ctx context.Context, r Route) (net.Conn, error) {
 		}
 	}
 	return e.Dial(ctx, "tcp", netip.AddrPortFrom(allowed[last], r.Port).String())
+}
+
+// Client returns a client for servers that the policy itself names. It takes any address, and follows no redirect.
+func (e Effect) Client() *http.Client {
+	return &http.Client{
+		Transport:     &http.Transport{TLSClientConfig: &tls.Config{RootCAs: e.Roots, MinVersion: tls.VersionTLS12}, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: MaxHeaders},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+// ClientFor is Client for one route.
+func (e Effect) ClientFor(r Route) *http.Client {
+	client := e.Client()
+	client.Transport.(*http.Transport).DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return e.Connect(ctx, r) }
+	return client
 }

@@ -1,6 +1,7 @@
 package issuers
 
 import (
+	"bytes"
 	"context"
 	"crypto"
 	"encoding/json"

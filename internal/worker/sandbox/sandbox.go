@@ -82,6 +82,8 @@ type Spec struct {
 	Stdin, Stdout, Stderr *os.File // nil is /dev/null
 	// Terminal gives the program a terminal of its own in place of each stream that is one: see Process.Terminal.
 	Terminal bool
+	// Forward lists ports that are listened on inside: see Process.Forwarded.
+	Forward []int
 	// Port, unless it is zero, is listened on inside: see Process.Socket.
 	Port uint16
 

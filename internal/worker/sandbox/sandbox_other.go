@@ -22,7 +22,10 @@ func Probe() Report { return Report{UID: os.Getuid(), Problems: []string{unsuppo
 func Probed() (r Report, tried bool) { return Probe(), true }
 
 // Process is never made on this system.
-type Process struct{ Socket, Terminal *os.File }
+type Process struct {
+	Socket, Terminal *os.File
+	Forwarded        []*os.File
+}
 
 // Start refuses.
 func Start(context.Context, Spec) (*Process, error) { return nil, errUnsupported }

@@ -27,8 +27,9 @@ import (
 // Process is a running sandbox.
 type Process struct {
 	// These are the caller's to close. Each is nil unless the Spec asks for it.
-	Socket   *os.File // listens on Spec.Port
-	Terminal *os.File // the master of the program's terminal
+	Socket    *os.File   // listens on Spec.Port
+	Forwarded []*os.File // on each of Spec.Forward
+	Terminal  *os.File   // the master of the program's terminal
 
 	control *net.UnixConn
 	done    chan struct{}
@@ -103,6 +104,10 @@ func start(ctx context.Context, s Spec, host Report, l *layout) (*Process, error
 	// The stage sent these before it started the program. One that is missing leaves the program without its use.
 	if s.Port > 0 {
 		p.Socket, _ = wire.ReceiveFile(hand)
+	}
+	for range s.Forward {
+		socket, _ := wire.ReceiveFile(hand)
+		p.Forwarded = append(p.Forwarded, socket)
 	}
 	if s.Terminal {
 		p.Terminal, _ = wire.ReceiveFile(hand)
@@ -180,7 +185,7 @@ func (l *layout) command(ctx context.Context, s Spec, host Report) (cmd *exec.Cm
 	}
 	l.own(theirControl)
 	theirHand := null
-	if s.Port > 0 || s.Terminal {
+	if s.Port > 0 || s.Forward != nil || s.Terminal {
 		hand, theirHand, err = wire.SocketPair()
 		if err != nil {
 			return nil, nil, nil, errors.Join(err, control.Close())
@@ -211,7 +216,12 @@ func (l *layout) finishPlan(s Spec, host Report) (*os.File, error) {
 		}
 	}
 	l.plan.Path, l.plan.Argv, l.plan.Env = s.Path, s.Argv, s.Env
-	l.plan.Landlock, l.plan.Port, l.plan.Terminal = host.Landlock, int64(s.Port), s.Terminal
+	l.plan.Landlock, l.plan.Terminal = host.Landlock, s.Terminal
+	for _, port := range append([]int{int(s.Port)}, s.Forward...) {
+		if port > 0 {
+			l.plan.Ports = append(l.plan.Ports, strconv.Itoa(port))
+		}
+	}
 	l.plan.CPU = int64((s.Limits.CPU + time.Second - 1) / time.Second)
 	l.plan.Memory, l.plan.FileSize, l.plan.Processes = s.Limits.Memory, s.Limits.FileSize, int64(s.Limits.Processes)
 	text, err := l.plan.Format()

@@ -3,6 +3,7 @@ package tools
 import (
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"countersign/internal/text/redact"
@@ -33,13 +34,13 @@ func resultOf(reply any, hasSensitive bool, maxBytes int64) object {
 	whole, _ := reply.(map[string]any)
 	blocks, _ := whole["content"].([]any)
 	var texts []string
-	var others []any
+	var others, order []any
 	for _, item := range blocks {
 		block, _ := item.(map[string]any)
 		if text, ok := block["text"].(string); ok && block["type"] == "text" {
-			texts = append(texts, text)
+			texts, order = append(texts, text), append(order, block)
 		} else {
-			others = append(others, item)
+			order, others = append(order, len(others)), append(others, item)
 		}
 	}
 	data, deep := whole["structuredContent"], false
@@ -60,11 +61,32 @@ func resultOf(reply any, hasSensitive bool, maxBytes int64) object {
 	if others != nil && !hasSensitive {
 		result["attachments"] = others
 	}
-	if encoded, _ := json.Marshal(result); int64(len(encoded)) > maxBytes {
-		result = map[string]any{"withheld": fmt.Sprintf("the result has %d bytes, which is more than the policy allows; ask for less", len(encoded))}
+	result = bounded(result, maxBytes)
+	if result["data"] != nil && whole["structuredContent"] != nil {
+		result["structured"] = true
+	}
+	text, _ := result["data"].(string)
+	isData := reflect.DeepEqual(order, []any{object{"type": "text", "text": text}})
+	// The text may repeat a sensitive field, where nothing could tell it.
+	// guard "tools: text does not get round a handle"
+	if result["data"] != nil && !hasSensitive && !isData && order != nil && fits(order, maxBytes) {
+		result["content"] = order
 	}
 	if kind, _ := whole["resultType"].(string); whole["isError"] == true || kind != "" && kind != "complete" {
 		result["is_error"] = true
+	}
+	return result
+}
+
+func fits(value any, maxBytes int64) bool {
+	encoded, _ := json.Marshal(value) // It was decoded from JSON.
+	return int64(len(encoded)) <= maxBytes
+}
+
+// bounded returns a result, unless it is too large.
+func bounded(result object, maxBytes int64) object {
+	if encoded, _ := json.Marshal(result); int64(len(encoded)) > maxBytes {
+		return object{"withheld": fmt.Sprintf("the result has %d bytes, which is more than the policy allows; ask for less", len(encoded))}
 	}
 	return result
 }

@@ -1,12 +1,10 @@
 package tools
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 
 	"countersign/internal/text/lazy"
@@ -24,44 +22,80 @@ const (
 // session is a minimal MCP client: one request at a time, each sent exactly
 // once. An SDK's client would round large numbers, drop parts of a definition and answer from a cache.
 type session struct {
-	in   *bufio.Scanner
-	out  *json.Encoder
-	last int
-	meta object // set for a server of the revision that has no handshake
+	link
+	last    int
+	version string // of the protocol, once it is known
+	meta    object // set for a server of the revision that has no handshake
+	listed  map[string]object
+}
+
+// link carries messages to a server, and back.
+type link interface {
+	send(message) error
+	receive() ([]byte, error)
+}
+
+// message is one of JSON-RPC, with what HTTP repeats of it in headers.
+type message struct {
+	object
+	routing map[string]string
 }
 
 type object = map[string]any
 
 // toolError is a server's JSON-RPC error. Its text is the plugin's own.
 type toolError struct {
+	Code any
 	Text string `json:"message"`
 }
+
+// noSuchMethod is a Code, as it is decoded.
+const noSuchMethod = float64(-32601)
 
 func (*toolError) Error() string { return "the plugin answered with an error" }
 
 // errTooDeep is an answer that was not decoded, because it is nested too deeply.
 var errTooDeep = fmt.Errorf("its answer is nested more than %d levels deep", strictjson.MaxDepth)
 
-func newSession(in io.Reader, out io.Writer) *session {
-	s := &session{in: bufio.NewScanner(in), out: json.NewEncoder(out)}
-	s.in.Buffer(nil, maxMessage)
-	s.out.SetEscapeHTML(false)
-	return s
-}
+var errTooLong = fmt.Errorf("it sent a message of more than %d MiB", maxMessage>>20)
+
+// ErrUnreached means that a remote server was sent nothing.
+var ErrUnreached = errors.New("it cannot be reached")
 
 // open declares no capability: a plugin gets no sampling, elicitation or roots.
 func (s *session) open() error {
 	client := object{"name": "countersign", "version": "1"}
-	_, err := s.ask("initialize", object{"protocolVersion": "2025-11-25", "capabilities": object{}, "clientInfo": client})
+	raw, err := s.ask("initialize", object{"protocolVersion": "2025-11-25", "capabilities": object{}, "clientInfo": client})
 	if _, refused := errors.AsType[*toolError](err); refused {
 		const prefix = "io.modelcontextprotocol/"
-		s.meta = object{prefix + "protocolVersion": "2026-07-28", prefix + "clientInfo": client, prefix + "clientCapabilities": object{}}
+		s.version = "2026-07-28"
+		s.meta = object{prefix + "protocolVersion": s.version, prefix + "clientInfo": client, prefix + "clientCapabilities": object{}}
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	return s.out.Encode(object{"jsonrpc": "2.0", "method": "notifications/initialized"})
+	var hello struct{ ProtocolVersion string }
+	_ = json.Unmarshal(raw, &hello) // Over pipes it does not matter.
+	s.version = hello.ProtocolVersion
+	return s.say(object{"method": "notifications/initialized"})
+}
+
+func (s *session) say(m object) error {
+	m["jsonrpc"] = "2.0"
+	routing := map[string]string{}
+	if s.version != "" {
+		routing["Mcp-Protocol-Version"] = s.version
+	}
+	if method, ok := m["method"].(string); ok && s.meta != nil {
+		params, _ := m["params"].(object)
+		routing["Mcp-Method"] = method
+		if name, ok := cmp.Or(params["name"], params["uri"]).(string); ok {
+			routing["Mcp-Name"] = name
+			mirrored(routing, s.listed[name]["inputSchema"], params["arguments"])
+		}
+	}
+	return s.send(message{m, routing})
 }
 
 func (s *session) ask(method string, params object) (json.RawMessage, error) {
@@ -69,21 +103,25 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 	if s.meta != nil {
 		params["_meta"] = s.meta
 	}
-	err := s.out.Encode(object{"jsonrpc": "2.0", "id": s.last, "method": method, "params": params})
-	for err == nil && s.in.Scan() {
+	err := s.say(object{"id": s.last, "method": method, "params": params})
+	for err == nil {
+		var line []byte
+		line, err = s.receive()
 		var m struct {
 			ID, Result json.RawMessage
 			Method     string
 			Error      *toolError
 		}
-		message, tooDeep := strictjson.Prune(s.in.Bytes(), strictjson.MaxDepth)
-		decodeErr := json.Unmarshal(message, &m)
+		pruned, tooDeep := strictjson.Prune(line, strictjson.MaxDepth)
+		decodeErr := json.Unmarshal(pruned, &m)
 		switch {
-		case decodeErr != nil || m.ID == nil: // a banner, or a notification
+		case decodeErr != nil || m.ID == nil: // nothing, a banner, or a notification
 		case m.Method == "ping":
-			err = s.out.Encode(object{"jsonrpc": "2.0", "id": m.ID, "result": object{}})
+			err = s.say(object{"id": m.ID, "result": object{}})
 		case m.Method != "":
-			err = s.out.Encode(object{"jsonrpc": "2.0", "id": m.ID, "error": object{"code": -32601, "message": "the broker offers no methods"}})
+			err = s.say(object{"id": m.ID, "error": object{"code": -32601, "message": "the broker offers no methods"}})
+		case m.Error != nil && method == "initialize": // It may be refused before its id is read.
+			return nil, m.Error
 		case string(m.ID) != strconv.Itoa(s.last): // the answer to another request
 		case m.Error != nil:
 			return nil, m.Error
@@ -94,47 +132,83 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 			return m.Result, nil
 		}
 	}
-	if errors.Is(s.in.Err(), bufio.ErrTooLong) {
-		return nil, fmt.Errorf("it sent a message of more than %d MiB", maxMessage>>20)
+	return nil, err
+}
+
+// maxPages bounds a list.
+const maxPages = 256
+
+// each calls visit with the items under a key, on every page of a list.
+func (s *session) each(method, key string, visit func(json.RawMessage) error) error {
+	params, first := object{}, ""
+	for n := range maxPages {
+		raw, err := s.ask(method, params)
+		if _, refused := errors.AsType[*toolError](err); refused && params["cursor"] == "" {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		var page map[string]json.RawMessage
+		var items []json.RawMessage
+		var cursor *string
+		err = errors.Join(json.Unmarshal(raw, &page), json.Unmarshal(orNull(page[key]), &items), json.Unmarshal(orNull(page["nextCursor"]), &cursor))
+		if err != nil {
+			return fmt.Errorf("its list of %s is malformed", key)
+		}
+		// An empty cursor is a cursor. A server that means by it that there is no more starts again, or refuses.
+		if n > 0 && params["cursor"] == "" && (string(page[key]) == first || len(items) == 0) {
+			return nil
+		}
+		if n == 0 {
+			first = string(page[key])
+		}
+		for _, item := range items {
+			if err := visit(item); err != nil {
+				return err
+			}
+		}
+		if cursor == nil {
+			return nil
+		}
+		params["cursor"] = *cursor
 	}
-	return nil, cmp.Or(err, errors.New("it stopped, or ran out of time, before it answered"))
+	return fmt.Errorf("its list of %s has no end", key)
+}
+
+func orNull(raw json.RawMessage) json.RawMessage {
+	if raw == nil {
+		return json.RawMessage("null")
+	}
+	return raw
 }
 
 // ValidName matches the name of a tool.
 var ValidName = lazy.Regexp(`^[A-Za-z0-9_.-]{1,128}$`)
 
-// tools returns each tool's definition in canonical form.
+// tools returns each tool's definition in canonical form. It leaves out one whose name no grant could hold.
 func (s *session) tools() (map[string]json.RawMessage, error) {
-	tools, size, params := map[string]json.RawMessage{}, 0, object{}
-	for range MaxTools {
-		raw, err := s.ask("tools/list", params)
-		if err != nil {
-			return nil, err
+	tools, size := map[string]json.RawMessage{}, 0
+	s.listed = map[string]object{}
+	err := s.each("tools/list", "tools", func(raw json.RawMessage) error {
+		size += len(raw)
+		if size > maxDefinitions || len(tools) == MaxTools {
+			return fmt.Errorf("it has more than %d tools, or %d KiB of definitions", MaxTools, maxDefinitions>>10)
 		}
-		var page struct {
-			Tools      []json.RawMessage
-			NextCursor string
+		tree, _ := redact.Tree(raw) // It was just parsed.
+		definition, _ := tree.(object)
+		name, _ := definition["name"].(string)
+		if tools[name] != nil {
+			return errors.New("each tool needs a name of its own")
 		}
-		if err := json.Unmarshal(raw, &page); err != nil {
-			return nil, errors.New("its list of tools is malformed")
-		}
-		for _, raw := range page.Tools {
-			size += len(raw)
-			if size > maxDefinitions || len(tools) == MaxTools {
-				return nil, fmt.Errorf("it has more than %d tools, or %d KiB of definitions", MaxTools, maxDefinitions>>10)
-			}
-			tree, _ := redact.Tree(raw) // It was just parsed.
-			definition, _ := tree.(object)
-			name, _ := definition["name"].(string)
-			if !ValidName().MatchString(name) || tools[name] != nil {
-				return nil, errors.New("each tool needs a name of its own, of letters, digits, dots, dashes and underscores")
-			}
+		if ValidName().MatchString(name) {
+			s.listed[name] = definition
 			tools[name], _ = json.Marshal(definition)
 		}
-		if page.NextCursor == "" {
-			return tools, nil
-		}
-		params["cursor"] = page.NextCursor
+		return nil
+	})
+	if refusal, ok := errors.AsType[*toolError](err); ok && refusal.Code == noSuchMethod && len(tools) == 0 { // It has only resources.
+		err = nil
 	}
-	return nil, errors.New("its list of tools has no end")
+	return tools, err
 }

@@ -1,4 +1,4 @@
-// Package tools speaks MCP to one running plugin, from a worker that holds nothing but the plugin's two pipes.
+// Package tools speaks MCP to one running plugin, from a worker that holds nothing but the plugin's two pipes, or a remote server's secrets.
 package tools
 
 import (
@@ -22,7 +22,9 @@ var (
 	// List returns each tool's definition, in canonical form.
 	List = rpc.Method[struct{}, map[string]json.RawMessage]{Name: "list tools"}
 	// Run sends a tool its arguments once, and returns the result for the agent. An error that the tool answers with is a result too.
-	Run = rpc.Method[Call, map[string]any]{Name: "run tool"}
+	Run = rpc.Method[Call, map[string]any]{Name: "run tool", Errors: []error{ErrUnreached}}
+	// Read reads the resource whose URI stands in a Call's Tool. Without one it lists them.
+	Read = rpc.Method[Call, map[string]any]{Name: "read resource", Errors: []error{ErrUnreached}}
 )
 
 // Call is one call of a tool.
@@ -43,8 +45,9 @@ func Scrubber(secrets map[string]string) (hide redact.Scrubber) {
 }
 
 // Serve returns the handlers for a plugin that writes to one pipe and reads from the other.
-func Serve(from, to *os.File) []rpc.Handler {
-	s := newSession(from, to)
+func Serve(from, to *os.File) []rpc.Handler { return serve(newSession(from, to)) }
+
+func serve(s *session) []rpc.Handler {
 	return []rpc.Handler{
 		Open.Handle(func(context.Context, struct{}) (struct{}, error) { return struct{}{}, withPluginText(s.open()) }),
 		List.Handle(func(context.Context, struct{}) (map[string]json.RawMessage, error) {
@@ -52,6 +55,7 @@ func Serve(from, to *os.File) []rpc.Handler {
 			return tools, withPluginText(err)
 		}),
 		Run.Handle(func(_ context.Context, call Call) (object, error) { return s.run(call) }),
+		Read.Handle(func(_ context.Context, call Call) (object, error) { return s.read(call) }),
 	}
 }
 

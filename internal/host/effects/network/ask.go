@@ -97,6 +97,9 @@ func (x exchange) Name(job effect.Job) (request.Plan, error) { return x.question
 func (x exchange) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
 	read := job.ReadSecret
 	job.ReadSecret = func(name string) (string, error) {
+		if job.Secrets[name].OAuth != nil { // Its token is kept warm for as long as it lasts.
+			return read(name)
+		}
 		return x.session.Secrets.Read(secret.Ref(job.Secrets[name].Ref), func() (string, error) { return read(name) })
 	}
 	permit, err := x.question.Permit(job)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,18 +14,24 @@ import (
 
 	"countersign/internal/host/config"
 	"countersign/internal/host/effects/network"
+	"countersign/internal/host/renewal"
 	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/reasons"
+	"countersign/internal/worker"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/rpc"
 	"countersign/internal/worker/sandbox"
+	"countersign/internal/worker/sandbox/space"
+	"countersign/internal/worker/schemas"
 	"countersign/internal/worker/tools"
+	"countersign/pkg/policy"
 )
 
 const (
 	startTimeout  = 25 * time.Second // to copy the code, start it and list its tools
+	checkTimeout  = 5 * time.Second
 	watchInterval = 200 * time.Millisecond
 	idleTimeout   = 15 * time.Minute
 	maxBackOff    = time.Minute
@@ -36,6 +43,7 @@ type Host struct {
 	ledger  *ledger.Ledger
 	workers *supervisor.Supervisor
 	network *network.Host
+	secrets *renewal.Secrets
 	trials  trialQueue
 
 	mu    sync.Mutex
@@ -43,13 +51,41 @@ type Host struct {
 }
 
 // NewHost returns a Host, which starts nothing until it is asked to.
-func NewHost(c *config.Config, l *ledger.Ledger, workers *supervisor.Supervisor, proxy *network.Host) *Host {
-	return &Host{config: c, ledger: l, workers: workers, network: proxy, slots: map[slotKey]*slot{}}
+func NewHost(c *config.Config, l *ledger.Ledger, workers *supervisor.Supervisor, proxy *network.Host, secrets *renewal.Secrets) *Host {
+	return &Host{config: c, ledger: l, workers: workers, network: proxy, secrets: secrets, slots: map[slotKey]*slot{}}
 }
 
 // RemoveStaleCopies removes the private copies that an earlier broker left. Only the owner of the state may call it.
 func RemoveStaleCopies(c *config.Config) error {
 	return os.RemoveAll(filepath.Join(c.StateDir, "plugins"))
+}
+
+func (h *Host) store() space.Store { return space.Store(h.config.Sandboxes()) }
+
+// Close lets each plugin that is between calls save and exit.
+func (h *Host) Close() {
+	h.mu.Lock()
+	slots := slices.Collect(maps.Values(h.slots))
+	h.mu.Unlock()
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	for _, s := range slots {
+		closing.Go(func() {
+			soon, cancel := context.WithTimeout(context.Background(), watchInterval)
+			defer cancel()
+			if err := acquire(soon, s.lock); err == nil {
+				s.close()
+				<-s.lock
+			}
+		})
+	}
+}
+
+// CheckArguments returns what is wrong with a call's arguments by a pinned schema, or "".
+func (h *Host) CheckArguments(ctx context.Context, pin *Pin, call schemas.Call) (problem string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	return schemas.Check.Call(ctx, h.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Schemas}, Of: pin.Name, Idle: idleTimeout}), call)
 }
 
 func (h *Host) scratch() (string, error) {
@@ -105,12 +141,19 @@ func disabled(why string) error {
 	return effect.Refuse(reasons.PluginDisabled, "the plugin is disabled (%s) until a person approves plugin.enable or plugin.update", why)
 }
 
-// Call sends a tool its arguments once, and returns the result without the plugin's secrets. After a *effect.Refusal nothing was sent.
-func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, call tools.Call, timeout time.Duration) (map[string]any, error) {
-	at := slotKey{plugin: pin.Name, workspace: job.Caller.Workspace}
-	if at.workspace == "" || pin.Network { // What one subject may fetch is not for another to find.
-		at.subject = job.Caller.Subject
+// slotOf says which process serves a caller. What one subject may fetch is not for another to find.
+func slotOf(who policy.Caller, pin *Pin) slotKey {
+	at := slotKey{plugin: pin.Name, workspace: who.Workspace}
+	if at.workspace == "" || pin.Network || pin.URL != "" {
+		at.subject = who.Subject
 	}
+	return at
+}
+
+// Call sends a plugin one call, and returns the result without the plugin's secrets. After a *effect.Refusal nothing was sent.
+func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, method rpc.Method[tools.Call, map[string]any], call tools.Call) (map[string]any, error) {
+	at, timeout := slotOf(job.Caller, pin), time.Duration(job.Options.Ceilings["timeout"])*time.Millisecond
+	call.MaxResult = job.Options.Ceilings["max_result"]
 	h.mu.Lock()
 	if h.slots[at] == nil {
 		h.slots[at] = &slot{lock: make(chan struct{}, 1)}
@@ -128,7 +171,7 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, call tools.Ca
 		<-s.lock
 	}()
 	var err error
-	call.Secrets, err = h.prepare(ctx, s, job, pin)
+	call.Secrets, err = h.prepareAgain(ctx, s, job, pin)
 	switch {
 	case errors.As(err, new(*effect.Refusal)):
 		return nil, err
@@ -146,7 +189,7 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, call tools.Ca
 	defer context.AfterFunc(limited, s.process.stop)()
 	s.process.calling.Store(&calling{monitor.Carrier{Caller: job.Caller}, limited})
 	defer s.process.calling.Store(nil)
-	result, err := tools.Run.Call(limited, s.process.worker, call)
+	result, err := method.Call(limited, s.process.worker, call)
 	switch {
 	case err == nil:
 		s.failures.Store(0)
@@ -156,10 +199,11 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, call tools.Ca
 	default:
 		s.fail()
 	}
-	if errors.Is(err, rpc.ErrNotSent) {
+	if errors.Is(err, rpc.ErrNotSent) || errors.Is(err, tools.ErrUnreached) {
 		return nil, effect.Refuse(reasons.PluginUnavailable, "the plugin stopped before it was sent the call; try again")
 	}
-	return nil, fmt.Errorf("plugin %s: %w", pin.Name, err)
+	hide := tools.Scrubber(call.Secrets)
+	return nil, fmt.Errorf("plugin %s: %s", pin.Name, hide.String(err.Error()))
 }
 
 var errNoSandbox = effect.Refuse(reasons.NoSandbox, "this host lacks the sandbox that plugins need; an administrator should read the broker's log, and run 'countersign-broker sandbox'")

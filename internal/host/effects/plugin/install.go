@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -18,6 +20,7 @@ import (
 	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
+	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -35,10 +38,48 @@ func (Install) Name(job effect.Job) (plan request.Plan, err error) {
 	}
 	if job.Call.Action == "plugin.enable" {
 		plan.Provisional = true
-	} else {
-		plan.Attributes = map[string][]string{"dirs": {filepath.Clean(job.Call.Args.Get("dir"))}}
+		return plan, nil
 	}
-	return plan, nil
+	s, err := asked(job.Call.Args)
+	plan.Attributes = s.source()
+	return plan, err
+}
+
+// asked returns the part of a setup that a call gives.
+func asked(args action.Args) (Setup, error) {
+	s := Setup{Argv: args["argv"], Env: args["env"], Workspace: strings.ToLower(cmp.Or(args.Get("workspace"), "none"))}
+	if args["url"] == nil {
+		s.Dir, s.Data = filepath.Clean(args.Get("dir")), true
+		return s, nil
+	}
+	u, err := ParseURL(args.Get("url"))
+	if err != nil {
+		return s, effect.Refuse(reasons.InvalidPlugin, "%v", err)
+	}
+	s.URL = u.String()
+	return s, nil
+}
+
+// source returns where a plugin comes from, as a grant knows that.
+func (s Setup) source() map[string][]string {
+	if s.URL != "" {
+		return map[string][]string{"urls": {s.URL}}
+	}
+	return map[string][]string{"dirs": {s.Dir}}
+}
+
+// granted returns a setup with what its grant adds.
+func (s Setup) granted(o policy.Options) Setup {
+	if s.URL == "" {
+		s.Network, s.Connect, s.Limits = o.Flags["network"], o.Words["connect"], o.Ceilings
+		return s
+	}
+	s.Addresses = o.Words["addresses"]
+	u, _ := ParseURL(s.URL) // It has been read before.
+	if _, err := netip.ParseAddr(u.Host); err == nil && slices.ContainsFunc(o.Patterns["urls"], func(p policy.Pattern) bool { return p.Match(s.URL) && u.HostIsLiteralIn(string(p)) }) {
+		s.Addresses = append(slices.Clone(s.Addresses), u.Host)
+	}
+	return s
 }
 
 // Inspect learns the code and the tools of a new request from a trial run. It starts
@@ -52,14 +93,14 @@ func (e Install) Inspect(ctx context.Context, job effect.Job, named request.Plan
 	}
 	if named.Provisional {
 		if old != nil {
-			plan.Attributes = map[string][]string{"dirs": {old.Dir}}
+			plan.Attributes = old.source()
 		}
 		job.Options, err = job.Gate.Admit(plan.Resolved)
 		if err != nil {
 			return plan, err
 		}
 	}
-	setup, err := setupOf(job, old)
+	setup, err := e.setupOf(job, old)
 	if err != nil {
 		return plan, err
 	}
@@ -78,17 +119,13 @@ func (e Install) Inspect(ctx context.Context, job effect.Job, named request.Plan
 	}
 	plan.Facts = map[string]string{"pin": terms.Digest(), "replaces": revision(old)}
 	plan.Values = []request.Value{{Arg: "name", Text: name}} // A person reads all the rest.
-	plan.Summary = fmt.Sprintf("%s plugin %s: code %.12s, %d tools, %d secrets, workspace %s",
-		strings.TrimPrefix(job.Call.Action, "plugin."), name, terms.Code.Tree, len(terms.Tools), len(terms.Secrets), terms.Workspace)
-	if terms.Network {
-		plan.Summary += ", with the network"
-	}
+	plan.Summary = strings.TrimPrefix(job.Call.Action, "plugin.") + " plugin " + name + ": " + terms.summary()
 	plan.Preview = preview(name, old, terms)
 	return plan, nil
 }
 
 // setupOf returns how an admitted job would have its plugin run. The old pin is the one in force, or nil.
-func setupOf(job effect.Job, old *Pin) (s Setup, err error) {
+func (e Install) setupOf(job effect.Job, old *Pin) (s Setup, err error) {
 	switch verb := strings.TrimPrefix(job.Call.Action, "plugin."); {
 	case verb == "install" && old != nil:
 		return s, effect.Refuse(reasons.AlreadyInstalled, "there is a plugin of that name; ask for plugin.update or, if it is disabled, plugin.enable")
@@ -99,12 +136,15 @@ func setupOf(job effect.Job, old *Pin) (s Setup, err error) {
 	case verb == "enable":
 		s = old.Setup
 	default:
-		args := job.Call.Args
-		s = Setup{Dir: filepath.Clean(args.Get("dir")), Argv: args["argv"], Env: args["env"], Workspace: strings.ToLower(cmp.Or(args.Get("workspace"), "none"))}
+		s, err = asked(job.Call.Args)
 	}
-	s.Network = job.Options.Flags["network"]
-	s.Secrets = bindings(job.Secrets, job.Call.Args.Get("name"))
-	if err := check(s, sandbox.RealPaths(job.Hidden, job.Roots)); err != nil {
+	if err != nil {
+		return s, err
+	}
+	name := job.Call.Args.Get("name")
+	s = s.granted(job.Options)
+	s.Secrets = bindings(job.Secrets, name)
+	if err := e.check(name, s, job.Secrets, sandbox.RealPaths(job.Hidden, job.Roots)); err != nil {
 		return s, effect.Refuse(reasons.InvalidPlugin, "%v", err)
 	}
 	return s, nil
@@ -120,12 +160,33 @@ func revision(pin *Pin) string {
 
 var variable = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*=`)
 
-func check(s Setup, hidden []string) error {
+func checkConnect(targets []string) error {
+	ports := map[string]bool{}
+	for _, target := range targets {
+		_, port, _ := net.SplitHostPort(target) // The policy has checked it.
+		ports[port] = true
+	}
+	if len(ports) < len(targets) || len(targets) > maxConnect {
+		return fmt.Errorf("its grant's connect takes up to %d hosts, each with a port of its own", maxConnect)
+	}
+	return nil
+}
+
+func (h *Host) check(name string, s Setup, secrets map[string]*policy.Secret, hidden []string) error {
+	if s.URL != "" {
+		return checkRemote(s, secrets)
+	}
+	if err := checkConnect(s.Connect); err != nil {
+		return err
+	}
 	if !slices.Contains([]string{"none", "read", "write"}, s.Workspace) {
 		return errors.New("--workspace is none, read or write")
 	}
 	taken := []string{"PATH=", "HOME=", "LANG="}
 	for _, b := range s.Secrets {
+		if b.Env == "" {
+			return fmt.Errorf("the policy gives this plugin the secret %s with no env, as only a remote server can take it", b.Name)
+		}
 		taken = append(taken, b.Env+"=")
 	}
 	for _, pair := range s.Env {
@@ -137,6 +198,9 @@ func check(s Setup, hidden []string) error {
 	}
 	if resolved, err := filepath.EvalSymlinks(s.Dir); err != nil || resolved != s.Dir || !filepath.IsAbs(s.Dir) {
 		return errors.New("--dir must be the absolute path, through no link, of a folder that the broker's account can read")
+	}
+	if s.Dir == disk.Resolve(PackageDir(h.config, name)) {
+		return nil
 	}
 	for _, path := range hidden {
 		if _, err := os.Lstat(path); err == nil && (disk.Within(path, s.Dir) || disk.Within(s.Dir, path)) {
@@ -151,9 +215,17 @@ var errChanged = effect.Refuse(reasons.Stale, "the plugin changed after it was s
 // approvedTerms returns the terms that a plan showed, if the code still hashes as it did.
 // It needs no second trial: the tools are those that people saw, and each call checks that the plugin still offers them.
 func approvedTerms(ctx context.Context, s Setup, shown request.Plan) (Terms, error) {
-	code, frozen, err := hashCode(ctx, s, "")
-	if frozen != nil {
-		defer frozen.Close()
+	var code Code
+	var err error
+	if s.URL == "" {
+		var frozen *sandbox.Frozen
+		code, frozen, err = hashCode(ctx, s, "")
+		if frozen != nil {
+			defer frozen.Close()
+		}
+	}
+	if !slices.ContainsFunc(shown.Preview, func(f request.Field) bool { return f.Label == dataLabel }) { // Release 1 showed it.
+		s.Data, s.Limits = false, nil
 	}
 	if ctx.Err() != nil {
 		return Terms{}, ctx.Err()
@@ -172,7 +244,7 @@ func (e Install) Perform(ctx context.Context, job effect.Job) (effect.Outcome, e
 	if err != nil {
 		return effect.Outcome{}, errNotPinned
 	}
-	setup, err := setupOf(job, old)
+	setup, err := e.setupOf(job, old)
 	if err != nil {
 		return effect.Outcome{}, errChanged
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"countersign/internal/monitor/ledger"
+	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/policy"
 )
@@ -23,13 +24,31 @@ type Setup struct {
 	Workspace string    `json:"workspace"` // none, read or write
 	Secrets   []Binding `json:"secrets,omitempty"`
 	Network   bool      `json:"network,omitempty"` // it has the proxy, as the grant that installed it said
+
+	Connect []string         `json:"connect,omitempty"` // each HOST:PORT that it has plain TCP to
+	Data    bool             `json:"data,omitempty"`    // it has a data folder
+	Limits  map[string]int64 `json:"limits,omitempty"`  // the ceilings of that grant
+
+	// Of a remote server, which has none of the above but secrets.
+	URL       string   `json:"url,omitempty"`
+	Addresses []string `json:"addresses,omitempty"` // that are not public, and that it may have
+}
+
+// limit returns one of its ceilings, or the default.
+func (s Setup) limit(name string) int64 {
+	if value, ok := s.Limits[name]; ok {
+		return value
+	}
+	spec, _ := action.Lookup("plugin.install")
+	return spec.Options[slices.IndexFunc(spec.Options, func(o action.Option) bool { return o.Name == name })].Default
 }
 
 // Binding is a secret that the policy gives a plugin.
 type Binding struct {
-	Name string `json:"name"`
-	Ref  string `json:"ref"`
-	Env  string `json:"env"`
+	Name   string `json:"name"`
+	Ref    string `json:"ref"`
+	Env    string `json:"env"`
+	Header string `json:"header,omitempty"` // of one that has no Env
 }
 
 // Code identifies what is executed.
@@ -95,7 +114,11 @@ func Disabled(tx *ledger.ReadTx) map[string]string {
 func bindings(secrets map[string]*policy.Secret, name string) (all []Binding) {
 	for _, secret := range slices.Sorted(maps.Keys(secrets)) {
 		if s := secrets[secret]; slices.Contains(s.Plugins, name) {
-			all = append(all, Binding{secret, s.Ref, s.Env})
+			b := Binding{Name: secret, Ref: s.Ref, Env: s.Env}
+			if s.Env == "" {
+				b.Header = s.Header
+			}
+			all = append(all, b)
 		}
 	}
 	return all

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -47,9 +48,12 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 		}
 		defer workspace.Close()
 	}
-	l := launch{want: &pin.Code, root: job.Root, policy: job.Version}
+	l := launch{want: &pin.Code, at: slotOf(job.Caller, pin), root: job.Root, policy: job.Version}
 	if pin.Network {
-		l.subject, l.network = job.Caller.Subject, h.network.Network(job.Caller)
+		l.network = h.network.Network(job.Caller)
+	}
+	if pin.URL != "" && checkRemote(pin.Setup, job.Secrets) != nil {
+		return secrets, h.disableChanged(s, pin, "secrets_changed")
 	}
 	secrets = map[string]string{}
 	for _, b := range pin.Secrets {
@@ -57,20 +61,19 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 		if err != nil {
 			return secrets, fmt.Errorf("secret %s: %w", b.Name, err)
 		}
-		l.secrets = append(l.secrets, b.Env+"="+value)
+		l.give(pin.Setup, job.Secrets[b.Name], value)
 		secrets[b.Name] = value
 	}
 	if s.request != pin.Request {
 		s.failures.Store(0)
 		s.retry = time.Time{}
 	}
-	program, _ := interpreter(pin.Argv[0]) // If it is gone, the hash changes and start says so.
-	metadata := metadataHash(ctx, pin.Dir, program)
+	metadata := metadataOf(ctx, pin.Setup)
 	if ctx.Err() != nil {
 		return secrets, ctx.Err()
 	}
 	if s.process != nil && (s.process.ended() || s.request != pin.Request || s.metadataHash != metadata || !reflect.DeepEqual(s.launch, l)) {
-		s.end()
+		s.close()
 	}
 	fresh := s.process == nil
 	if fresh {
@@ -123,4 +126,25 @@ func (h *Host) disableChanged(s *slot, pin *Pin, what string) error {
 		return err
 	}
 	return disabled(what)
+}
+
+func metadataOf(ctx context.Context, s Setup) (hash [sha256.Size]byte) {
+	if s.URL != "" {
+		return hash
+	}
+	program, _ := interpreter(s.Argv[0]) // If it is gone, the hash changes and start says so.
+	return metadataHash(ctx, s.Dir, program)
+}
+
+// prepareAgain is prepare. A remote server may have ended its session or its token, so that has a second try, with new ones.
+func (h *Host) prepareAgain(ctx context.Context, s *slot, job effect.Job, pin *Pin) (secrets map[string]string, err error) {
+	secrets, err = h.prepare(ctx, s, job, pin)
+	if _, refused := errors.AsType[*effect.Refusal](err); err == nil || refused || pin.URL == "" || ctx.Err() != nil {
+		return secrets, err
+	}
+	s.end()
+	for _, b := range pin.Secrets {
+		h.secrets.Doubt(job.Secrets[b.Name])
+	}
+	return h.prepare(ctx, s, job, pin)
 }

@@ -7,18 +7,17 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"path/filepath"
-	"slices"
 	"sync/atomic"
+	"time"
 
 	"countersign/internal/host/effects/network"
 	"countersign/internal/host/supervisor"
 	"countersign/internal/monitor"
 	"countersign/internal/request/attach"
 	"countersign/internal/worker"
-	"countersign/internal/worker/proxy/inside"
 	"countersign/internal/worker/sandbox"
 	"countersign/internal/worker/tools"
+	"countersign/pkg/policy"
 )
 
 // Where a plugin finds its code, and its caller's workspace.
@@ -27,15 +26,28 @@ const (
 	workspacePath = "/workspace"
 )
 
-var limits = sandbox.Limits{Memory: 2 << 30, FileSize: 1 << 30, Processes: 256, TotalMemory: 4 << 30}
+const (
+	// saveWithin is how long a plugin gets to exit once its stdin is closed.
+	saveWithin = 2 * time.Second
+	// maxConnect is how many hosts it can have plain TCP to.
+	maxConnect = 8
+)
 
-// process is one sandbox, with a private copy of the code that lasts as long as it does.
+func limitsOf(s Setup) sandbox.Limits {
+	limit := func(name string) int64 { return max(s.limit(name), 1) } // To the sandbox zero is no limit.
+	return sandbox.Limits{
+		CPU: time.Duration(limit("max_cpu")) * time.Millisecond, Memory: limit("max_memory"), TotalMemory: limit("max_total_memory"),
+		FileSize: limit("max_file_size"), Processes: 1 + int(min(s.limit("max_children"), 1<<22)),
+	}
+}
+
+// process is one sandbox, with a private copy of the code that lasts as long as it does. For a remote server it is only the worker.
 type process struct {
 	worker *supervisor.Process // which alone reads what the plugin answers
 	code   Code
 	stop   context.CancelFunc
-	gone   chan struct{} // closed when nothing of it is left
-	stderr []byte        // the start of its stderr; read it only after gone is closed
+	gone   <-chan struct{} // closed when nothing of it is left
+	stderr []byte          // the start of its stderr; read it only after gone is closed
 
 	calling atomic.Pointer[calling] // nil between calls
 }
@@ -56,13 +68,28 @@ func (p *process) carrier() (*monitor.Carrier, context.Context) {
 // launch is what differs between runs of one Setup.
 type launch struct {
 	want      *Code    // nothing else may run; nil for a trial, which finds out
+	at        slotKey  // whom it serves
 	root      string   // the workspace's path
 	workspace *os.File // that folder; a trial gets an empty one
-	secrets   []string // NAME=value
 	policy    int64    // its version
 	hide      []string
-	subject   string         // whom it serves, if it has the network
-	network   attach.Network // likewise
+	network   attach.Network // if it has the proxy
+	offline   bool           // it has no plain TCP, whatever its setup says
+
+	secrets []string          // NAME=value
+	header  map[string]string // the same for a remote server
+}
+
+// give adds a secret's value.
+func (l *launch) give(s Setup, secret *policy.Secret, value string) {
+	if s.URL == "" {
+		l.secrets = append(l.secrets, secret.Env+"="+value)
+		return
+	}
+	if l.header == nil {
+		l.header = map[string]string{}
+	}
+	l.header[secret.Header] = headerValue(secret, value)
 }
 
 // codeError is a plugin's code that cannot be read, or is not what was pinned.
@@ -70,82 +97,30 @@ type codeError struct{ error }
 
 // start copies a plugin's code and runs the copy. It sends nothing.
 func (h *Host) start(ctx context.Context, s Setup, l launch) (p *process, err error) {
-	private, err := h.scratch()
-	if err != nil {
-		return nil, err
+	if s.URL != "" {
+		return h.connect(ctx, s, l)
 	}
-	defer func() {
-		if err != nil {
-			_ = os.RemoveAll(private)
-		}
-	}()
-	copied, empty := filepath.Join(private, "code"), filepath.Join(private, "empty")
-	if err := errors.Join(os.Mkdir(copied, 0o700), os.Mkdir(empty, 0o700)); err != nil {
-		return nil, err
-	}
-	code, frozen, err := hashCode(ctx, s, copied)
-	if frozen != nil {
-		defer frozen.Close()
-	}
-	if err == nil && l.want != nil && code != *l.want {
-		err = errors.New("it is not the code that was approved")
+	b := &box{Setup: s, launch: l}
+	defer b.closeFiles()
+	err = h.layOut(ctx, b)
+	if err == nil {
+		p, err = h.run(ctx, b)
 	}
 	if err != nil {
-		return nil, codeError{err}
+		b.remove()
 	}
-	spec := sandbox.Spec{
-		Path: filepath.Join(codePath, s.Argv[0]), Argv: s.Argv, Dir: codePath, Hide: l.hide, Limits: limits, Copies: private, Min: sandbox.Full,
-		Env: slices.Concat([]string{"PATH=" + searchPath, "HOME=/tmp", "LANG=C.UTF-8"}, s.Env, l.secrets),
-	}
-	if frozen != nil {
-		spec.Path, spec.Files = code.Interpreter, []sandbox.File{{Content: frozen, Path: code.Interpreter}}
-	}
-	folder, err := os.Open(copied)
-	if err != nil {
-		return nil, err
-	}
-	defer folder.Close()
-	spec.Binds = []sandbox.Bind{{Source: folder, Path: codePath}}
-	if s.Workspace != "none" {
-		bind := sandbox.Bind{Source: l.workspace, Path: workspacePath, Writable: s.Workspace == "write"}
-		if l.want == nil {
-			bind.Source, err = os.Open(empty)
-			if err != nil {
-				return nil, err
-			}
-			defer bind.Source.Close()
-			bind.Writable = false
-		}
-		spec.Binds = append(spec.Binds, bind)
-	}
-	proxied := network.Sandbox{Subject: l.subject}
-	if s.Network {
-		proxied.Authority, err = inside.Connect(&spec, l.network)
-		if err != nil {
-			return nil, err
-		}
-	}
-	if l.want == nil { // A trial finds the same settings, and no proxy behind them.
-		spec.Port = 0
-	}
-	p, err = h.run(ctx, spec, proxied, private)
-	if err != nil {
-		return nil, err
-	}
-	p.code = code
-	return p, nil
+	return p, err
 }
 
-// run starts a sandbox that outlives ctx, and its worker. It removes private when they have ended.
-func (h *Host) run(ctx context.Context, spec sandbox.Spec, proxied network.Sandbox, private string) (*process, error) {
+// run starts a sandbox that outlives ctx, and its workers. It removes the box when they have ended.
+func (h *Host) run(ctx context.Context, b *box) (*process, error) {
+	spec := b.spec
 	var toPlugin, fromPlugin, stderr *os.File
 	var errs [3]error
 	spec.Stdin, toPlugin, errs[0] = os.Pipe()
 	fromPlugin, spec.Stdout, errs[1] = os.Pipe()
 	stderr, spec.Stderr, errs[2] = os.Pipe()
-	for _, f := range []*os.File{spec.Stdin, spec.Stdout, spec.Stderr, toPlugin, fromPlugin} {
-		defer f.Close()
-	}
+	b.files = append(b.files, spec.Stdin, spec.Stdout, spec.Stderr, toPlugin, fromPlugin)
 	fail := func(err error) (*process, error) {
 		_ = stderr.Close()
 		return nil, err
@@ -158,32 +133,56 @@ func (h *Host) run(ctx context.Context, spec sandbox.Spec, proxied network.Sandb
 		return fail(err)
 	}
 	life, stop := context.WithCancel(context.Background())
-	// The worker stays after the plugin's own exit, since the last answer may still be in its pipe.
-	context.AfterFunc(life, reader.Kill)
 	defer context.AfterFunc(ctx, stop)()
 	child, err := sandbox.Start(life, spec)
 	if err != nil {
 		stop()
+		reader.Kill()
 		return fail(err)
 	}
-	p := &process{worker: reader, stop: stop, gone: make(chan struct{})}
+
+	gone := make(chan struct{})
+	p := &process{worker: reader, code: b.code, stop: stop, gone: gone}
 	if child.Socket != nil {
-		proxied.Socket, proxied.Carrier = child.Socket, p.carrier
-		go h.serveProxy(life, proxied, stop)
+		go h.serveProxy(life, network.Sandbox{Subject: b.at.subject, Authority: b.authority, Socket: child.Socket, Carrier: p.carrier}, stop)
 	}
-	go func() {
-		<-reader.Done()
+	if child.Forwarded != nil {
+		go h.forward(life, child.Forwarded, b.Connect, stop)
+	}
+	go b.space.Watch(life, b.limit("max_disk"), func() {
+		slog.Warn("a plugin was stopped, since its files are over max_disk or the disk is nearly full", "plugin", b.at.plugin)
 		stop()
+	})
+	go func() {
+		<-reader.Done() // That closes the plugin's stdin.
+		time.AfterFunc(saveWithin, stop)
 	}()
 	go func() {
 		p.stderr, _ = io.ReadAll(io.LimitReader(stderr, 2000))
 		_, _ = io.Copy(io.Discard, stderr)
 		child.Wait()
+		// The worker stays after the plugin's own exit, since the last answer may still be in its pipe.
+		context.AfterFunc(life, reader.Kill)
 		_ = stderr.Close()
-		_ = os.RemoveAll(private) // What is left is removed when the broker next starts.
-		close(p.gone)
+		b.remove()
+		close(gone)
 	}()
 	return p, nil
+}
+
+// forward gives a plugin its plain TCP until ctx ends. One that loses that is stopped, so that the next call starts it again.
+func (h *Host) forward(ctx context.Context, sockets []*os.File, targets []string, stop func()) {
+	defer stop()
+	w, err := h.workers.Start(ctx, supervisor.Spec{Setup: worker.Setup{Kind: worker.Egress, Forward: targets}, Of: "for a plugin", Files: sockets})
+	for _, socket := range sockets {
+		_ = socket.Close()
+	}
+	if err != nil {
+		slog.Warn("a plugin has no plain TCP", "error", err)
+		return
+	}
+	defer context.AfterFunc(ctx, w.Kill)()
+	<-w.Done()
 }
 
 // serveProxy is a plugin's proxy until ctx ends. A plugin that cannot have one is stopped, so that the next call tries again.
@@ -202,6 +201,13 @@ func (p *process) open(ctx context.Context) error {
 
 func (p *process) tools(ctx context.Context) (map[string]json.RawMessage, error) {
 	return tools.List.Call(ctx, p.worker, struct{}{})
+}
+
+// close lets the plugin save and exit, and then ends it.
+func (p *process) close() {
+	p.worker.Kill()
+	<-p.gone
+	p.end()
 }
 
 // end returns when nothing of the process is left.

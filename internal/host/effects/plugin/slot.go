@@ -30,6 +30,14 @@ func (s *slot) end() {
 	}
 }
 
+// close is end for a process that has done nothing wrong.
+func (s *slot) close() {
+	if s.process != nil {
+		s.process.close()
+		s.process = nil
+	}
+}
+
 // fail ends the process. The first restart is at once, and each one after that waits twice as long.
 func (s *slot) fail() {
 	s.end()

@@ -6,12 +6,13 @@ import (
 	"countersign/internal/monitor/ledger"
 )
 
-// watch stops a process under a switch, or when its plugin is disabled or replaced. Between
-// calls it also stops one that is idle, or was started under another policy.
+// watch stops a process under a switch, or when its plugin is disabled. Between
+// calls it also closes one that is idle or replaced, or was started under another policy.
 func (h *Host) watch(s *slot, p *process, pin *Pin) {
 	tick := time.NewTicker(watchInterval)
 	defer tick.Stop()
 	var seq, first, version int64
+	var replaced bool
 	for {
 		mustStop, switches := false, h.ledger.Latched()
 		err := h.ledger.Read(func(tx *ledger.ReadTx) error {
@@ -23,7 +24,8 @@ func (h *Host) watch(s *slot, p *process, pin *Pin) {
 			if seq != tx.Seq {
 				seq = tx.Seq
 				now := Pins.Get(tx, pin.Name)
-				mustStop = now == nil || now.Disabled != "" || now.Request != pin.Request
+				mustStop = now == nil || now.Disabled != ""
+				replaced = !mustStop && now.Request != pin.Request
 			}
 			return nil
 		})
@@ -36,14 +38,15 @@ func (h *Host) watch(s *slot, p *process, pin *Pin) {
 		}
 		select {
 		case s.lock <- struct{}{}:
-			if s.process == p && (version != first || time.Since(s.used) > idleTimeout) {
-				s.end()
+			if s.process == p && (replaced || version != first || time.Since(s.used) > idleTimeout) {
+				p.worker.Kill() // It has a moment to save, in which a switch still stops it.
 			}
 			<-s.lock
 		default:
 		}
 		select {
-		case <-p.worker.Done():
+		case <-p.gone:
+			time.AfterFunc(saveWithin, p.stop) // Its worker may still be reading its last answer.
 			return
 		case <-tick.C:
 		}

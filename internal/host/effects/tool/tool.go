@@ -1,4 +1,4 @@
-// Package tool is tool.call. The policy, never the plugin, says what a tool's
+// Package tool is tool.call and resource.read. The policy, never the plugin, says what a tool's
 // arguments mean and how far its result is trusted.
 package tool
 
@@ -8,13 +8,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
-	"time"
 
 	"countersign/internal/host/effects/plugin"
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/display"
 	"countersign/internal/worker/effect"
+	"countersign/internal/worker/schemas"
 	"countersign/internal/worker/tools"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -52,34 +54,77 @@ func read(job effect.Job, schema any) (j judged, err error) {
 
 // Inspect reads only the pin. The plugin is started, and hears of a call, after the
 // claim, which also judges the use of the secrets that the pin names.
-func (e Call) Inspect(_ context.Context, job effect.Job, named request.Plan) (request.Plan, error) {
+func (e Call) Inspect(ctx context.Context, job effect.Job, named request.Plan) (request.Plan, error) {
 	j, err := e.readPinned(job)
 	if err != nil {
 		return named, err
 	}
+	// guard "tools: the pinned schema is enforced"
+	if err := e.checkArguments(ctx, j); err != nil {
+		return j.plan, err
+	}
 	return j.plan, describe(&j.plan, j.args)
+}
+
+func (e Call) checkArguments(ctx context.Context, j judged) error {
+	schema := j.pin.Definition(j.tool).InputSchema
+	if schema == nil {
+		return nil
+	}
+	args, _ := json.Marshal(j.args) // They were just parsed.
+	problem, err := e.Host.CheckArguments(ctx, j.pin, schemas.Call{Schema: schema, Args: args})
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err != nil:
+		slog.Warn("a tool's schema cannot be applied", "tool", j.plan.Resource, "error", display.Line(display.Cut(err.Error(), 600)))
+		return effect.Refuse(reasons.PluginUnavailable, "the tool's schema could not be applied to these arguments, so nothing was sent; an administrator finds the cause in the broker's log")
+	case problem != "":
+		return invalid("%s; 'countersign-request tools' shows that", display.Line(display.Cut(problem, 300)))
+	}
+	return nil
+}
+
+// pinOf returns the plugin that a call names, if it can serve the caller, and the facts and secrets that follow from it.
+func pinOf(h *plugin.Host, job effect.Job) (pin *plugin.Pin, facts map[string]string, secrets []string, err error) {
+	name, _, _ := strings.Cut(job.Call.Args.Get("resource"), "/")
+	pin, err = h.Enabled(name)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	if pin.Workspace != "none" && job.Caller.Workspace == "" {
+		return nil, nil, nil, effect.Refuse(reasons.NoWorkspace, "this plugin works in a workspace, and the policy gives this subject none; ask an administrator for one")
+	}
+	for _, b := range pin.Secrets {
+		secrets = append(secrets, b.Name)
+	}
+	return pin, map[string]string{"pin": pin.Digest()}, secrets, nil
+}
+
+// stale returns the refusal for a pin that could not be read again at the claim, or has other facts, or else nil.
+func stale(job effect.Job, facts map[string]string, err error) error {
+	if _, refused := errors.AsType[*effect.Refusal](err); refused {
+		return err
+	}
+	if err != nil || facts["pin"] != job.Plan.Facts["pin"] {
+		return effect.Refuse(reasons.Stale, "the plugin changed, or its pin cannot be read; ask again")
+	}
+	return nil
 }
 
 // readPinned is read with the plugin's pin.
 func (e Call) readPinned(job effect.Job) (j judged, err error) {
-	name, tool, _ := strings.Cut(job.Call.Args.Get("resource"), "/")
-	pin, err := e.Host.Enabled(name)
+	pin, facts, secrets, err := pinOf(e.Host, job)
 	if err != nil {
 		return j, err
 	}
+	_, tool, _ := strings.Cut(job.Call.Args.Get("resource"), "/")
 	var definition struct{ InputSchema any }
 	if err := json.Unmarshal(pin.Tools[tool], &definition); err != nil {
 		return j, effect.Refuse(reasons.NotFound, "the plugin has no such tool; a tool is named PLUGIN/TOOL")
 	}
-	if pin.Workspace != "none" && job.Caller.Workspace == "" {
-		return j, effect.Refuse(reasons.NoWorkspace, "this plugin works in a workspace, and the policy gives this subject none; ask an administrator for one")
-	}
 	j, err = read(job, definition.InputSchema)
-	j.pin = pin
-	j.plan.Facts = map[string]string{"pin": pin.Digest()}
-	for _, b := range pin.Secrets {
-		j.plan.Secrets = append(j.plan.Secrets, b.Name)
-	}
+	j.pin, j.plan.Facts, j.plan.Secrets = pin, facts, secrets
 	return j, err
 }
 
@@ -121,15 +166,11 @@ func describe(plan *request.Plan, args map[string]any) error {
 // Perform sends the arguments as they were parsed, never the agent's own text.
 func (e Call) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
 	j, err := e.readPinned(job)
-	if _, refused := errors.AsType[*effect.Refusal](err); refused {
+	if err := stale(job, j.plan.Facts, err); err != nil {
 		return effect.Outcome{}, err
-	} else if err != nil || j.plan.Facts["pin"] != job.Plan.Facts["pin"] {
-		return effect.Outcome{}, effect.Refuse(reasons.Stale, "the plugin changed, or its pin cannot be read; ask again")
 	}
-	timeout := time.Duration(job.Options.Ceilings["timeout"]) * time.Millisecond
 	fields := j.grant.Tool.Fields
-	call := tools.Call{Tool: j.tool, Args: j.args, HasSensitive: len(fields.Sensitive) > 0, MaxResult: job.Options.Ceilings["max_result"]}
-	result, err := e.Host.Call(ctx, job, j.pin, call, timeout)
+	result, err := e.Host.Call(ctx, job, j.pin, tools.Run, tools.Call{Tool: j.tool, Args: j.args, HasSensitive: len(fields.Sensitive) > 0})
 	if err != nil {
 		return effect.Outcome{}, err
 	}

@@ -21,6 +21,7 @@ import (
 const (
 	Home  = "/countersign/home"
 	Cache = "/tmp/.cache"
+	Data  = "/data" // a plugin's, which is never removed
 )
 
 // keepHomesFor is how long a home stays that nothing has used.
@@ -84,11 +85,15 @@ func (sp *Space) open(dir string) (*os.File, error) {
 	return f, err
 }
 
-// Lasting returns the bind of the folder that is kept for whatever the owner names, at Home or at Cache.
+// Lasting returns the bind of the folder that is kept for whatever the owner names, at Home, Cache or Data.
 func (sp *Space) Lasting(at string, owner ...string) (sandbox.Bind, error) {
 	named, _ := json.Marshal(append(owner, at)) // Strings always encode.
 	sum := sha256.Sum256(named)
-	sp.home = filepath.Join(filepath.Dir(filepath.Dir(sp.dir)), "homes", hex.EncodeToString(sum[:12]))
+	store, name := filepath.Dir(filepath.Dir(sp.dir)), hex.EncodeToString(sum[:12])
+	sp.home = filepath.Join(store, "homes", name)
+	if at == Data {
+		sp.home = filepath.Join(store, "data", owner[0]+"-"+name)
+	}
 	f, err := sp.open(sp.home)
 	if err == nil {
 		err = os.Chtimes(sp.home, time.Time{}, time.Now())

@@ -11,8 +11,9 @@ import (
 
 // handOver makes what must be made inside the sandbox and used outside it, and sends that to the caller.
 func (c *child) handOver(p *Plan) error {
-	if p.Port > 0 {
-		if err := hand(listen(int(p.Port))); err != nil {
+	for _, text := range p.Ports {
+		port, _ := strconv.Atoi(text) // The caller has written it.
+		if err := hand(listen(port)); err != nil {
 			return os.NewSyscallError("listen", err)
 		}
 	}

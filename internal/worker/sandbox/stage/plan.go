@@ -55,17 +55,17 @@ type Plan struct {
 	Sockets     []string // where it also allows sockets that others have made
 	Landlock    int      // the ABI, or zero for none
 
-	Port             int64 // to listen on, for the caller; zero for none
+	Ports            []string // to listen on, for the caller
 	Terminal, Cgroup bool
 
 	CPU, Memory, FileSize, Processes int64
 }
 
 func (p *Plan) lists() []*[]string {
-	return []*[]string{&p.Argv, &p.Env, &p.Read, &p.Write, &p.Sockets}
+	return []*[]string{&p.Argv, &p.Env, &p.Read, &p.Write, &p.Sockets, &p.Ports}
 }
 func (p *Plan) numbers() []*int64 {
-	return []*int64{&p.CPU, &p.Memory, &p.FileSize, &p.Processes, &p.Port}
+	return []*int64{&p.CPU, &p.Memory, &p.FileSize, &p.Processes}
 }
 
 // Format joins the fields with NUL bytes, each list after its length.
