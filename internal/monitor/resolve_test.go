@@ -1,9 +1,9 @@
 package monitor
 
 import (
+	"context"
 	"testing"
 
-	"countersign/internal/host/secret"
 	"countersign/internal/request"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -14,10 +14,8 @@ func TestAJobCanReadOnlyTheSecretsOfItsPlan(t *testing.T) {
 	pol := &active{Policy: &policy.Policy{Secrets: map[string]*policy.Secret{}}}
 	for _, name := range []string{"decided", "named", "other"} {
 		pol.Secrets[name] = &policy.Secret{Ref: "vault:" + name}
-		if err := b.config.Secrets().Set(secret.Ref("vault:"+name), "value"); err != nil {
-			t.Fatal(err)
-		}
 	}
+	b.readSecret = func(context.Context, *policy.Secret) (string, error) { return "value", nil }
 	r := &request.Request{Action: "process.spawn", Body: &request.Body{
 		Call: action.Call{Action: "process.spawn", Args: action.Args{"secret": {"decided", "named"}}},
 		Plan: &request.Plan{Resolved: action.Resolved{Secrets: []string{"decided", "other"}}},

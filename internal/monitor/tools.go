@@ -67,7 +67,7 @@ func asGranted(t client.Tool, grants []*policy.Grant) client.Tool {
 		if string(g.Approval) != t.Approval {
 			t.Approval = string(policy.Sometimes)
 		}
-		if len(g.Tool.Fields.Sensitive) > 0 { // A handle need not fit the schema of what it stands for.
+		if len(g.Tool.Sensitive) > 0 { // A handle need not fit the schema of what it stands for.
 			t.OutputSchema = nil
 		}
 	}

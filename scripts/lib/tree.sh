@@ -34,6 +34,6 @@ lay_out() {
 	install -m 644 "$root/packaging/countersign.sysusers" "$tree/lib/sysusers.d/countersign.conf"
 	install -m 755 "$root/packaging/setup" "$tree/lib/countersign/"
 	cp -R "$root"/{README.md,SECURITY.md,LICENSE,policy.toml,docs} "$share/doc/countersign/"
-	if [[ -d $root/examples ]]; then cp -R "$root/examples" "$share/doc/countersign/"; fi
+	if [[ -d $root/examples ]]; then tar -C "$root" --exclude=node_modules -cf - examples | tar -C "$share/doc/countersign" --no-same-owner -xf -; fi
 	chmod -R u=rwX,go=rX "$tree"
 }

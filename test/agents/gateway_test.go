@@ -321,7 +321,7 @@ func TestRequestAndTheHookWorkThroughAURL(t *testing.T) {
 	h.Finish(remotely("receipt", id)).Want(0)
 	h.wantRefunded(4000)
 
-	for address, want := range map[string]string{"http://gateway.invalid": "https", "http://127.0.0.1:1": "nothing was sent"} {
+	for address, want := range map[string]string{"http://0.0.0.0:1": "https", "http://127.0.0.1:1": "nothing was sent"} {
 		cmd := remotely("grants")
 		cmd.Env = append(cmd.Env, "COUNTERSIGN_URL="+address)
 		if r := h.Finish(cmd); r.Exit == 0 || !strings.Contains(r.Stderr, want) {

@@ -163,10 +163,10 @@ func TestServersReachADatabaseAndAWebAPIOnlyAsGranted(t *testing.T) {
 		install(b, "cut", official(servers, "postgres", db.String())...)
 		c.call("db__query", `{"sql": "SELECT item FROM orders"}`).worked("mug")
 		c.call("cut__query", `{"sql": "SELECT item FROM orders"}`).failed("!mug")
-		uri := c.do("listResources", nil).find(`"(plugin:db/postgres://[^"]*)"`)
-		c.do("readResource", object{"uri": uri}).has("item")
+		c.do("readResource", object{"uri": c.do("listResources", nil).find(`"(postgres://[^"]*)"`)}).has("item")
 
 		answer{t, install(b, "forge", append([]string{"--env", "GITLAB_API_URL=https://forge.example/api/v4"}, official(servers, "gitlab")...)...)}.has("Network: the proxy")
+		c.do("readResource", object{"uri": c.do("listResources", nil).find(`"(plugin:db/postgres://[^"]*)"`)}).has("item")
 		c.call("forge__create_branch", `{"project_id": "2", "branch": "fix", "ref": "main"}`).failed("Forbidden")
 		api.got(t)
 		c.call("forge__create_branch", `{"project_id": "1", "branch": "fix", "ref": "main"}`).worked("abc")

@@ -111,6 +111,10 @@ func newRegistryDoor(origin string) (network.Door, error) {
 func (d registryDoor) Policy() *policy.Policy { return d.policy }
 
 func (d registryDoor) Carry(ctx context.Context, by monitor.Carrier, c monitor.Carried) (client.Answer, error) {
+	return d.answer(ctx, by, c), nil
+}
+
+func (d registryDoor) answer(ctx context.Context, by monitor.Carrier, c monitor.Carried) client.Answer {
 	g := &gate.Gate{Policy: d.policy, Caller: by.Caller, Action: c.Call.Action, Now: time.Now()}
 	job := g.Job(c.Call)
 	plan, err := c.Effect.Name(job)
@@ -119,10 +123,10 @@ func (d registryDoor) Carry(ctx context.Context, by monitor.Carrier, c monitor.C
 		job.Options, err = g.Admit(plan.Resolved)
 	}
 	if err != nil {
-		return client.Answer{Status: client.Denied, Reason: string(reasons.NoGrant), Message: "a fetch can only read from its registry"}, nil
+		return client.Answer{Status: client.Denied, Reason: string(reasons.NoGrant), Message: "a fetch can only read from its registry"}
 	}
 	if _, err := c.Effect.Perform(ctx, job); err != nil {
-		return client.Answer{Status: client.Failed, Reason: string(reasons.Unreachable), Message: err.Error()}, nil
+		return client.Answer{Status: client.Failed, Reason: string(reasons.Unreachable), Message: err.Error()}
 	}
-	return client.Answer{Status: client.Done}, nil
+	return client.Answer{Status: client.Done}
 }

@@ -57,7 +57,7 @@ func (h *overHTTP) send(m message) error {
 	if isRequest && h.body != nil {
 		_ = h.body.Close()
 	}
-	res, err := h.client.Do(req) //nolint:bodyclose // The next request closes it.
+	res, err := h.client.Do(req) // The next request closes it.
 	if err != nil && !connected.Load() && isRequest {
 		return fmt.Errorf("%w: %w", ErrUnreached, errors.Unwrap(err))
 	}
