@@ -1,5 +1,5 @@
 # A broker and its gateway on PostgreSQL. docs/reference/remote.md has the steps.
-# The tests run each container's command under its account, but this has never run in a cluster.
+# A test gives it to an API server and runs each container's command under its account. No node has ever run it.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -9,12 +9,8 @@ import (
 	"net/http"
 	"os"
 	"regexp"
-	"strings"
 	"testing"
 
-	"go.yaml.in/yaml/v3"
-
-	"countersign/test/simulator"
 	"countersign/test/testbed"
 )
 
@@ -77,73 +73,5 @@ func TestTypeScriptExampleResumesOnceItsRefundIsApproved(t *testing.T) {
 		h.approveOnThePage()
 		result().Want(0, lastWords)
 		h.wantRefunded(6000)
-	})
-}
-
-type container struct {
-	Command         []string
-	SecurityContext struct {
-		RunAsUser testbed.Account `yaml:"runAsUser"`
-	} `yaml:"securityContext"`
-	VolumeMounts []struct {
-		Name      string
-		MountPath string `yaml:"mountPath"`
-	} `yaml:"volumeMounts"`
-}
-
-// manifest has what is read of the objects in packaging/kubernetes.yaml.
-type manifest struct {
-	Data map[string]string
-	Spec struct {
-		Template struct {
-			Spec struct {
-				InitContainers []container `yaml:"initContainers"`
-				Containers     []container
-			}
-		}
-	}
-}
-
-// inContainer returns the arguments of bubblewrap for a command that has only a container's volumes, and its account.
-func (c container) inContainer(volumes string, command ...string) []string {
-	args := strings.Fields("--ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --symlink usr/bin /bin --proc /proc --dev /dev --perms 755 --dir /etc --perms 755 --dir /run --perms 755 --dir /var")
-	args = append(args, "--ro-bind", volumes+"/image", "/usr/local/bin", "--setenv", "COUNTERSIGN_DIR", "/run/countersign")
-	for _, m := range c.VolumeMounts {
-		args = append(args, "--bind", volumes+"/"+m.Name, m.MountPath)
-	}
-	account := fmt.Sprint(c.SecurityContext.RunAsUser)
-	return append(append(args, "setpriv", "--reuid", account, "--regid", account, "--clear-groups"), command...)
-}
-
-func TestKubernetesPodWorksAsFarAsItCanBeRunHere(t *testing.T) {
-	t.Parallel()
-	testbed.Isolated(t, func() {
-		b, cluster := newBed(t, ""), newIssuer(t)
-		file, err := os.Open("../../packaging/kubernetes.yaml")
-		b.Must(err)
-		var m manifest
-		for decoder := yaml.NewDecoder(file); err == nil; {
-			err = decoder.Decode(&m)
-		}
-		database, err := b.Postgres().Database()
-		b.Must(err)
-		m.Data["broker.toml"] += fmt.Sprintf("base_url = %q\n", b.Stripe.URL)
-		for name, text := range m.Data {
-			b.Write("volumes/given-config/"+name, text, testbed.Admin, 0o644)
-		}
-		for name, text := range map[string]string{"database": database, "stripe-key": simulator.StripeKey, "cluster-keys": cluster.keys()} {
-			b.Write("volumes/given-secrets/"+name, text, testbed.Admin, 0o644)
-		}
-		shell(b, "volumes", "mkdir -m 777 config public state; mkdir image; for p in broker gateway; do cp "+testbed.Bin+"/$p image/countersign-$p; done")
-
-		pod, volumes := m.Spec.Template.Spec, b.Dir+"/volumes"
-		b.Run(testbed.Admin, "/usr/bin/bwrap", pod.InitContainers[0].inContainer(volumes, pod.InitContainers[0].Command...)...).Want(0)
-		for _, c := range pod.Containers {
-			b.Background(b.Command(testbed.Admin, "/usr/bin/bwrap", c.inContainer(volumes, c.Command...)...))
-		}
-		h := &hosted{Bed: b, t: t, url: "http://127.0.0.1:8470"}
-		b.Eventually("it is ready", func() bool { return h.do("", "GET /healthz", "").status == 200 })
-		h.do(cluster.token(object{"iss": "https://kubernetes.default.svc.cluster.local"}), submit, refund("10.00")).want(200, "confirmed")
-		h.wantRefunded(1000)
 	})
 }
