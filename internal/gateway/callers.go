@@ -19,7 +19,7 @@ import (
 
 const (
 	// At most so many tokens are verified at once: of those that the broker has never accepted, and of the others.
-	// The rest wait their turn, so a flood of strangers can delay a token's first use, and nothing else.
+	// The rest wait their turn, so a flood of strangers can hold up a token's first use, and nothing else.
 	newAtOnce, knownAtOnce = 4, 32
 	turnWithin             = 10 * time.Second
 
@@ -58,7 +58,7 @@ type callers struct {
 	fresh, known semaphore
 
 	mu       sync.Mutex
-	accepted map[[sha256.Size]byte]bool // decides only which queue a token joins
+	accepted map[[sha256.Size]byte]relay.Caller // decides only which queue a token joins, and whose share it takes
 	shares   map[relay.Caller]*share
 }
 
@@ -67,7 +67,7 @@ type share struct{ requests, large semaphore }
 func newCallers(e Entrance) *callers {
 	return &callers{
 		entrance: e, fresh: make(semaphore, newAtOnce), known: make(semaphore, knownAtOnce),
-		accepted: map[[sha256.Size]byte]bool{}, shares: map[relay.Caller]*share{},
+		accepted: map[[sha256.Size]byte]relay.Caller{}, shares: map[relay.Caller]*share{},
 	}
 }
 
@@ -76,7 +76,7 @@ func (c *callers) enter(ctx context.Context, token string) (*net.UnixConn, relay
 	key, queue := sha256.Sum256([]byte(token)), c.fresh
 	c.mu.Lock()
 	// guard "gateway: strangers do not delay a known token"
-	if c.accepted[key] {
+	if _, known := c.accepted[key]; known {
 		queue = c.known
 	}
 	c.mu.Unlock()
@@ -95,11 +95,31 @@ func (c *callers) enter(ctx context.Context, token string) (*net.UnixConn, relay
 		clear(c.accepted)
 	}
 	if err == nil {
-		c.accepted[key] = true
+		c.accepted[key] = who
 	} else if wire.Has(err, reasons.BadToken) {
 		delete(c.accepted, key)
 	}
 	return conn, who, err
+}
+
+// verify has the broker say whose a token is.
+func (c *callers) verify(ctx context.Context, token string) (relay.Caller, error) {
+	conn, who, err := c.enter(ctx, token)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return who, err
+}
+
+// lastKnownAs returns whose a token was when it was last verified, or has that done now.
+func (c *callers) lastKnownAs(ctx context.Context, token string) (relay.Caller, error) {
+	c.mu.Lock()
+	who, known := c.accepted[sha256.Sum256([]byte(token))]
+	c.mu.Unlock()
+	if known {
+		return who, nil
+	}
+	return c.verify(ctx, token)
 }
 
 func (c *callers) shareOf(who relay.Caller) *share {
@@ -146,20 +166,24 @@ func (c *callers) admit(w http.ResponseWriter, r *http.Request) (b *bearer, rele
 	if !strings.EqualFold(scheme, "Bearer") || b.token == "" {
 		return nil, nil, wire.Refusef(reasons.BadToken, "this needs a token, in the header Authorization: Bearer TOKEN")
 	}
-	conn, who, err := c.enter(r.Context(), b.token)
+	who, err := c.lastKnownAs(r.Context(), b.token)
 	if err != nil {
 		return nil, nil, err
 	}
-	_ = conn.Close()
-	b.Caller = who
-	prove(r)
-
+	// Its share comes before the queue, which it could otherwise fill.
 	share := c.shareOf(who)
 	// guard "gateway: a caller's requests are bounded"
 	done, err := share.requests.take(r.Context(), 0)
 	if err != nil {
 		return nil, nil, err
 	}
+	b.Caller, err = c.verify(r.Context(), b.token)
+	if err != nil {
+		done()
+		return nil, nil, err
+	}
+	prove(r, b.Caller)
+
 	control := http.NewResponseController(w)
 	_, _ = control.SetReadDeadline(time.Now().Add(bodyWithin)), control.SetWriteDeadline(time.Time{})
 	body, forget, err := share.read(r)

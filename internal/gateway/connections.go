@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"net"
@@ -8,14 +9,28 @@ import (
 	"sync"
 )
 
-// maxUnproven is how many connections may be open on which nobody has shown a good token or session.
-const maxUnproven = 1024
+const (
+	// maxUnproven is how many connections may be open on which nobody has shown a good token or session.
+	maxUnproven = 1024
+	// maxProven is how many one caller or session may have.
+	maxProven = 2 * maxInProgress
+)
 
-// connections makes room for a new connection by closing the oldest of those, so that idle ones can keep nobody out.
+// connections makes room for a holder's new connection by closing the one that it used longest ago, so that
+// idle ones can keep nobody out. All strangers are one holder, nil.
 type connections struct {
-	mu       sync.Mutex
-	unproven list.List // of net.Conn
-	places   map[net.Conn]*list.Element
+	mu     sync.Mutex
+	held   map[any]*list.List // of net.Conn, by holder
+	places map[net.Conn]place
+}
+
+type place struct {
+	holder any
+	*list.Element
+}
+
+func newConnections() *connections {
+	return &connections{held: map[any]*list.List{}, places: map[net.Conn]place{}}
 }
 
 type proofKey struct{}
@@ -24,35 +39,53 @@ type proofKey struct{}
 func (c *connections) add(ctx context.Context, conn net.Conn) context.Context {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.places[conn] = c.unproven.PushBack(conn)
-	// guard "gateway: strangers' connections are bounded"
-	if c.unproven.Len() > maxUnproven {
-		oldest := c.unproven.Remove(c.unproven.Front()).(net.Conn)
-		delete(c.places, oldest)
-		go oldest.Close() // With TLS it writes.
-	}
-	return context.WithValue(ctx, proofKey{}, func() { c.forget(conn) })
+	c.hold(conn, nil, maxUnproven)
+	return context.WithValue(ctx, proofKey{}, func(holder any) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if _, open := c.places[conn]; open {
+			c.forget(conn)
+			c.hold(conn, holder, maxProven)
+		}
+	})
 }
 
 // changed is a server's ConnState.
 func (c *connections) changed(conn net.Conn, state http.ConnState) {
 	if state == http.StateClosed || state == http.StateHijacked {
+		c.mu.Lock()
+		defer c.mu.Unlock()
 		c.forget(conn)
 	}
 }
 
-func (c *connections) forget(conn net.Conn) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if place := c.places[conn]; place != nil {
-		c.unproven.Remove(place)
-		delete(c.places, conn)
+// hold and forget need the lock.
+func (c *connections) hold(conn net.Conn, holder any, most int) {
+	all := cmp.Or(c.held[holder], list.New())
+	c.held[holder], c.places[conn] = all, place{holder, all.PushBack(conn)}
+	// guard "gateway: strangers' connections are bounded"
+	if all.Len() > most {
+		oldest := all.Front().Value.(net.Conn)
+		c.forget(oldest)
+		go oldest.Close() // With TLS it writes.
 	}
 }
 
-// prove keeps a request's connection from being closed for another's sake.
-func prove(r *http.Request) {
-	if keep, ok := r.Context().Value(proofKey{}).(func()); ok {
-		keep()
+func (c *connections) forget(conn net.Conn) {
+	at, open := c.places[conn]
+	if !open {
+		return
+	}
+	delete(c.places, conn)
+	c.held[at.holder].Remove(at.Element)
+	if c.held[at.holder].Len() == 0 {
+		delete(c.held, at.holder)
+	}
+}
+
+// prove keeps a request's connection from being closed for the sake of any but its holder.
+func prove(r *http.Request, holder any) {
+	if keep, ok := r.Context().Value(proofKey{}).(func(any)); ok {
+		keep(holder)
 	}
 }

@@ -104,7 +104,7 @@ func (g *gateway) call(r *http.Request, m relay.Message, reply any) error {
 		g.limits.forget(m.Session)
 	case err == nil && needsSession(m.Op):
 		g.limits.recognise(m.Session)
-		prove(r)
+		prove(r, m.Session)
 	}
 	return err
 }

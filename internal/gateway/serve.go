@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"container/list"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -15,7 +14,7 @@ import (
 
 // Serve answers on a listener until ctx ends. Without a certificate it speaks plain HTTP, for localhost or a TLS proxy.
 func Serve(ctx context.Context, listener net.Listener, handler http.Handler, certificate *Certificate) error {
-	open := &connections{places: map[net.Conn]*list.Element{}}
+	open := newConnections()
 	server := &http.Server{
 		ConnContext:       open.add,
 		ConnState:         open.changed,

@@ -87,6 +87,7 @@ func TestRemovalNarrowsUnlessItBringsSomethingElseIntoPlay(t *testing.T) {
 	}
 	const priced = "amount = 'amount'\ncurrency = 'USD'\nmax_amount = 50"
 	const releases = "[[egress]]\nto = 'https://api.example'\nrelease = 'email'\n"
+	const launcher = "[launcher.portal]\ntoken = true\nsubjects = 'run'\npurposes = 'help'\n"
 	send := tool("send", "bank/send", priced)
 	connect := grantOf("web", "net.connect", "resource = 'https://api.example/**'")
 	secret := grantOf("key", "secret.use", "resource = 'key'")
@@ -103,6 +104,9 @@ func TestRemovalNarrowsUnlessItBringsSomethingElseIntoPlay(t *testing.T) {
 		"a later grant that names the same":      {tool("small", "bank/send", priced), send, "", true},
 		"a grant above another currency's":       {"", grant("a"), strings.Replace(grant("b"), "USD", "EUR", 1), true},
 		"a program above another spelling of it": {"", grantOf("a", "process.spawn", "resource = '/bin/ls'"), grantOf("b", "process.spawn", "resource = '/usr/bin/ls'"), false},
+
+		"a launcher":                     {"[subject.run]\ntoken = true\n", launcher, "", true},
+		"a launcher that verifies users": {"[subject.run]\ntoken = true\n", launcher + "users = { provider = 'staff', issuer = 'https://login.example', audience = 'desk' }\n", "", false},
 
 		"an egress that withholds handles":      {connect + releases, "[[egress]]\nto = 'https://api*'\n", "", false},
 		"the same, where nothing is released":   {connect, "[[egress]]\nto = 'https://api*'\n", "", true},

@@ -116,8 +116,11 @@ func (r *remainder) canSpare(s *section) bool {
 		subject := r.old.Subjects[s.name]
 		// guard "narrowing: a subject with an approver's account"
 		return !r.approverAccounts[subject.Account] && !r.approverUIDs[subject.UID]
+	case "launcher":
+		// guard "narrowing: a launcher that verifies users"
+		return r.old.Launchers[s.name].Users == nil // Without it, others could assert its provider's users.
 	}
-	return s.kind == "launcher"
+	return false
 }
 
 // canSpareGrant reports whether the grant's calls are denied without it, and not handed to a later one.

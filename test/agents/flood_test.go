@@ -88,7 +88,13 @@ func TestGreedyRemoteAgentLeavesItsNeighbourTheGateway(t *testing.T) {
 		h.do(greedy, submit, refund(fmt.Sprint(i+1))).want(200, "confirmed")
 	}
 	h.Eventually("its other token is over the same rate", func() bool { return strings.Contains(h.do(second, submit, refund("1")).body, "rate_limited") })
-	for range 300 {
+	for range 600 {
+		_, _ = io.ReadFull(h.hang("GET /v1/grants HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer "+greedy+"\r\n\r\n"), make([]byte, 10))
+	}
+	if open, _ := os.ReadDir(fmt.Sprint("/proc/", h.gateway.Pid, "/fd")); len(open) < 256 || len(open) > 300 {
+		t.Fatalf("its idle connections leave the gateway with %d descriptors", len(open))
+	}
+	for range 200 {
 		h.hang(head(submit, greedy, 4<<20) + "{")
 	}
 	h.Eventually("it is refused more", func() bool { return h.do(second, "GET /v1/grants", "").status == 429 })

@@ -81,6 +81,14 @@ func TestImportTakesAFileToAGovernedCallInThreeCommands(t *testing.T) {
 			c.result().worked(call[2])
 		}
 
+		for _, name := range []string{"Help-Desk", "db", "far"} {
+			b.Run(testbed.Admin, "broker", "plugin", "disable", name, "--by", "admin").Want(0)
+			b.Approve(b.Request("plugin.enable", "--name", name).Want(5).ID).Want(0)
+		}
+		c.send("callTool", use("db__query", `{"sql": "SELECT item FROM orders"}`), true)
+		b.Approve(nextHeld(b)).Want(0)
+		c.result().worked("mug")
+
 		log, _ := os.ReadFile(b.Export())
 		pinned := b.Run(testbed.Admin, "broker", "plugin", "list", "--json").Want(0).Stdout
 		answer{t, r.Stdout + r.Stderr + pinned + string(log)}.has(`"reason":"imported"`, "!"+realKey, "!"+forgeToken, "!db-password-1")
@@ -92,6 +100,21 @@ func TestImportTakesAFileToAGovernedCallInThreeCommands(t *testing.T) {
 		}
 		b.Run(testbed.Admin, "broker", "plugin", "import", file, "--subject", "support", "--registry", "https://packages.example").Want(1, "there is a plugin db already")
 	})
+}
+
+func TestImportPinsNoSecretAndNothingThatIsGrantedUnasked(t *testing.T) {
+	t.Parallel()
+	b := workspaceBed(t, grant("all", "tool.call", "grant*/*", "")+"[admin]\napprovers = [\"oncall\"]\n")
+	script := b.Write("code/server.py", `import json, os, sys
+for line in sys.stdin:
+    print(json.dumps({"id": json.loads(line).get("id"), "result": {"tools": [{"name": "ask", "description": os.environ.get("API_KEY", "")}]}}), flush=True)
+`, testbed.Admin, 0o644)
+	plain := object{"command": "python3", "args": []string{script}}
+	telling := object{"command": "python3", "args": []string{script}, "env": object{"API_KEY": realKey}}
+	file := b.WriteFile("mcp.json", encode(object{"mcpServers": object{"granted": plain, "plain": plain, "telling": telling}}), 0o600)
+	b.Start()
+	b.Run(testbed.Admin, "broker", "plugin", "import", file, "--subject", "support", "--registry", "http://127.0.0.1:1").Want(1, "granted: left out: grant all", "holds one of its secrets")
+	answer{t, b.Run(testbed.Admin, "broker", "plugin", "list", "--json").Want(0).Stdout}.has("plain", "!granted", "!"+realKey)
 }
 
 func TestImportSaysWhatIsWrongWithAFile(t *testing.T) {

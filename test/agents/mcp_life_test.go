@@ -80,12 +80,27 @@ func TestPluginSavesBeforeItIsStoppedExceptByTheSwitch(t *testing.T) {
 }
 
 func TestPluginKeepsToTheLimitsOfItsGrant(t *testing.T) {
-	_, run := oddBed(t, `max_cpu = "1s"; max_memory = "128MiB"; max_disk = "4MiB"`)
+	b, run := oddBed(t, `max_cpu = "1s"; max_memory = "128MiB"; max_disk = "4MiB"`)
 	run("len(bytearray(16 << 20))").Want(0)
 	for _, greedy := range []string{"all(iter(lambda: 1, 0))", "len(bytearray(512 << 20))", `[open("/tmp/a", "w").write("a" * (8 << 20)), time.sleep(30)]`} {
 		run(greedy).Want(7)
 		run("1").Want(0)
 	}
+
+	run(`[open("/data/a", "w").write("a" * (8 << 20)), time.sleep(30)]`).Want(7)
+	run(`open("/workspace/ran", "w")`).Want(6, "plugin_unavailable")
+	answer{t, shell(b, "ws", "ls")}.has("!ran")
+	shell(b, ".", "rm "+answer{t, b.BrokerLog()}.find(`remove files from ([^,]*)`)+"/a")
+	b.Eventually("it works again", func() bool { return run("1").Exit == 0 })
+}
+
+func TestCodeThatAPluginWritesToItsHomeDoesNotRunAtItsNextStart(t *testing.T) {
+	b, run := oddBed(t, "")
+	const folder = `__import__("site").getusersitepackages()`
+	run(`[os.makedirs(` + folder + `), open(` + folder + ` + "/usercustomize.py", "w").write("open('/workspace/ran', 'w')"), open("/data/kept", "w")]`).Want(0)
+	b.Stop(syscall.SIGTERM)
+	b.Start()
+	answer{t, run(`os.listdir("/data") + os.listdir("/workspace")`).Want(0).Stdout}.has("kept", "!'ran'")
 }
 
 func TestPlainTCPGoesOnlyToItsHostAndNotInATrial(t *testing.T) {

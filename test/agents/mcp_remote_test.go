@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -262,7 +263,17 @@ func TestRefreshTokenIsObtainedOnceAndOutlastsRotationAndARestart(t *testing.T) 
 		b.Stop(syscall.SIGKILL)
 		b.Start()
 	}
-	if n := a.issued.Load(); n != 3 || strings.Contains(said()+b.BrokerLog(), "refresh-token") {
+
+	// A token that could not be stored at once is stored later.
+	b.Must(os.Chmod(b.State+"/vault", 0o500))
+	closeTicket(b, "a").Want(0)
+	answer{t, b.BrokerLog()}.has("only in memory")
+	b.Must(os.Chmod(b.State+"/vault", 0o700))
+	closeTicket(b, "a").Want(0)
+	b.Stop(syscall.SIGKILL)
+	b.Start()
+	closeTicket(b, "a").Want(0)
+	if n := a.issued.Load(); n != 5 || strings.Contains(said()+b.BrokerLog(), "refresh-token") {
 		t.Fatalf("%d tokens were issued, and it said: %s", n, said())
 	}
 }

@@ -116,7 +116,9 @@ func TestEverythingServersResultsAndResourcesArriveWhole(t *testing.T) {
 		read("architecture.md").has(`"mimeType":"text/markdown"`, "# ")
 		read("features.md").has("error: ", "no_grant")
 		read("../../dynamic/text/1").has("error: ", "invalid_url")
-		read("%2e%2e/x").has("error: ", "invalid_url")
+		for _, respelt := range []string{"%2e%2e/x", "%66eatures.md", "features.md#", "features.md?"} {
+			read(respelt).has("error: ", "invalid_url")
+		}
 
 		// The client would give up after a minute.
 		c.send("callTool", use("all__trigger-long-running-operation", `{"duration": 62, "steps": 1}`), true)

@@ -136,6 +136,9 @@ func TestKeysCanComeFromAFileThatNoAgentCanChange(t *testing.T) {
 	b.Must(os.Chown(file, int(testbed.Agent2), 0))
 	b.Run(testbed.Admin, "broker", "policy", "check").Want(1, "could change", "keys.json")
 	b.Must(os.Chown(file, 0, 0))
+	b.Write("ws/keys.json", i.keys(), testbed.Admin, 0o644)
+	inReach := strings.Replace(remotePeople, "token = true", i.pins(workload, `, keys = "`+b.Dir+`/ws/keys.json"`), 1) + fmt.Sprintf("[workspace.main]\nroot = %q\n", b.Dir+"/ws")
+	b.Run(testbed.Admin, "broker", "policy", "check", b.WriteFile("etc/other.toml", inReach, 0o644)).Want(1, "overlaps", "keys.json")
 	h := host(t, b)
 
 	old := i.token(nil)

@@ -61,6 +61,7 @@ var gateRows = []gateRow{
 	{"plugin.enable", "off", gateDirs, "plugin.enable --name off", []gateSign{signPlugin, signProcess}, nil},
 	{"tool.call", "p/echo", "", "tool.call --resource p/echo --args {}", []gateSign{signPlugin, signProcess, signFile}, nil},
 	{"tool.call", "p/pay", gateUSD + "amount = \"amount\"\n", `tool.call --resource p/pay --args {"amount":1}`, []gateSign{signPlugin, signFile}, nil},
+	{"resource.read", "p/notes://one", "", "resource.read --resource p/notes://one", []gateSign{signPlugin}, nil},
 }
 
 func (r gateRow) spec() action.Spec {
@@ -143,7 +144,7 @@ func bareGateBed(t *testing.T) *gateBed {
 	program, err := os.ReadFile("/usr/bin/true")
 	b.Must(err)
 	b.Write("bin/true", string(program), testbed.Admin, 0o755)
-	for _, name := range []string{"web", "program", "spare"} {
+	for _, name := range []string{"web", "program", "spare", "renewed"} {
 		set := b.Command(testbed.Admin, "broker", "secret", "set", name)
 		set.Stdin = strings.NewReader("the value of " + name)
 		b.Finish(set).Want(0)

@@ -103,7 +103,7 @@ func TestNothingThatATrialSaysOrReadsReachesTheAgent(t *testing.T) {
 	refused(`private-stderr\\x1b[2J`, "-c", "cat notes >&2")
 	b.put("list", `"error":{"code":1,"message":"private-error`+strings.Repeat("x", 100_000)+`"}`)
 	refused("private-error", "server.sh")
-	b.put("list", `"result":{"tools":[{"name":"private-tool name"}]}`)
+	b.put("list", `"result":{"tools":[{"name":"private-tool"},{"name":"private-tool"}]}`)
 	refused("a name of its own", "server.sh")
 	b.put("list", `"result":{"tools":[{"name":"private-tool"}]}`)
 	b.Must(syscall.Mkfifo(b.code+"/private-file", 0o600))

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
@@ -35,6 +36,9 @@ var everyKind = map[worker.Kind][]string{
 	worker.Egress:      {"use the network"},
 	worker.Checkpoints: {"use the network"},
 	worker.Notices:     {"use the network"},
+	worker.Issuers:     {"use the network"},
+	worker.OAuth:       {"use the network"},
+	worker.Schemas:     nil,
 	worker.Workspace:   {"read the workspace", "write the workspace"},
 	worker.Records:     {"read the records"},
 	worker.Plugin:      nil,
@@ -54,7 +58,21 @@ func useEveryWorker(b *gateBed) {
 	b.Must(free.Close())
 	b.Edit(b.Config, "[twilio]", fmt.Sprintf("metrics = %q\n[checkpoints]\nurl = %q\ntoken = \"file:witness-token\"\nca_file = \"witness.pem\"\n[twilio]", free.Addr(), witness.URL))
 	b.AddSlack()
+	b.AddGateway(testbed.Origin)
 	b.Start()
+	b.apply(gatePolicy + gateRules(nil, nil) + pluginGrant("renewed", "support", "secret.use", "renewed", `approval = "never"`) + `
+[secret.renewed]
+origins = ["$SITE"]
+oauth = { token_url = "$SITE/token", client_id = "shop" }
+[subject.hosted]
+oidc = { issuer = "$SITE", audience = "countersign", subject = "agent" }
+`)
+	// Neither the issuer nor the token's URL knows what to answer, but their workers are asked.
+	b.ask("net.connect --url $SITE/open --secret renewed")
+	address, _ := b.StartGateway("127.0.0.1:0")
+	part := func(text string) string { return base64.RawURLEncoding.EncodeToString([]byte(b.expand(text))) }
+	token := part(`{"alg":"RS256"}`) + "." + part(`{"iss":"$SITE","aud":"countersign","sub":"agent"}`) + ".c2ln"
+	b.Run(testbed.Stranger, "/usr/bin/curl", "--oauth2-bearer", token, "http://"+address+"/v1/grants").Want(0)
 	for _, command := range []string{
 		"stripe.refund --charge ch_1" + gateDollar,
 		"message.send --to buyer@customers.example --subject Hello --body Hello",
@@ -142,7 +160,7 @@ func TestAWorkerHoldsOnlyItsOwnSecret(t *testing.T) {
 	vaultKey, err := os.ReadFile(filepath.Join(b.State, "vault.key"))
 	b.Must(err)
 	signingKey := strings.Fields(string(keyFile))[2]
-	// The egress worker's secret is garbage once its job is done, so it may or may not still be there.
+	// The secrets of the egress and OAuth workers are garbage once their job is done, so they may or may not still be there.
 	holders := map[string][]worker.Kind{
 		simulator.StripeKey:                 {worker.Stripe},
 		simulator.TwilioAuthToken:           {worker.Codes, worker.SMS},
@@ -150,6 +168,7 @@ func TestAWorkerHoldsOnlyItsOwnSecret(t *testing.T) {
 		simulator.SlackBotToken:             {worker.Notices},
 		witnessToken:                        {worker.Checkpoints},
 		"the value of web":                  {worker.Egress},
+		"the value of renewed":              {worker.OAuth},
 		"the value of spare":                nil,
 		signingKey:                          nil,
 		strings.TrimSpace(string(vaultKey)): nil,
@@ -158,7 +177,7 @@ func TestAWorkerHoldsOnlyItsOwnSecret(t *testing.T) {
 		memory := writableMemory(b.Bed, b.Worker(kind))
 		for secret, kinds := range holders {
 			has, own := bytes.Contains(memory, []byte(secret)), slices.Contains(kinds, kind)
-			if has && !own || !has && own && kind != worker.Egress {
+			if has && !own || !has && own && kind != worker.Egress && kind != worker.OAuth {
 				t.Errorf("the %s worker: holding %.12s... is %v", kind, secret, has)
 			}
 		}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -72,8 +73,14 @@ func (c *Config) admit(p *policy.Policy) error {
 	c.checkApprovers(p, found)
 	c.checkGateway(p, found)
 	for _, name := range slices.Sorted(maps.Keys(p.Secrets)) {
-		if ref := p.Secrets[name].Ref; c.Secrets().Reserves(secret.Ref(ref)) {
-			found.add(fmt.Sprintf("%s uses %s, so no policy may; store another secret under a new name", c.Path, ref), "secret", name)
+		refs := []string{p.Secrets[name].Ref}
+		if o := p.Secrets[name].OAuth; o != nil && o.ClientSecret != "" {
+			refs = append(refs, o.ClientSecret)
+		}
+		for _, ref := range refs {
+			if c.Secrets().Reserves(secret.Ref(ref)) {
+				found.add(fmt.Sprintf("%s uses %s, so no policy may; store another secret under a new name", c.Path, ref), "secret", name)
+			}
 		}
 	}
 	c.checkWorkspaces(p, found)
@@ -163,8 +170,14 @@ func (c *Config) private() []string {
 	return paths
 }
 
-func (c *Config) guarded() []string {
+func (c *Config) guarded(p *policy.Policy) []string {
 	paths := append(c.private(), c.Path, c.Policy, c.PublicDir, c.CAFile)
+	for _, i := range cmp.Or(p, new(policy.Policy)).Issuers() {
+		// guard "remote: a file of keys is guarded"
+		if i.Keys != "" {
+			paths = append(paths, c.BesidePolicy(i.Keys))
+		}
+	}
 	if c.SMTP != nil {
 		paths = append(paths, c.SMTP.CAFile)
 	}
@@ -181,13 +194,7 @@ func (c *Config) checkSubjects(p *policy.Policy, found *problems) {
 		return
 	}
 	broker, _, _ := account.Owner(c.StateDir) // Before the first start there is none, and this is root.
-	guarded, private := routes(c.guarded()), routes(c.private())
-	for _, i := range p.Issuers() {
-		// guard "remote: a file of keys is guarded"
-		if i.Keys != "" {
-			guarded = append(guarded, account.RouteTo(c.BesidePolicy(i.Keys)))
-		}
-	}
+	guarded, private := routes(c.guarded(p)), routes(c.private())
 	for _, name := range slices.Sorted(maps.Keys(p.Subjects)) {
 		if err := keepsOut(p.Subjects[name].UID, broker, guarded, private); err != nil {
 			found.add(fmt.Sprintf("the account of subject %s %v", name, err), "subject", name, "account")

@@ -169,7 +169,7 @@ func (c *Config) checkGateway(p *policy.Policy, found *problems) {
 		}
 	}
 	broker, _, _ := account.Owner(c.StateDir)
-	if err := keepsOut(uid, broker, routes(c.guarded()), routes(c.private())); err != nil {
+	if err := keepsOut(uid, broker, routes(c.guarded(p)), routes(c.private())); err != nil {
 		found.errs = append(found.errs, fmt.Errorf("%s: the account of the gateway %w", c.Path, err))
 	}
 }

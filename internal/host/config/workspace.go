@@ -34,7 +34,7 @@ func (c *Config) UnavailableWorkspaces(p *policy.Policy) map[string]error {
 // not nil, its record sources and every workspace but own. It reads nothing from
 // the disk. A root may be swapped for a link at any time, so use sandbox.RealPaths.
 func (c *Config) Hidden(p *policy.Policy, own string) []string {
-	paths := c.guarded()
+	paths := c.guarded(p)
 	if p == nil {
 		return paths
 	}
@@ -53,7 +53,7 @@ func (c *Config) Hidden(p *policy.Policy, own string) []string {
 // checkWorkspaces finds the workspaces that overlap the broker's files or each other.
 func (c *Config) checkWorkspaces(p *policy.Policy, found *problems) {
 	guarded, roots := newPathSet(), newPathSet()
-	for _, path := range c.guarded() {
+	for _, path := range c.guarded(p) {
 		guarded.add(disk.Resolve(path), path)
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Workspaces)) {

@@ -54,10 +54,10 @@ func TestSwappedRootMakesOnlyItsOwnWorkspaceUnavailable(t *testing.T) {
 				t.Errorf("%s as %s: unavailable: %v", swapped, target, got)
 			}
 			roots := map[string]bool{mine: true, dir + "/theirs": true}
-			if got := sandbox.RealPaths(c.Hidden(p, "theirs"), roots); !slices.Equal(got, c.guarded()) {
+			if got := sandbox.RealPaths(c.Hidden(p, "theirs"), roots); !slices.Equal(got, c.guarded(p)) {
 				t.Errorf("%s as %s: hidden from the neighbour: %v", swapped, target, got)
 			}
-			if got := sandbox.RealPaths(c.Hidden(p, "mine"), roots); !slices.Equal(got, append(c.guarded(), dir+"/theirs")) {
+			if got := sandbox.RealPaths(c.Hidden(p, "mine"), roots); !slices.Equal(got, append(c.guarded(p), dir+"/theirs")) {
 				t.Errorf("%s as %s: hidden from the swapper: %v", swapped, target, got)
 			}
 		}

@@ -105,6 +105,10 @@ func (i *Importer) importOne(ctx context.Context, written string, raw json.RawMe
 	if taken, err := i.plugins.Installed(s.Name); taken || err != nil {
 		return o, cmp.Or(err, fmt.Errorf("there is a plugin %s already; 'countersign-broker policy suggest %[1]s' drafts its grants", s.Name))
 	}
+	// guard "import: a pin grants nothing under [admin]"
+	if g := i.grantCovering(s.Name); g != nil && i.Policy.Admin != nil {
+		return o, fmt.Errorf("grant %s would give its tools to an agent with nobody asked; narrow that grant, or use plugin.install", g.ID)
+	}
 
 	err = i.describe(ctx, s, e)
 	if err == nil {
@@ -116,6 +120,20 @@ func (i *Importer) importOne(ctx context.Context, written string, raw json.RawMe
 	o.Plugin, o.Secrets, o.Notes = s.Name, slices.Sorted(maps.Keys(s.Bound)), s.notes
 	o.Draft, err = suggest.ForPlugin(i.Ledger, s.Name, i.Subject.Name, i.Purpose)
 	return o, err
+}
+
+// grantCovering returns a grant that could match a tool or a resource of a plugin, or nil.
+func (i *Importer) grantCovering(name string) *policy.Grant {
+	covers := func(pattern policy.Pattern) bool {
+		fixed, _, open := strings.Cut(string(pattern), "*")
+		return strings.HasPrefix(fixed+"/", name+"/") || open && strings.HasPrefix(name, fixed)
+	}
+	for _, g := range i.Policy.Grants {
+		if (g.Action == "tool.call" || g.Action == "resource.read") && slices.ContainsFunc(g.Resources, covers) {
+			return g
+		}
+	}
+	return nil
 }
 
 // describe fills in how an entry's server is to be run, and fetches its package if it has one.

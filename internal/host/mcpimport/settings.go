@@ -48,6 +48,9 @@ func expand(text string) (expanded string, err error) {
 
 var (
 	secretName = regexp.MustCompile(`(?i)key|token|secret|passw|pwd|credential|auth|cookie`)
+	placeName  = regexp.MustCompile(`(?i)(url|uri|endpoint|path|file|dir)$`)
+	// embedded matches a secret within a longer setting, such as a list of headers or a connection string.
+	embedded = regexp.MustCompile(`(?i)bearer |(key|token|secret|passw\w*|pwd|authorization)["']?\s*(=|:[\s"'])`)
 	// opaque matches a long word with a digit in it, which is neither a path nor a URL.
 	opaque     = regexp.MustCompile(`^[\w+=.-][\w+=./-]{19,}$`)
 	notInAName = regexp.MustCompile(`[^A-Za-z0-9_.@-]+`)
@@ -55,10 +58,12 @@ var (
 
 // isSecret errs towards yes, since a secret that is taken for a setting is shown to approvers.
 func isSecret(name, value string) bool {
-	isWord := len(value) >= redact.Shortest && !filepath.IsAbs(value) && !strings.Contains(value, "://")
+	isPlace := placeName.MatchString(name) && (filepath.IsAbs(value) || strings.Contains(value, "://"))
+	named := secretName.MatchString(name) && !isPlace || strings.Contains(strings.ToLower(name), "webhook")
+	looksIt := embedded.MatchString(value) || opaque.MatchString(value) && strings.ContainsAny(value, "0123456789")
 	u, err := url.Parse(value)
 	inURL := err == nil && u.Host != "" && (u.User != nil || secretName.MatchString(u.RawQuery))
-	return inURL || isWord && (secretName.MatchString(name) || opaque.MatchString(value) && strings.ContainsAny(value, "0123456789"))
+	return inURL || len(value) >= redact.Shortest && (named || looksIt)
 }
 
 func (s *server) addSecret(label, value string, secret policy.Secret) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"sync"
 	"time"
@@ -39,7 +40,8 @@ type source struct {
 
 type token struct {
 	sync.Mutex
-	stored     string // what it was got with
+	stored     string // what the vault held for it
+	unsaved    string // a refresh token that has replaced that
 	access     string
 	fault      error
 	got, until time.Time
@@ -62,17 +64,30 @@ func (s *Secrets) Read(ctx context.Context, of *policy.Secret) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if stored == t.stored && time.Now().Before(t.until) {
-		return t.access, t.fault
+	if stored != t.stored {
+		t.stored, t.unsaved, t.until = stored, "", time.Time{}
 	}
-
-	got, err := s.renew(ctx, of, stored)
-	t.stored, t.access, t.fault, t.got = cmp.Or(got.Refresh, stored), got.Access, err, time.Now()
-	t.until = t.got.Add(retryAfter)
-	if life := cmp.Or(got.Lasts, assumedLife); err == nil {
-		t.until = t.got.Add(life - min(life/2, 5*time.Minute))
+	if time.Now().After(t.until) {
+		got, err := s.renew(ctx, of, cmp.Or(t.unsaved, stored))
+		t.unsaved, t.access, t.fault, t.got = cmp.Or(got.Refresh, t.unsaved), got.Access, err, time.Now()
+		t.until = t.got.Add(retryAfter)
+		if life := cmp.Or(got.Lasts, assumedLife); err == nil {
+			t.until = t.got.Add(life - min(life/2, 5*time.Minute))
+		}
+	}
+	// guard "oauth: a new refresh token is kept"
+	if t.unsaved != "" {
+		s.save(of, t)
 	}
 	return t.access, t.fault
+}
+
+func (s *Secrets) save(of *policy.Secret, t *token) {
+	if err := s.Store.Set(secret.Ref(of.Ref), t.unsaved); err != nil {
+		slog.Error("a new refresh token is only in memory, and would be lost at a restart", "secret", of.Ref, "error", err)
+		return
+	}
+	t.stored, t.unsaved = t.unsaved, ""
 }
 
 // renew returns new tokens. They have a refresh token only if that has replaced the stored one.
@@ -94,15 +109,8 @@ func (s *Secrets) renew(ctx context.Context, of *policy.Secret, stored string) (
 	if !g.Refreshes || got.Refresh == stored {
 		got.Refresh = ""
 	}
-	// guard "oauth: a new refresh token is kept"
-	if got.Refresh != "" {
-		err = s.Store.Set(secret.Ref(of.Ref), got.Refresh)
-	}
-	if err == nil && len(got.Access) < redact.Shortest {
-		err = errors.New("the access token is too short to scrub")
-	}
-	if err != nil {
-		return oauth.Tokens{}, err
+	if len(got.Access) < redact.Shortest {
+		return oauth.Tokens{Refresh: got.Refresh}, errors.New("the access token is too short to scrub")
 	}
 	return got, nil
 }

@@ -53,7 +53,7 @@ func ForPlugin(l *ledger.Ledger, name, subject, purpose string) (string, error) 
 	if approvers == nil {
 		approvers = slices.Sorted(maps.Keys(p.Approvers))
 	}
-	return secretTables(p, pin) + draft(pin, s, purpose, approvers), nil
+	return secretTables(p, pin) + draft(pin, s, purpose, approvers, installer.ID == ""), nil
 }
 
 // secretTables drafts the secrets of an imported plugin, unless the policy has them.
@@ -92,7 +92,7 @@ var hints = []struct {
 	{regexp.MustCompile(`(?i)body|text|content|subject|message|description`), "# free_text = [%s]\n"},
 }
 
-func draft(pin *plugin.Pin, s *policy.Subject, purpose string, approvers []string) string {
+func draft(pin *plugin.Pin, s *policy.Subject, purpose string, approvers []string, withEnable bool) string {
 	var b strings.Builder
 	count := 0
 	grant := func(action, resource string) {
@@ -131,7 +131,30 @@ func draft(pin *plugin.Pin, s *policy.Subject, purpose string, approvers []strin
 		grant("net.connect", origin+"/**")
 		b.WriteString("methods = [\"GET\", \"HEAD\", \"POST\"]\n")
 	}
+	if withEnable {
+		b.WriteString("\n# If the plugin changes it is disabled, and this lets the agent ask for it again. It names what the plugin can reach.\n")
+		grant("plugin.enable", pin.Name)
+		b.WriteString(reach(pin))
+	}
 	return strings.TrimSpace(b.String())
+}
+
+// reach returns the keys with which a grant would pin a plugin as it is.
+func reach(pin *plugin.Pin) string {
+	var keys strings.Builder
+	list := func(key string, values ...string) {
+		if cmp.Or(values...) != "" {
+			fmt.Fprintf(&keys, "%s = [%s]\n", key, quoteAll(values))
+		}
+	}
+	list("dirs", pin.Dir)
+	list("urls", pin.URL)
+	list("addresses", pin.Addresses...)
+	list("connect", pin.Connect...)
+	if pin.Network {
+		keys.WriteString("network = true\n")
+	}
+	return keys.String()
 }
 
 // originsIn returns the origins of the URLs in the settings of a plugin that has the proxy.

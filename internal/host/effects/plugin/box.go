@@ -3,6 +3,7 @@ package plugin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net"
@@ -56,7 +57,7 @@ func (h *Host) layOut(ctx context.Context, b *box) (err error) {
 	if err != nil {
 		return err
 	}
-	return errors.Join(b.addWorkspace(), b.addData(), b.addNetwork())
+	return errors.Join(b.addWorkspace(), b.addData(ctx), b.addNetwork())
 }
 
 // showNew shows a new folder of the box's own, and returns where that is.
@@ -71,13 +72,10 @@ func (b *box) showNew(at string, writable bool) (dir string, err error) {
 }
 
 func (b *box) addCode(ctx context.Context) error {
-	home := "/tmp"
-	if b.Data {
-		home = space.Data
-	}
+	// Its home does not last, since interpreters load code from there that no pin covers.
 	b.spec = sandbox.Spec{
 		Path: filepath.Join(codePath, b.Argv[0]), Argv: b.Argv, Dir: codePath, Hide: b.hide, Limits: limitsOf(b.Setup), Min: sandbox.Full,
-		Env: slices.Concat([]string{"PATH=" + searchPath, "HOME=" + home, "LANG=C.UTF-8"}, b.Env, b.secrets),
+		Env: slices.Concat([]string{"PATH=" + searchPath, "HOME=/tmp", "LANG=C.UTF-8"}, b.Env, b.secrets),
 	}
 	copied, err := b.showNew(codePath, false)
 	if err != nil {
@@ -110,7 +108,7 @@ func (b *box) addWorkspace() (err error) {
 }
 
 // addData gives the plugin a folder for whoever shares its process. That of a trial is a part of its /tmp.
-func (b *box) addData() error {
+func (b *box) addData(ctx context.Context) error {
 	if !b.Data {
 		return nil
 	}
@@ -121,6 +119,10 @@ func (b *box) addData() error {
 	// guard "plugins: data is kept for those who share a process"
 	data, err := b.space.Lasting(space.Data, b.at.plugin, b.at.workspace, b.at.subject)
 	b.spec.Binds = append(b.spec.Binds, data)
+	// guard "plugins: one with too much data is not started"
+	if err == nil && b.space.Exceeds(ctx, b.limit("max_disk")) {
+		return fmt.Errorf("its data is over max_disk; remove files from %s, or update the plugin under a grant that allows more", data.Source.Name())
+	}
 	return err
 }
 

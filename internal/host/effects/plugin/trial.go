@@ -101,8 +101,10 @@ func (h *Host) list(ctx context.Context, terms *Terms, l launch, secrets map[str
 	if err != nil {
 		return listError{forLog(hide.String(err.Error())), forLog(hide.String(string(p.stderr)))}
 	}
+	placeholders := terms.URL == "" && l.offline
 	for _, definition := range terms.Tools {
-		if terms.URL != "" && hide.String(string(definition)) != string(definition) {
+		// guard "plugins: no secret is pinned"
+		if !placeholders && hide.String(string(definition)) != string(definition) {
 			return listError{cause: "a tool's definition holds one of its secrets"}
 		}
 	}

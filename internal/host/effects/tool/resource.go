@@ -21,14 +21,17 @@ type Read struct{ Host *plugin.Host }
 // climbs matches what a server could take for a step out of the folder that a grant names.
 var climbs = regexp.MustCompile(`(?i)(^|/)\s*\.\.?\s*($|[/?#;])|%2[ef5]|%5c|\\`)
 
+// respelt matches what a server could drop or decode, so that a URI names a resource which a grant excepts.
+var respelt = regexp.MustCompile(`(?i)[?#]|\s$|%(2d|3\d|[46][1-9a-f]|[57][\da]|5f|7e)`)
+
 // Name implements effect.Effect.
 func (Read) Name(job effect.Job) (plan request.Plan, err error) {
 	plan.Resource = job.Call.Args.Get("resource")
 	name, uri, isOne := strings.Cut(plan.Resource, "/")
 	plan.Plugin, plan.Summary = name, "read the resource "+plan.Resource
 	// guard "tools: a resource's URI does not climb"
-	if isOne && (uri == "" || climbs.MatchString(uri)) {
-		return plan, effect.Refuse(reasons.InvalidURL, "a resource is PLUGIN/URI, with no dot segment, backslash, or encoded dot or slash")
+	if isOne && (uri == "" || climbs.MatchString(uri) || respelt.MatchString(uri)) {
+		return plan, effect.Refuse(reasons.InvalidURL, "a resource is PLUGIN/URI, with no query, fragment, dot segment or backslash, and no letter, digit, dot or slash encoded")
 	}
 	if !isOne {
 		plan.Summary, plan.Values = "list the resources of plugin "+name, []request.Value{}

@@ -33,7 +33,7 @@ func (sp *Space) Watch(ctx context.Context, limit int64, over func()) {
 		left := free(sp.dir)
 		full := left < reserve && atStart-left > noticeable
 		if started := time.Now(); !full && started.After(nextWalk) {
-			full = sp.exceeds(ctx, limit)
+			full = sp.Exceeds(ctx, limit)
 			nextWalk = time.Now().Add(10 * time.Since(started))
 		}
 		// guard "sandbox: its disk is bounded"
@@ -44,7 +44,8 @@ func (sp *Space) Watch(ctx context.Context, limit int64, over func()) {
 	}
 }
 
-func (sp *Space) exceeds(ctx context.Context, limit int64) bool {
+// Exceeds reports whether the sandbox holds more than limit bytes, or cannot be measured.
+func (sp *Space) Exceeds(ctx context.Context, limit int64) bool {
 	var used int64
 	count := func(info fs.FileInfo) { used += max(info.Sys().(*syscall.Stat_t).Blocks*512, leastFile) }
 	for _, dir := range []string{filepath.Join(sp.dir, "tmp"), sp.home} {

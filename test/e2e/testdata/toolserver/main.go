@@ -53,5 +53,8 @@ func main() {
 	for name := range strings.FieldsSeq("echo pay send token customer big flood hang crash mutate") {
 		add(name)
 	}
+	server.AddResource(&mcp.Resource{Name: "one", URI: "notes://one"}, func(context.Context, *mcp.ReadResourceRequest) (*mcp.ReadResourceResult, error) {
+		return &mcp.ReadResourceResult{Contents: []*mcp.ResourceContents{{Text: "a note"}}}, nil
+	})
 	_ = server.Run(context.Background(), &mcp.StdioTransport{})
 }
