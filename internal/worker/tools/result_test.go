@@ -18,3 +18,13 @@ func TestBlocksOfJSONAreAList(t *testing.T) {
 		}
 	}
 }
+
+// A value this short is not scrubbed from text, so only leaving the text out hides it.
+func TestTextIsLeftOutWhereAFieldIsSensitive(t *testing.T) {
+	reply := object{"structuredContent": object{"pin": 123}, "content": []any{object{"type": "text", "text": "The pin is 123"}}}
+	for _, sensitive := range []bool{false, true} {
+		if got := resultOf(reply, sensitive, 100); got["data"] == nil || (got["content"] == nil) != sensitive {
+			t.Errorf("sensitive %v: %v", sensitive, got)
+		}
+	}
+}
