@@ -97,7 +97,10 @@ func TestGreedyRemoteAgentLeavesItsNeighbourTheGateway(t *testing.T) {
 	for range 200 {
 		h.hang(head(submit, greedy, 4<<20) + "{")
 	}
-	h.Eventually("it is refused more", func() bool { return h.do(second, "GET /v1/grants", "").status == 429 })
+	h.Eventually("it is refused more", func() bool {
+		h.hang(head(submit, greedy, 4<<20) + "{") // The last probe may have held the slot that the others were refused.
+		return h.do(second, "GET /v1/grants", "").status == 429
+	})
 	h.do(neighbour, submit, refund("20.00")+strings.Repeat(" ", 1<<20)).want(200, "confirmed")
 	h.wantRefunded(3500)
 }
