@@ -7,20 +7,8 @@ import (
 
 	"countersign/internal/cli"
 	"countersign/internal/host/backup"
-	"countersign/internal/host/config"
 	"countersign/internal/host/ledgeradmin"
-	"countersign/internal/monitor/ledger"
 )
-
-func exportCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "export", Short: "Write the log to stdout, closed by a signed checkpoint", Args: cobra.NoArgs,
-		Example: "  countersign-broker export > log.jsonl\n  countersign-verify log log.jsonl --key /run/countersign/broker.pub",
-		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
-			return l.Export(cmd.OutOrStdout())
-		}),
-	}
-}
 
 func backupCommand() *cobra.Command {
 	return &cobra.Command{

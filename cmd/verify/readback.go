@@ -9,7 +9,7 @@ import (
 // overstated reports whether a record says confirmed of something that nobody read back.
 func overstated(r *audit.Record) bool {
 	spec, _ := action.Lookup(r.Action)
-	return r.Effect == string(client.Confirmed) && spec.NoReadBack
+	return r.Effect == string(client.Confirmed) && spec.NoReadBack && r.Detail["service"] == ""
 }
 
 // corrected returns a record as it should be counted and summarized.

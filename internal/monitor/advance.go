@@ -116,7 +116,7 @@ func (b *Broker) recordReadBack(was *request.Request, res result, failure error)
 	refusal, refused := errors.AsType[*effect.Refusal](failure)
 	spec, _ := action.Lookup(was.Action)
 	// Without an idempotency key the provider has nothing to find the request by, so looking again is of no use.
-	untraceable := was.Status == request.Unknown && errors.Is(failure, effect.ErrNoTrace) && !spec.Idempotent
+	untraceable := was.Status == request.Unknown && errors.Is(failure, effect.ErrNoTrace) && !spec.Idempotent && !was.Traits.Idempotent
 	return b.ledger.Write(func(tx *ledger.Tx) error {
 		switch r := tx.Request(was.ID); {
 		case r == nil || r.Status != was.Status || r.Resends != was.Resends:

@@ -12,7 +12,7 @@ import (
 // answer returns what a request's subject may know of it.
 func answer(r *request.Request) client.Answer {
 	a := client.Answer{ID: r.ID, Action: r.Action, Status: client.Status(r.Status), Reason: string(r.Reason), Effect: r.Effect, Created: r.Created}
-	if spec, _ := action.Lookup(r.Action); spec.NoReadBack && a.Effect == client.Confirmed {
+	if spec, _ := action.Lookup(r.Action); spec.NoReadBack && !r.Traits.ReadsBack && a.Effect == client.Confirmed {
 		a.Effect = client.Unconfirmed
 	}
 	if r.PaidAfterAll {

@@ -55,9 +55,10 @@ func (b *Broker) judge(tx *ledger.ReadTx, pol *active, r *request.Request, f fac
 // trace finds out where the values of a request in a run came from.
 func (b *Broker) trace(tx *ledger.ReadTx, pol *active, r *request.Request, f facts) provenance.Result {
 	sources := provenance.Sources{Task: tx.Task(r.Run), Literals: pol.Literals(f.judged.Grant())}
-	sources.Facts = func(key string) []provenance.Fact { return handles.Facts(tx, b.ledger, r.Run, key) }
+	sources.Facts = func(key string) []provenance.Fact { return handles.Facts(tx, r.Run, key) }
 	if run := ledger.Runs.Get(tx, r.Run); run != nil {
 		sources.Drawn = run.Committed()
+		sources.Named = f.judged.Grant().Tool == nil && slices.Contains(run.Only, policy.Pattern(r.Action)) // tool.call names no tool.
 	}
 	return f.need.Trace(sources)
 }
@@ -82,6 +83,7 @@ func (b *Broker) decideNew(tx *ledger.Tx, pol *active, t *attempt, r *request.Re
 		b.claim(tx, t, r, f, j.Decision, audit.Record{Reason: string(reasons.Allowed)})
 	case j.reusable != nil:
 		tx.SpendReusable(j.reusable)
+		r.Reuses = j.reusable.ID
 		b.claim(tx, t, r, f, j.Decision, audit.Record{Reason: string(reasons.Approved), Approval: j.reusable.ID})
 	default:
 		r.Quorum, r.Methods, r.Due = j.Quorum, j.Methods, r.Expires
@@ -121,6 +123,7 @@ func (b *Broker) claim(tx *ledger.Tx, t *attempt, r *request.Request, f facts, d
 	r.Claimed = tx.Now
 	// guard "door: the claim reserves the money"
 	tx.Reserve(r, record.Approval == "")
+	tx.CountCall(r, d.Counts(), record.Approval == "")
 	record.Type = audit.Claim
 	b.markRunning(tx, t, r, f, d, record)
 }

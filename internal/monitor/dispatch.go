@@ -109,7 +109,7 @@ func (b *Broker) perform(ctx context.Context, e effect.Effect, job effect.Job) r
 		return result{status: request.Unknown, reason: reasons.OutcomeUnknown}
 	}
 
-	job.Ref = outcome.Ref
+	job.Ref, job.Acknowledged = outcome.Ref, true
 	seen := b.firstObservation(e, job, outcome)
 	seen.Ref = outcome.Ref
 	if seen.Result == nil {
@@ -153,6 +153,9 @@ func settle(tx *ledger.Tx, r *request.Request, res result) {
 	record := audit.Record{Type: audit.Outcome, Reason: string(res.reason)}
 	if res.Detail != "" {
 		record.Detail = map[string]string{"readback": res.Detail}
+	}
+	if r.Traits.ReadsBack && res.Effect == client.Confirmed {
+		record.Detail = map[string]string{"service": r.Plugin} // No plugin's tool is ever confirmed.
 	}
 	switch {
 	case res.status == request.Unknown:

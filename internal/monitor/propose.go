@@ -149,7 +149,7 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 	f, err := b.resolve(p.attempt, pol, p.Request)
 	plan := &f.plan
 	p.Logged = plan.Logged
-	paysOrSends := p.spec.Merge || plan.Amount.Minor > 0 || len(plan.Destinations) > 0 && p.spec.Priced
+	paysOrSends := p.spec.Merge || plan.Merge || plan.Amount.Minor > 0 || len(plan.Destinations) > 0 && p.spec.Priced
 	if p.Asked != "" && paysOrSends {
 		p.Digest = b.callDigest(p, plan.Resource)
 	}
@@ -157,11 +157,11 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 	refusal, refused := errors.AsType[*effect.Refusal](err)
 	switch {
 	// guard "proxy: a person is asked about a whole request"
-	case err == nil && p.isPartial() && (f.traces || f.judged.Decision().Verdict == policy.NeedApproval):
+	case err == nil && p.isPartial() && (f.traces || f.judged.Decision().MayHold()):
 		return 0, &Partial{Options: f.judged.Decision().Options}
 	case err == nil:
 		p.facts, p.Body.Plan, p.Summary = f, plan, plan.Summary
-		p.Amount, p.Plugin = plan.Amount, plan.Plugin
+		p.Amount, p.Plugin, p.Traits = plan.Amount, plan.Plugin, plan.Traits
 	case denied:
 		p.Body.Plan = &request.Plan{Resolved: denial.Resolved}
 		p.Amount, p.Plugin = denial.Resolved.Amount, denial.Resolved.Plugin

@@ -112,6 +112,7 @@ func (b *Broker) job(pol *active, g *gate.Gate, r *request.Request) effect.Job {
 	job := g.Job(r.Body.Call)
 	job.ID, job.Ledger, job.Version = r.ID, b.ledger.ID, pol.version
 	job.Claimed, job.Ref, job.Traced, job.Deferred = r.Claimed, r.Ref, r.Traced, r.Deferred
+	job.Acknowledged = r.Status == request.Done
 	if r.Body.Plan != nil {
 		job.Plan = *r.Body.Plan
 	}

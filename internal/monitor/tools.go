@@ -2,6 +2,8 @@ package monitor
 
 import (
 	"context"
+	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,7 +22,7 @@ func (b *Broker) tools(_ context.Context, c *message) (any, error) {
 	err := c.slots.read(b.ledger, func(tx *ledger.ReadTx) error {
 		live := c.liveGrants(tx)
 		plugins, tools := b.catalog(tx)
-		for _, t := range tools {
+		for _, t := range withServices(c.policy, tools) {
 			// guard "tools: only those that are granted are listed"
 			if grants := covering(live, action.CallTool, t.Name); len(grants) > 0 {
 				reply.Tools = append(reply.Tools, asGranted(t, grants))
@@ -43,6 +45,22 @@ func (b *Broker) tools(_ context.Context, c *message) (any, error) {
 	return reply, c.slots.takeLargeReply()
 }
 
+// withServices adds the tools of the policy's services, each of which hides a plugin of its name.
+func withServices(pol *active, tools []client.Tool) []client.Tool {
+	tools = slices.DeleteFunc(tools, func(t client.Tool) bool {
+		plugin, _, _ := strings.Cut(t.Name, "/")
+		return pol.Service(plugin) != nil
+	})
+	for _, service := range pol.ServiceNames() {
+		all := pol.Service(service).Tools
+		for _, name := range slices.Sorted(maps.Keys(all)) {
+			schema, _ := json.Marshal(all[name].Schema()) // It is plain data.
+			tools = append(tools, client.Tool{Name: service + "/" + name, Description: all[name].Description, InputSchema: schema, ReadOnly: all[name].Reads()})
+		}
+	}
+	return tools
+}
+
 func covering(grants []*policy.Grant, name, resource string) (found []*policy.Grant) {
 	for _, g := range grants {
 		if g.Action == name && policy.MatchAny(g.Resources, resource) && !policy.MatchAny(g.Except, resource) {
@@ -61,9 +79,9 @@ func reaches(g *policy.Grant, plugin string) bool {
 }
 
 func asGranted(t client.Tool, grants []*policy.Grant) client.Tool {
-	t.ReadOnly, t.Approval = true, string(grants[0].Approval)
+	t.ReadOnly = t.ReadOnly || !slices.ContainsFunc(grants, func(g *policy.Grant) bool { return !g.Options.Flags["read_only"] })
+	t.Approval = string(grants[0].Approval)
 	for _, g := range grants {
-		t.ReadOnly = t.ReadOnly && g.Options.Flags["read_only"]
 		if string(g.Approval) != t.Approval {
 			t.Approval = string(policy.Sometimes)
 		}

@@ -19,12 +19,22 @@ type Plan struct {
 	// learn the real name, and have that admitted by Job.Gate before it reads anything else.
 	Provisional bool `json:"-"`
 
+	Traits `json:"-"`
+
 	// Values are what must trace inside a run. If nil, they are the call's arguments as the table describes them.
 	Values []Value `json:"-"`
 	// TraceIfAsked means that they need to only if a grant sets on_untrusted.
 	TraceIfAsked bool `json:"-"`
 	// Logged is quoted in the log beside the call's arguments, and is erased with them.
 	Logged action.Args `json:"-"`
+}
+
+// Traits are what an action.Spec says of all its calls, for a call whose tool says so of itself.
+type Traits struct {
+	Merge      bool `json:"merge,omitempty"`
+	Idempotent bool `json:"idempotent,omitempty"`
+	ReadsBack  bool `json:"reads_back,omitempty"`
+	Read       bool `json:"read,omitempty"`
 }
 
 // Field is one labelled part of a preview. Its value may span lines.

@@ -21,6 +21,7 @@ type Request struct {
 	Amount      action.Money     `json:"amount,omitzero"`
 	Depth       int              `json:"depth,omitempty"` // how many requests led to it
 	Plugin      string           `json:"plugin,omitempty"`
+	Traits      Traits           `json:"traits,omitzero"`
 	Draws       map[string]int64 `json:"draws,omitempty"`  // what it takes from each of the run's trusted amounts
 	Traced      bool             `json:"traced,omitempty"` // its arguments all traced, so the trusted fields of its result count as trusted
 	Policy      int64            `json:"policy"`
@@ -51,6 +52,7 @@ type Request struct {
 	Expires   time.Time         `json:"expires,omitzero"`
 	Terms     Terms             `json:"terms,omitzero"`
 	Offers    map[string]string `json:"offers,omitempty"` // by phone: what became of its code
+	Reuses    string            `json:"reuses,omitempty"` // the request whose reusable approval it was claimed under
 	Votes     []Vote            `json:"votes,omitempty"`
 
 	Claimed time.Time `json:"claimed,omitzero"`

@@ -21,6 +21,7 @@ import (
 	"countersign/internal/worker/remote"
 	"countersign/internal/worker/rpc"
 	"countersign/internal/worker/schemas"
+	"countersign/internal/worker/services"
 	"countersign/internal/worker/tools"
 	"countersign/internal/worker/workspace/files"
 	"countersign/internal/worker/workspace/process"
@@ -43,6 +44,8 @@ const (
 	Records     Kind = "records"   // one for each source
 	Plugin      Kind = "plugin"    // one for each running plugin
 	Schemas     Kind = "schemas"   // one for each plugin
+	Services    Kind = "services"  // one for each service
+	Database    Kind = "database"  // one for each source of records in PostgreSQL
 	Issuers     Kind = "issuers"
 	OAuth       Kind = "oauth"
 	Metrics     Kind = "metrics"
@@ -51,7 +54,7 @@ const (
 
 // Network reports whether a worker of this kind may open connections.
 func (k Kind) Network() bool {
-	return slices.Contains([]Kind{Stripe, Codes, SMS, Email, Egress, Checkpoints, Notices, Issuers, OAuth}, k)
+	return slices.Contains([]Kind{Stripe, Codes, SMS, Email, Egress, Checkpoints, Notices, Issuers, OAuth, Services, Database}, k)
 }
 
 // Setup is all that a worker is told at its start. Only the settings of its own kind are set.
@@ -102,6 +105,8 @@ func Handlers(s Setup, inherited []*os.File) ([]rpc.Handler, error) {
 		return issuers.Serve(egress.New(s.Roots).Client()), nil
 	case OAuth:
 		return oauth.Serve(egress.New(s.Roots).Client()), nil
+	case Services:
+		return services.Serve(egress.New(s.Roots).Client()), nil
 	case Schemas:
 		return schemas.Serve(), nil
 	case Checkpoints:
@@ -110,7 +115,7 @@ func Handlers(s Setup, inherited []*os.File) ([]rpc.Handler, error) {
 		return serveNotices(s)
 	case Workspace:
 		return remote.ServeEffects(workspaceEffect), nil
-	case Records:
+	case Records, Database:
 		return records.Serve(), nil
 	case Plugin:
 		return tools.Serve(inherited[0], inherited[1]), nil

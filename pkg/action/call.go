@@ -106,6 +106,9 @@ func (a Arg) canonical(value string, all Args) (string, error) {
 	if !utf8.ValidString(value) {
 		return "", errors.New("it is not UTF-8 text")
 	}
+	if a.Label && !isLabel(value) {
+		return "", errors.New("give " + a.Help)
+	}
 	switch a.Kind {
 	case Text, Reason:
 		return value, nil
@@ -137,4 +140,10 @@ func (a Arg) canonical(value string, all Args) (string, error) {
 		return "", errors.New("it holds a line break or another control character")
 	}
 	return value, nil
+}
+
+func isLabel(text string) bool {
+	return len(text) <= 64 && !strings.ContainsFunc(text, func(r rune) bool {
+		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune(" _-.#/:", r)
+	})
 }

@@ -69,6 +69,7 @@ type Arg struct {
 	Unless   string // another argument, with which a required one is left out
 	List     bool   // may be given several times
 	Trailing bool   // a List that is the words after --, not a flag; a word may be empty or hold line breaks
+	Label    bool   // is short and plain, so that it can stand in a provider's records
 	Max      int    // bytes per value; 0 means 256
 }
 
@@ -85,7 +86,7 @@ const (
 	Setting                 // a Word that the effect checks against a short list, so that it cannot steer anything
 	Text                    // free text: the log holds only its length and keyed digest
 	JSON                    // Text that holds a JSON value
-	Reason                  // Text that only the approver sees
+	Reason                  // Text about the call, which does not choose what it does
 )
 
 // Free reports whether arguments of this kind are free text.

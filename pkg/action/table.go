@@ -1,11 +1,14 @@
 package action
 
-import "slices"
+import (
+	"slices"
+)
 
 var (
-	amount   = Arg{Name: "amount", Help: "a plain decimal, such as 12.50", Kind: Amount, Required: true}
-	currency = Arg{Name: "currency", Help: "a three-letter code, such as USD", Kind: Currency, Required: true}
-	reason   = Arg{Name: "reason", Help: "why; an approver sees it marked as the agent's words", Kind: Reason, Max: 2000}
+	amount    = Arg{Name: "amount", Help: "a plain decimal, such as 12.50", Kind: Amount, Required: true}
+	currency  = Arg{Name: "currency", Help: "a three-letter code, such as USD", Kind: Currency, Required: true}
+	reason    = Arg{Name: "reason", Help: "why; an approver sees it marked as the agent's words", Kind: Reason, Max: 2000}
+	reference = Arg{Name: "reference", Help: "what it is for in your books, such as a ticket: up to 64 letters, digits and _ - . # / :", Kind: Reason, Label: true}
 )
 
 // table is every action. Each family of rows has its own file.
@@ -27,7 +30,7 @@ var payments = []Spec{
 		Example: `--charge ch_1 --amount 12.50 --currency USD --reason "arrived broken"`,
 		Args: []Arg{
 			{Name: "charge", Help: "the charge (ch_... or py_...) or its PaymentIntent (pi_...)", Kind: Resource, Required: true},
-			amount, currency, reason,
+			amount, currency, reason, reference,
 		},
 		Options: []Option{{Name: "platform_pays", Help: "a refund that a Connect platform bears alone needs no person for that reason", Kind: Flag}},
 		Money:   true, Merge: true, Idempotent: true, Portable: true, Providers: []Provider{Stripe},
@@ -38,7 +41,7 @@ var payments = []Spec{
 		Args: []Arg{
 			{Name: "customer", Help: "the customer (cus_...)", Kind: Resource, Required: true},
 			{Name: "payment-method", Help: "one of the customer's methods (pm_... or card_...); by default their default method, or else their default source"},
-			amount, currency, reason,
+			amount, currency, reason, reference,
 		},
 		Money: true, Merge: true, Idempotent: true, Portable: true, Income: true, Providers: []Provider{Stripe},
 	},
@@ -47,7 +50,7 @@ var payments = []Spec{
 		Example: "--destination acct_1 --amount 100.00 --currency USD",
 		Args: []Arg{
 			{Name: "destination", Help: "the connected account (acct_...)", Kind: Resource, Required: true},
-			amount, currency, reason,
+			amount, currency, reason, reference,
 		},
 		Money: true, Merge: true, Idempotent: true, Portable: true, Providers: []Provider{Stripe},
 	},
@@ -58,7 +61,7 @@ var payments = []Spec{
 			{Name: "to", Help: "an email address, or a phone number such as +15555550123", Kind: Destination, Required: true, List: true, Max: 1000},
 			{Name: "subject", Help: "an email's subject line", Kind: Text, Max: 500},
 			{Name: "body", Help: "the text", Kind: Text, Required: true, Max: 64 << 10},
-			reason,
+			reason, reference,
 		},
 		Options: []Option{{Name: "max_recipients", Help: "recipients of one message", Kind: Count, Default: 1}},
 		Merge:   true, Egress: true, Portable: true, Providers: []Provider{Email, SMS},

@@ -68,12 +68,12 @@ var plugins = []Spec{
 		Args:    []Arg{pluginName, reason}, Options: pluginOptions, Attended: true, Named: true, Sandboxed: true,
 	},
 	{
-		Name: CallTool, Summary: "Call a plugin's tool",
+		Name: CallTool, Summary: "Call a tool of a plugin or of a service",
 		Example: `--resource files/read_text_file --args '{"path": "/workspace/notes.txt"}'`,
 		Args: []Arg{
 			{Name: "resource", Help: "the tool, as PLUGIN/TOOL", Kind: Resource, Required: true},
 			{Name: "args", Help: "its arguments, as a JSON object", Kind: JSON, Max: 256 << 10},
-			reason,
+			reason, reference,
 		},
 		Options: append([]Option{{Name: "read_only", Help: "agents are told that the tool changes nothing", Kind: Flag}}, callOptions...),
 		Named:   true, Priced: true, Egress: true, NoReadBack: true, Sandboxed: true, Tool: true,

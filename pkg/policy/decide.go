@@ -32,6 +32,7 @@ const (
 	OverMaxAmount     = "over_max_amount"
 	OverLimit         = "over_limit"
 	OverBudget        = "over_budget"
+	OverCount         = "over_count"
 	DestinationDenied = "destination_denied"
 	NotReleased       = "not_released"
 	Untrusted         = "untrusted_argument"
@@ -42,14 +43,22 @@ const (
 type Decision struct {
 	Verdict   Verdict
 	Reason    string
-	Grant     *Grant   // the one that decided; nil if none matched
-	Approvers []string // who may approve
-	Quorum    int      // how many people an approval takes
-	Methods   []Method // by which they may; nil for any of their own
-	Options   Options  // the grant's, narrowed by the limits
-	Also      []*Grant // those that decided the other parts of the call
+	Grant     *Grant    // the one that decided; nil if none matched
+	Approvers []string  // who may approve
+	Quorum    int       // how many people an approval takes
+	Methods   []Method  // by which they may; nil for any of their own
+	Options   Options   // the grant's, narrowed by the limits
+	Also      []*Grant  // those that decided the other parts of the call
+	Awaits    []Sourced // the destinations that are allowed only if the run has read them
 	budgets   []budget
+	counts    []countBudget
 	Left      int64 // after Afford: what the tightest budget leaves before this call, or Unlimited
+}
+
+// Sourced is a destination, and the records and tools that may vouch for it.
+type Sourced struct {
+	To   string
+	From []Pattern
 }
 
 // budget is a ceiling on the spending, in the call's currency, of a rolling day or, if its Scope names one, a run.
@@ -171,6 +180,7 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 	maxAmount := g.MaxAmount
 	d.count(budget{own, g.PerDay, false})
 	d.perRun(own, c.Run, g.PerRun)
+	d.countCalls(g.calls, own, c.Scope(name, r))
 	for _, l := range p.Limits {
 		if !l.Holds(c.Scope(name, r)) {
 			continue
@@ -179,6 +189,7 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 			return d.deny(NoGrant)
 		}
 		d.Options = d.Options.narrow(l.Options)
+		d.countCalls(l.calls, l.Scope, c.Scope(name, r))
 		if l.Currency == r.Amount.Currency {
 			maxAmount = min(maxAmount, l.MaxAmount)
 			d.count(budget{l.Scope, l.PerDay, false})
@@ -194,15 +205,23 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 			return d.deny(OverLimit)
 		}
 	}
-	for _, to := range r.Destinations {
-		// guard "policy: each destination needs an egress"
-		if !p.allows(to, "") {
-			return d.deny(DestinationDenied)
+	for _, field := range append([]string{""}, r.Releases...) {
+		refusal := NotReleased
+		if field == "" {
+			refusal = DestinationDenied
 		}
-	}
-	for _, field := range r.Releases {
-		if len(r.Destinations) == 0 || slices.ContainsFunc(r.Destinations, func(to string) bool { return !p.allows(to, field) }) {
-			return d.deny(NotReleased)
+		if field != "" && len(r.Destinations) == 0 {
+			return d.deny(refusal)
+		}
+		for _, to := range r.Destinations {
+			allowed, from := p.allows(to, field)
+			// guard "policy: each destination needs an egress"
+			if !allowed {
+				return d.deny(refusal)
+			}
+			if from != nil {
+				d.Awaits = append(d.Awaits, Sourced{to, from})
+			}
 		}
 	}
 	if r.Amount.Minor > g.QuorumAbove {
@@ -226,6 +245,7 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 
 // both adds the decision on something else that the call needs. If both need a person, it must be one whom both accept, by a method that both do.
 func (p *Policy) both(d, other Decision) Decision {
+	d.counts, d.Awaits = slices.Concat(d.counts, other.counts), slices.Concat(d.Awaits, other.Awaits)
 	switch {
 	case d.Verdict == Deny || other.Verdict == Allow:
 		return d
@@ -336,13 +356,21 @@ func (o Options) narrow(limit Options) Options {
 }
 
 // allows reports whether an [[egress]] names the destination and, unless field is "", releases that to it.
-func (p *Policy) allows(destination, field string) bool {
+// If each that does has From, it returns those.
+func (p *Policy) allows(destination, field string) (allowed bool, from []Pattern) {
 	names := func(to Pattern) bool {
 		// A pattern for phones must not match an address such as +1555@evil.example.
 		phone := strings.HasPrefix(string(to), "+") && !strings.Contains(string(to), "@")
 		return to.Match(destination) && (!phone || !strings.Contains(destination, "@"))
 	}
-	return slices.ContainsFunc(p.Egress, func(e *Egress) bool {
-		return slices.ContainsFunc(e.To, names) && (field == "" || slices.Contains(e.Release, field))
-	})
+	for _, e := range p.Egress {
+		if !slices.ContainsFunc(e.To, names) || field != "" && !slices.Contains(e.Release, field) {
+			continue
+		}
+		if e.From == nil {
+			return true, nil
+		}
+		from = append(from, e.From...)
+	}
+	return from != nil, from
 }

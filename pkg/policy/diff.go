@@ -22,6 +22,7 @@ type Change struct {
 // written, so a key that is missing from bounds can only count as widening.
 type section struct {
 	kind, name string
+	table      *tomlfile.Table
 	values     map[string]any
 	bounds     bounds
 	position   int // of a grant in Grants, or of an egress in Egress
@@ -32,6 +33,7 @@ type bounds map[string]int64
 
 func (c Ceilings) bounds() bounds {
 	b := bounds{"max_amount": c.MaxAmount, "per_day": c.PerDay, "per_run": c.PerRun}
+	b["calls_per_day"], b["calls_per_run"], b["unattended_calls_per_day"] = c.calls.perDay, c.calls.perRun, c.calls.unattended
 	maps.Copy(b, c.Options.Ceilings)
 	return b
 }
@@ -43,7 +45,7 @@ func (p parser) section(kind, name string, t *tomlfile.Table, b bounds) *section
 		p.repeats[first]++
 		title = fmt.Sprintf("%s (number %d)", first, 1+p.repeats[first])
 	}
-	s := &section{kind: kind, name: name, values: t.Values(), bounds: b}
+	s := &section{kind: kind, name: name, table: t, values: t.Values(), bounds: b}
 	p.sections[title] = s
 	p.titles = append(p.titles, title)
 	return s

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"countersign/internal/text/address"
+	"countersign/internal/text/service"
 	"countersign/internal/text/tomlfile"
 	"countersign/pkg/action"
 )
@@ -32,9 +34,10 @@ func Elsewhere(a Accounts) Accounts {
 
 type parser struct {
 	*Policy
-	accounts Accounts
-	ids      map[string]bool
-	repeats  map[string]int // how many sections have had each title
+	accounts    Accounts
+	ids         map[string]bool
+	usedSecrets map[string]bool // by services
+	repeats     map[string]int  // how many sections have had each title
 }
 
 // Parse reads and checks a policy. Each error names the file, its line and what to change.
@@ -43,10 +46,11 @@ func Parse(name, source string, accounts Accounts) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := parser{accounts: accounts, ids: map[string]bool{}, repeats: map[string]int{}, Policy: &Policy{
+	p := parser{accounts: accounts, ids: map[string]bool{}, usedSecrets: map[string]bool{}, repeats: map[string]int{}, Policy: &Policy{
 		Subjects: map[string]*Subject{}, Approvers: map[string]*Approver{}, Workspaces: map[string]*Workspace{},
 		Launchers: map[string]*Launcher{}, Records: map[string]*Records{}, Secrets: map[string]*Secret{},
-		byUID: map[uint32]*Subject{}, launcherByUID: map[uint32]*Launcher{}, remotes: map[string]*Remote{}, file: file, sections: map[string]*section{},
+		byUID: map[uint32]*Subject{}, launcherByUID: map[uint32]*Launcher{}, remotes: map[string]*Remote{},
+		services: map[string]*service.Service{}, file: file, sections: map[string]*section{},
 	}}
 	switch version := top.Int("version", 1, 0); {
 	case !top.Has("version"):
@@ -60,6 +64,7 @@ func Parse(name, source string, accounts Accounts) (*Policy, error) {
 	p.findPeople()
 	top.Named("launcher", p.launcher)
 	top.Named("records", p.records)
+	inFiles := p.readServices(top)
 	top.Named("secret", p.secret)
 	top.List("grant", p.grant)
 	top.List("limit", p.limit)
@@ -67,7 +72,8 @@ func Parse(name, source string, accounts Accounts) (*Policy, error) {
 	if t := top.Table("admin"); t != nil {
 		p.admin(t)
 	}
-	if err := file.Err(); err != nil {
+	p.checkServices()
+	if err := cmp.Or(inFiles, file.Err()); err != nil {
 		return nil, err
 	}
 	p.buildIndex()
@@ -178,8 +184,17 @@ func readAllowances(t *tomlfile.Table, s *Subject) {
 }
 
 func (p parser) egress(t *tomlfile.Table) {
-	t.Require("to")
-	e := &Egress{Release: lower(t.Strings("release"))}
+	e := &Egress{Release: lower(t.Strings("release")), From: patterns(t, "from")}
+	if e.From == nil {
+		t.Require("to")
+	} else if !t.Has("to") {
+		e.To = []Pattern{"*"}
+	}
+	for _, source := range e.From {
+		if !strings.Contains(string(source), "/") {
+			t.Errorf("from", `from names records or tools, such as "order/*", so %.70q matches none`, source)
+		}
+	}
 	for _, to := range t.Strings("to") {
 		to = strings.ToLower(strings.TrimSpace(to))
 		if strings.HasPrefix(to, "+") && !strings.Contains(to, "@") {
@@ -191,13 +206,13 @@ func (p parser) egress(t *tomlfile.Table) {
 		e.To = append(e.To, Pattern(to))
 	}
 	p.Egress = append(p.Egress, e)
-	p.section("egress", strings.Join(t.Strings("to"), ", "), t, nil).position = len(p.Egress) - 1
+	p.section("egress", cmp.Or(strings.Join(t.Strings("to"), ", "), "from "+strings.Join(t.Strings("from"), ", ")), t, nil).position = len(p.Egress) - 1
 }
 
 func (p parser) admin(t *tomlfile.Table) {
 	p.Admin = &Grant{
 		ID: "admin", Action: action.ModifyPolicy, Resources: []Pattern{"**"}, Approval: Always,
-		Ceilings:     Ceilings{MaxAmount: Unlimited, PerDay: Unlimited, PerRun: Unlimited},
+		Ceilings:     Ceilings{MaxAmount: Unlimited, PerDay: Unlimited, PerRun: Unlimited, calls: anyCalls},
 		ApproveAbove: -1, UnattendedPerDay: -1, QuorumAbove: -1,
 	}
 	p.Admin.Methods = methods(t)

@@ -58,6 +58,7 @@ func (p parser) grant(t *tomlfile.Table) {
 		g.Methods = methods(t)
 	}
 	p.approval(t, g, spec)
+	g.calls.counter = counterOf(g)
 	p.Grants = append(p.Grants, g)
 
 	b := g.bounds()
@@ -124,7 +125,9 @@ func (p parser) approval(t *tomlfile.Table, g *Grant, spec action.Spec) {
 		t.Errorf("approve_above", "approve_above contradicts approval = %q; keep one", g.Approval)
 	case g.Approval == Always && t.Has("unattended_per_day"):
 		t.Errorf("unattended_per_day", `unattended_per_day contradicts approval = "always"; keep one`)
-	case t.Has("approve_above") || t.Has("unattended_per_day"):
+	case (spec.Attended || g.Approval == Always) && t.Has("unattended_calls_per_day"):
+		t.Errorf("unattended_calls_per_day", "this grant always needs a person, so it has no unattended calls; remove this line")
+	case t.Has("approve_above") || t.Has("unattended_per_day") || t.Has("unattended_calls_per_day"):
 		g.Approval = Sometimes
 	case g.Approval == Never || g.Approval == "" && (spec.Read || scratch):
 		g.Approval = Never
@@ -186,7 +189,7 @@ func (p parser) limit(t *tomlfile.Table) {
 		Plugin:    checkName(t, "plugin", t.String("plugin")),
 		Action:    specOf(t).Name,
 	}, Actions: patterns(t, "only_actions"), Resources: patterns(t, "only_resources")}
-	onlyInRuns(t, p.Subjects[l.Subject], "per_run")
+	onlyInRuns(t, p.Subjects[l.Subject], "per_run", "calls_per_run")
 	var options []action.Option
 	for _, spec := range action.All() {
 		for _, o := range spec.Options {
@@ -219,6 +222,7 @@ func ceilings(t *tomlfile.Table, options []action.Option, defaults bool) Ceiling
 	c.MaxAmount = amount(t, "max_amount", c.Currency, Unlimited)
 	c.PerDay = amount(t, "per_day", c.Currency, Unlimited)
 	c.PerRun = amount(t, "per_run", c.Currency, Unlimited)
+	c.calls = readCalls(t)
 	if len(options) > 0 {
 		c.Options = Options{map[string]int64{}, map[string][]Pattern{}, map[string][]string{}, map[string]bool{}}
 	}

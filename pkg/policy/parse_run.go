@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"countersign/internal/text/lazy"
 	"countersign/internal/text/tomlfile"
 )
 
@@ -39,14 +40,25 @@ func (p parser) launcher(name string, t *tomlfile.Table) {
 	p.section("launcher", name, t, nil)
 }
 
+var callingCode = lazy.Regexp(`^\+[1-9]\d{0,2}$`)
+
 func (p parser) records(name string, t *tomlfile.Table) {
 	t.Require("source")
 	r := &Records{Source: t.String("source"), Key: strings.ToLower(t.String("key")), Query: t.String("query"), Fields: Fields{
 		Sensitive: lower(t.Strings("sensitive")), Trusted: lower(t.Strings("trusted")), Total: strings.ToLower(t.String("total")),
 		Shared: t.Choice("handle_scope", "run", "subject") == "subject",
 	}}
-	if r.Query == "" {
+	r.CallingCode = t.String("calling_code")
+	switch {
+	case strings.HasPrefix(r.Source, "postgres://") || strings.HasPrefix(r.Source, "postgresql://"):
+		t.Errorf("source", `a database's URL is a secret: store it with 'countersign-broker secret set NAME', and write source = "vault:NAME"`)
+	case r.InDatabase():
+		t.Require("query")
+	case r.Query == "":
 		t.Require("key")
+	}
+	if r.CallingCode != "" && !callingCode().MatchString(r.CallingCode) {
+		t.Errorf("calling_code", `calling_code is that of the country whose phone numbers have none, such as "+1" or "+44"`)
 	}
 	if r.Total != "" && !slices.Contains(r.Trusted, r.Total) {
 		t.Errorf("total", "total bounds amounts, so it must be one of the trusted fields")
@@ -61,9 +73,10 @@ func (p parser) records(name string, t *tomlfile.Table) {
 
 // inRuns reads a grant's keys for provenance and principals.
 func (p parser) inRuns(t *tomlfile.Table, g *Grant) {
-	onlyInRuns(t, p.Subjects[g.Subject], "per_run", "on_untrusted", "for_provider", "for_id", "for_channel")
+	onlyInRuns(t, p.Subjects[g.Subject], "per_run", "calls_per_run", "task_words", "on_untrusted", "for_provider", "for_id", "for_channel")
 	g.ApproveUntrusted = t.Choice("on_untrusted", "deny", "approve") == "approve"
-	g.AsksToTrace = t.Has("on_untrusted")
+	g.TaskWords = taskWords(t)
+	g.AsksToTrace = t.Has("on_untrusted") || g.TaskWords != nil
 	g.Bounded, g.FreeText, g.Literals = patterns(t, "bounded"), patterns(t, "free_text"), t.Strings("literals")
 	g.For = map[string][]Pattern{}
 	for _, part := range []string{"provider", "id", "channel"} {

@@ -23,7 +23,7 @@ func (p parser) secret(name string, t *tomlfile.Table) {
 		Origins: secretOrigins(t), Header: cmp.Or(t.String("header"), "Authorization"), Prefix: t.String("prefix"),
 		Executables: t.Strings("executables"), Plugins: t.Strings("plugins"), Env: t.String("env"),
 	}
-	if len(t.Strings("origins"))+len(s.Executables)+len(s.Plugins) == 0 {
+	if len(t.Strings("origins"))+len(s.Executables)+len(s.Plugins) == 0 && !p.usedSecrets[name] {
 		t.Errorf("", "secret %s is bound to nothing; list its origins, executables or plugins", name)
 	} else if len(s.Executables) > 0 || len(s.Plugins) > 0 && len(s.Origins) == 0 { // A remote server gets it in a header.
 		t.Require("env")
@@ -44,6 +44,16 @@ func (p parser) secret(name string, t *tomlfile.Table) {
 	p.Secrets[checkName(t, "", name)] = s
 	p.section("secret", name, t, nil)
 }
+
+// HeaderValue returns what a service or a remote server gets in Header. It adds the word Bearer where the policy has left a bare token in Authorization.
+func (s *Secret) HeaderValue(value string) string {
+	if s.Prefix == "" && strings.EqualFold(s.Header, "Authorization") && !strings.Contains(value, " ") {
+		return "Bearer " + value
+	}
+	return s.Prefix + value
+}
+
+func (s *Secret) isBound() bool { return len(s.Origins)+len(s.Executables)+len(s.Plugins) > 0 }
 
 func readOAuth(t *tomlfile.Table) *OAuth {
 	if t == nil {

@@ -21,14 +21,18 @@ type Tool struct {
 	Dates        []Pattern // only the day of these must trace
 	Optional     []Pattern // may be left out, or given as null, [], {} or ""
 	Names        []Pattern // the task may write these in another case, or without their #
-	TaskWords    []Pattern // in lower case; if set, the task must hold one of them
+	TaskWords    []Pattern // as in its Grant
 	Fields                 // of the result
 
 	From map[string][]Pattern // the only tools whose results are a source for an argument
 
-	only []Pattern // if set, the grant matches no call with another argument
-	args map[string]constraint
+	only  []Pattern // if set, the grant matches no call with another argument
+	args  map[string]constraint
+	facts map[string]constraint // that a service fetches first
 }
+
+// FactPrefix starts the attribute of a call that holds a fact, as no argument's path can. Alone, it says that the facts are still to be fetched.
+const FactPrefix = "/"
 
 // constraint is what each value of one argument must be for the grant to match.
 type constraint struct {
@@ -38,33 +42,15 @@ type constraint struct {
 
 // tool reads the keys of a grant that describe a tool's arguments and result.
 func (p parser) tool(t *tomlfile.Table, g *Grant) {
-	onlyInRuns(t, p.Subjects[g.Subject], "task_only", "task_words", "from")
+	onlyInRuns(t, p.Subjects[g.Subject], "task_only", "from")
 	tool := &Tool{
 		Amount: t.String("amount"), Destinations: t.Strings("destinations"), Settings: patterns(t, "settings"), TaskOnly: patterns(t, "task_only"),
-		Fields: Fields{Sensitive: lower(t.Strings("sensitive")), Trusted: lower(t.Strings("trusted")), Total: strings.ToLower(t.String("total"))},
-		Dates:  patterns(t, "dates"), Optional: patterns(t, "optional"), only: patterns(t, "only_args"), args: map[string]constraint{},
-		Names: patterns(t, "names"), TaskWords: taskWords(t), From: sources(t),
-	}
-	if args := t.Table("args"); args != nil {
-		for _, path := range args.Keys() {
-			tool.args[path] = readConstraint(args, path)
-		}
+		Fields: resultFields(t), Dates: patterns(t, "dates"), Optional: patterns(t, "optional"), only: patterns(t, "only_args"),
+		args: constraints(t.Table("args")), facts: constraints(t.Table("facts")),
+		Names: patterns(t, "names"), TaskWords: g.TaskWords, From: sources(t),
 	}
 	if (tool.Amount == "") != (g.Currency == "") {
 		t.Errorf("amount", `amount and currency go together, such as amount = "price" with currency = "USD"`)
-	}
-	if tool.Total != "" && !slices.Contains(tool.Trusted, tool.Total) {
-		t.Errorf("total", "total bounds amounts, so it must be one of the trusted fields")
-	}
-	for _, field := range tool.Trusted {
-		if !fieldPath().MatchString(strings.TrimPrefix(field, LinksIn)) {
-			t.Errorf("trusted", `%.70q names no field; write keys joined by dots, with * for any one key and nothing for a list, such as "items.id"`, field)
-		}
-	}
-	for _, field := range tool.Sensitive {
-		if !fieldPath().MatchString(field) || field == "." || strings.Contains(field, "*") {
-			t.Errorf("sensitive", `%.70q would hide nothing; give a field's name, such as "email", which is hidden at any depth`, field)
-		}
 	}
 	for _, path := range tool.Paths() {
 		if strings.Contains(path, "*") {
@@ -78,6 +64,25 @@ func (p parser) tool(t *tomlfile.Table, g *Grant) {
 	}
 	toolNames(t, "resource", g.Resources)
 	g.Tool = tool
+}
+
+// resultFields reads what a grant, or a service, says of a tool's result.
+func resultFields(t *tomlfile.Table) Fields {
+	f := Fields{Sensitive: lower(t.Strings("sensitive")), Trusted: lower(t.Strings("trusted")), Total: strings.ToLower(t.String("total"))}
+	if f.Total != "" && !slices.Contains(f.Trusted, f.Total) {
+		t.Errorf("total", "total bounds amounts, so it must be one of the trusted fields")
+	}
+	for _, field := range f.Trusted {
+		if !fieldPath().MatchString(strings.TrimPrefix(field, LinksIn)) {
+			t.Errorf("trusted", `%.70q names no field; write keys joined by dots, with * for any one key and nothing for a list, such as "items.id"`, field)
+		}
+	}
+	for _, field := range f.Sensitive {
+		if !fieldPath().MatchString(field) || field == "." || strings.Contains(field, "*") {
+			t.Errorf("sensitive", `%.70q would hide nothing; give a field's name, such as "email", which is hidden at any depth`, field)
+		}
+	}
+	return f
 }
 
 func toolNames(t *tomlfile.Table, key string, tools []Pattern) {
@@ -118,6 +123,16 @@ func taskWords(t *tomlfile.Table) []Pattern {
 const LinksIn = "links in "
 
 var fieldPath = lazy.Regexp(`^(\.|(\*|[^.*\[\]]+)(\.(\*|[^.*\[\]]+))*)$`)
+
+func constraints(t *tomlfile.Table) map[string]constraint {
+	all := map[string]constraint{}
+	if t != nil {
+		for _, path := range t.Keys() {
+			all[path] = readConstraint(t, path)
+		}
+	}
+	return all
+}
 
 func readConstraint(args *tomlfile.Table, path string) constraint {
 	if _, long := args.Get(path).(map[string]any); !long {
@@ -175,18 +190,25 @@ func (t *Tool) Spells(path, value string) bool {
 
 // Narrows reports whether the grant matches only some of the calls of its tools.
 func (t *Tool) Narrows() bool {
-	return t != nil && (t.Amount != "" || t.only != nil || len(t.args) > 0)
+	return t != nil && (t.Amount != "" || t.only != nil || len(t.args)+len(t.facts) > 0)
 }
 
 func (t *Tool) admits(args map[string][]string) bool {
 	for path := range args {
-		if t.only != nil && !MatchAny(t.only, path) {
+		if t.only != nil && !MatchAny(t.only, path) && !strings.HasPrefix(path, FactPrefix) {
 			return false
 		}
 	}
 	for path, c := range t.args {
 		// An argument that is left out takes a default, which nobody has checked.
 		if len(args[path]) == 0 && !MatchAny(t.Optional, path) || slices.ContainsFunc(args[path], c.refuses) {
+			return false
+		}
+	}
+	_, unfetched := args[FactPrefix]
+	for path, c := range t.facts {
+		// guard "services: a grant's facts must hold"
+		if values := args[FactPrefix+path]; !unfetched && (len(values) == 0 || slices.ContainsFunc(values, c.refuses)) {
 			return false
 		}
 	}

@@ -5,6 +5,7 @@ package policy
 import (
 	"time"
 
+	"countersign/internal/text/service"
 	"countersign/internal/text/tomlfile"
 	"countersign/pkg/action"
 )
@@ -26,6 +27,7 @@ type Policy struct {
 	launcherByUID map[uint32]*Launcher
 	remotes       map[string]*Remote
 	issuers       []Issuer
+	services      map[string]*service.Service
 	index         map[holder]*grantIndex
 
 	file     *tomlfile.File
@@ -67,11 +69,15 @@ type Launcher struct {
 
 // Records is a table that record.read serves.
 type Records struct {
-	Source string // relative to the policy file that the config names
-	Key    string
-	Query  string
+	Source      string // a path, relative to the policy file that the config names; or if InDatabase, a reference to a URL
+	Key         string
+	Query       string
+	CallingCode string // such as +1, for its phone numbers that have none
 	Fields
 }
+
+// InDatabase reports whether the source is a PostgreSQL database, and not a file.
+func (r *Records) InDatabase() bool { return secretRef().MatchString(r.Source) }
 
 // Fields says what is known of a result's fields. Each is a name or a dotted path.
 type Fields struct {
@@ -130,6 +136,8 @@ type Ceilings struct {
 	PerDay    int64
 	PerRun    int64
 	Options   Options
+
+	calls calls
 }
 
 // Grant lets a subject ask for an action.
@@ -162,6 +170,7 @@ type Grant struct {
 	Bounded          []Pattern // need no trace
 	FreeText         []Pattern // need none, but for the links and addresses in them
 	Literals         []string  // values that trace to the policy
+	TaskWords        []Pattern // in lower case; if set, the task must hold one of them, or the launcher name the action
 
 	Tool *Tool // for tool.call
 }
@@ -187,7 +196,8 @@ type Scope struct {
 // Egress allows destinations.
 type Egress struct {
 	To      []Pattern
-	Release []string // sensitive fields whose handles may be resolved for them
+	From    []Pattern // if set, each must also be a trusted value of one of these records or tools, which its run has read
+	Release []string  // sensitive fields whose handles may be resolved for them
 }
 
 // Options holds the values of an action's own keys (see action.Option).

@@ -125,6 +125,7 @@ type paymentMethod struct {
 
 type customer struct {
 	Object
+	Email           string            `json:"email,omitempty"`
 	InvoiceSettings map[string]string `json:"invoice_settings"`
 	DefaultSource   string            `json:"default_source,omitempty"`
 }
@@ -200,11 +201,6 @@ func (s *Stripe) OutsideRefund(charge string, amount int64) (Refund, error) {
 		return Refund{}, fmt.Errorf("no charge %q with %d left to refund", charge, amount)
 	}
 	return snapshot(s.refund(c, &Refund{Amount: amount, Status: "succeeded"})), nil
-}
-
-// Dispute marks a charge as disputed, after which it cannot be refunded.
-func (s *Stripe) Dispute(charge string) error {
-	return s.EditCharge(charge, func(c *Charge) { c.Disputed = true })
 }
 
 // SetRefundStatus settles or fails a refund. A failed one gives its amount back to the charge.

@@ -12,7 +12,7 @@ import (
 
 const keyLifetime = 24 * time.Hour
 
-// Stripe simulates charges, payment intents, refunds and transfers.
+// Stripe simulates charges, payment intents, refunds and transfers, and the billing that a support desk touches.
 type Stripe struct {
 	Server
 	options StripeOptions
@@ -58,7 +58,7 @@ func NewStripe(addr string) (*Stripe, error) {
 	} {
 		routes = append(routes, route{"GET", "/v1/" + kind + "s", s.accepting(s.list(kind), filters+" created limit starting_after")})
 	}
-	if err := s.start(addr, s, routes); err != nil {
+	if err := s.start(addr, s, append(routes, s.billingRoutes()...)); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -166,10 +166,12 @@ func (s *Stripe) accepting(act func(*http.Request, string) reply, params string)
 	}
 }
 
-func metadata(r *http.Request) map[string]string {
+func metadata(r *http.Request) map[string]string { return nested(r, "metadata") }
+
+func nested(r *http.Request, key string) map[string]string {
 	pairs := map[string]string{}
 	for param := range r.Form {
-		if name, ok := strings.CutPrefix(param, "metadata["); ok {
+		if name, ok := strings.CutPrefix(param, key+"["); ok {
 			pairs[strings.TrimSuffix(name, "]")] = r.Form.Get(param)
 		}
 	}
@@ -248,7 +250,7 @@ func selected(r *http.Request, o stored) bool {
 		at, _ := strconv.ParseInt(want, 10, 64) // used only by the created filters
 		created, ok := o.head().Created, true
 		switch param {
-		case "charge", "payment_intent", "customer", "destination", "transfer_group", "type":
+		case "charge", "payment_intent", "customer", "destination", "transfer_group", "type", "email":
 			ok = fields(o)[param] == want
 		case "created":
 			ok = created == at

@@ -24,6 +24,10 @@ func (c *Config) LoadPolicy(path string) (p *policy.Policy, source string, err e
 	if err != nil {
 		return nil, "", fmt.Errorf("cannot read the policy: %w", err)
 	}
+	source, err = policy.Include(path, source, func(file string) (string, error) { return ReadFile(c.BesidePolicy(file)) })
+	if err != nil {
+		return nil, "", err
+	}
 	p, err = policy.Parse(path, source, account.Lookup)
 	if err != nil {
 		return nil, "", err
@@ -43,9 +47,17 @@ func (c *Config) Admit(p *policy.Policy) error {
 	withSources := *c
 	withSources.secrets = slices.Clone(c.secrets)
 	for _, r := range p.Records {
-		withSources.secrets = append(withSources.secrets, secret.Ref("file:"+c.Source(r)))
+		if !r.InDatabase() {
+			withSources.secrets = append(withSources.secrets, secret.Ref("file:"+c.Source(r)))
+		}
 	}
 	return withSources.admit(p)
+}
+
+// FilesBeside reads the files that a policy names, where there is no config to say where they lie.
+func FilesBeside(policy string) func(path string) (string, error) {
+	c := &Config{policyDir: filepath.Dir(policy)}
+	return func(path string) (string, error) { return ReadFile(c.BesidePolicy(path)) }
 }
 
 // Source returns the path of a table's source.
@@ -69,6 +81,16 @@ func (c *Config) admit(p *policy.Policy) error {
 	}
 	if p.Admin != nil && c.lacks(p, p.Admin) != "" {
 		found.add(fmt.Sprintf("[admin] needs %s in %s", c.lacks(p, p.Admin), c.Path), "admin")
+	}
+	for _, name := range p.ServiceNames() {
+		if lack := c.needsFor(action.Provider(p.Service(name).Provider)); lack != "" {
+			found.add(fmt.Sprintf("service %s needs %s in %s", name, lack, c.Path), "service", name, "provider")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Records)) {
+		if r := p.Records[name]; r.InDatabase() && c.Secrets().Reserves(secret.Ref(r.Source)) {
+			found.add(fmt.Sprintf("%s uses %s, so no policy may; store another secret under a new name", c.Path, r.Source), "records", name)
+		}
 	}
 	c.checkApprovers(p, found)
 	c.checkGateway(p, found)
@@ -172,7 +194,14 @@ func (c *Config) private() []string {
 
 func (c *Config) guarded(p *policy.Policy) []string {
 	paths := append(c.private(), c.Path, c.Policy, c.PublicDir, c.CAFile)
-	for _, i := range cmp.Or(p, new(policy.Policy)).Issuers() {
+	p = cmp.Or(p, new(policy.Policy))
+	for _, name := range p.ServiceNames() {
+		// guard "services: a file is guarded"
+		if file := p.Service(name).File; file != "" {
+			paths = append(paths, c.BesidePolicy(file))
+		}
+	}
+	for _, i := range p.Issuers() {
 		// guard "remote: a file of keys is guarded"
 		if i.Keys != "" {
 			paths = append(paths, c.BesidePolicy(i.Keys))

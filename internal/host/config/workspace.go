@@ -39,7 +39,9 @@ func (c *Config) Hidden(p *policy.Policy, own string) []string {
 		return paths
 	}
 	for _, r := range p.Records {
-		paths = append(paths, c.Source(r))
+		if !r.InDatabase() {
+			paths = append(paths, c.Source(r))
+		}
 	}
 	mine := p.Workspaces[own]
 	for _, w := range p.Workspaces {

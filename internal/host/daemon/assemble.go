@@ -2,7 +2,9 @@
 package daemon
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"countersign/internal/host/config"
@@ -29,6 +31,7 @@ import (
 	"countersign/internal/worker/sandbox/space"
 	"countersign/internal/worker/workspace/files"
 	"countersign/internal/worker/workspace/process"
+	"countersign/pkg/action"
 )
 
 // Parts is what carries a broker's decisions out. Making it starts no worker and contacts nobody.
@@ -75,7 +78,7 @@ func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, 
 		"plugin.install":  install,
 		"plugin.update":   install,
 		"plugin.enable":   install,
-		"tool.call":       tool.Call{Host: p.plugins},
+		"tool.call":       tool.Either{Plugin: tool.Call{Host: p.plugins}, Service: p.services(providers, secrets)},
 		"resource.read":   tool.Read{Host: p.plugins},
 		"host.use":        hook.Use{},
 
@@ -87,6 +90,13 @@ func Assemble(c *config.Config, l *ledger.Ledger, providers Providers) (*Parts, 
 		return nil, fmt.Errorf("%s: [smtp]: %w", c.Path, err)
 	}
 	return p, nil
+}
+
+func (p *Parts) services(providers Providers, secrets *renewal.Secrets) tool.Service {
+	stripe := tool.Account{URL: cmp.Or(strings.TrimSuffix(providers.stripe.BaseURL, "/"), "https://api.stripe.com"), Key: providers.stripe.Key}
+	return tool.Service{Secrets: secrets, Providers: map[string]tool.Account{string(action.Stripe): stripe}, Worker: func(name string) rpc.Target {
+		return p.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Services, Roots: providers.Roots}, Of: name, Idle: workspaceIdleTimeout})
+	}}
 }
 
 // sharedWorker sends every job to the one worker that has this setup.

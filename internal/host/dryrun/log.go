@@ -72,7 +72,7 @@ func (c *Comparison) decide(past *request.Request, report bool) {
 	// The values that a run had seen are not kept, so the original provenance check is reused.
 	state := gate.State{Now: past.Created, Spent: c.spent.Spent, Untraced: len(past.Body.Untraced) > 0}
 	d := gate.Prepare(c.policy, past.Caller, past.Action, resolved, past.Created).Verdict(state)
-	c.spend(past, resolved, d.Verdict)
+	c.spend(past, resolved, d)
 	if !report {
 		return
 	}
@@ -90,16 +90,21 @@ func (c *Comparison) decide(past *request.Request, report bool) {
 
 // spend adds a request to the budgets. One that the policy allows is assumed to have run.
 // One that needs approval counts only if it really was claimed.
-func (c *Comparison) spend(past *request.Request, resolved action.Resolved, verdict policy.Verdict) {
-	account := budget.Account{Currency: resolved.Amount.Currency, Scope: past.Scope(past.Action, resolved)}
-	amount := resolved.Amount.Minor
-	switch {
-	case amount == 0 || past.Status == request.Failed:
-	case verdict == policy.Allow:
-		c.spent.Add(account, policy.Spent{Total: amount, Unattended: amount}, budget.Claimed(past.Created))
-	case verdict == policy.NeedApproval && !past.Claimed.IsZero():
-		// It counts from the time of its claim, so requests made while it waited are not affected.
-		c.spent.Add(account, policy.Spent{Total: amount}, budget.Claimed(past.Claimed))
+func (c *Comparison) spend(past *request.Request, resolved action.Resolved, d policy.Decision) {
+	add := func(account budget.Account, amount int64) {
+		switch {
+		case d.Verdict == policy.Allow:
+			c.spent.Add(account, policy.Spent{Total: amount, Unattended: amount}, budget.Claimed(past.Created))
+		case d.Verdict == policy.NeedApproval && !past.Claimed.IsZero():
+			// It counts from the time of its claim, so requests made while it waited are not affected.
+			c.spent.Add(account, policy.Spent{Total: amount}, budget.Claimed(past.Claimed))
+		}
+	}
+	if resolved.Amount.Minor != 0 && past.Status != request.Failed {
+		add(budget.Account{Currency: resolved.Amount.Currency, Scope: past.Scope(past.Action, resolved)}, resolved.Amount.Minor)
+	}
+	for _, count := range d.Counts() {
+		add(budget.Account{Currency: count.Counter, Scope: count.Scope}, 1)
 	}
 }
 

@@ -51,6 +51,10 @@ func ParseAlone(path string) (*policy.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	source, err = policy.Include(path, source, config.FilesBeside(path))
+	if err != nil {
+		return nil, err
+	}
 	return policy.Parse(path, source, policy.Elsewhere(account.Lookup))
 }
 

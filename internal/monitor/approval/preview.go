@@ -12,6 +12,7 @@ import (
 func Preview(tx *ledger.ReadTx, r *request.Request) []request.Field {
 	around := []request.Field{
 		{Label: "Sends the real value of", Value: strings.Join(r.Body.Plan.Releases, ", ")},
+		{Label: "Reference, in the agent's words", Value: r.Body.Call.Args.Get("reference")},
 		{Label: "Run", Value: r.Run},
 		{Label: "For", Value: strings.TrimSpace(r.For.Provider + " " + r.For.ID + " " + r.For.Channel)},
 		{Label: "Task", Value: tx.Task(r.Run)},

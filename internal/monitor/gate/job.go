@@ -41,9 +41,12 @@ func (g *Gate) excerpt(call action.Call) (x effect.Excerpt) {
 	// A table or a plugin is the first part of a resource.
 	owner, _, _ := strings.Cut(call.Assumed().Resource, "/")
 	x.Table = p.Records[owner]
+	if spec.Tool {
+		x.Service = p.Service(owner)
+	}
 	x.Secrets = map[string]*policy.Secret{}
 	for name, s := range p.Secrets {
-		if slices.Contains(call.Args["secret"], name) || slices.Contains(s.Plugins, owner) {
+		if slices.Contains(call.Args["secret"], name) || slices.Contains(s.Plugins, owner) || x.Service != nil && x.Service.Secret == name {
 			x.Secrets[name] = s
 		}
 	}

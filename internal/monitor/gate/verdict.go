@@ -4,9 +4,12 @@
 package gate
 
 import (
+	"slices"
 	"time"
 
+	"countersign/internal/monitor/handles"
 	"countersign/internal/monitor/ledger"
+	"countersign/internal/monitor/provenance"
 	"countersign/internal/request/reasons"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -18,12 +21,17 @@ type State struct {
 	Killed   bool                                                  // a switch stops the caller
 	Spent    func(currency string, s policy.Scope) policy.Spent    // nil if nothing counts as spent
 	Run      func(name string, amount action.Money) reasons.Reason // why the caller's run does not allow the call, or ""; nil outside a run
+	HasRead  func(policy.Sourced) bool                             // whether the caller's run trusts a destination; nil if that is not judged
 	Untraced bool                                                  // a value of the call came from nowhere trusted
 }
 
 // StateOf returns a caller's state in a transaction. It is of use only until that ends.
 func StateOf(tx *ledger.ReadTx, who policy.Caller) State {
 	s := State{Now: tx.Now, Killed: tx.Killed(who.Subject), Spent: tx.Spent}
+	s.HasRead = func(d policy.Sourced) bool {
+		facts := handles.Facts(tx, who.Run, provenance.Key(d.To))
+		return who.Run != "" && slices.ContainsFunc(facts, func(f provenance.Fact) bool { return !f.Quoted && policy.MatchAny(d.From, f.Source) })
+	}
 	if who.Run == "" {
 		return s
 	}
@@ -47,6 +55,7 @@ func (s State) Reserved() State {
 // Case is a call that has been matched against a policy. Matching reads every
 // argument and may be slow, so it is done before the transaction that needs the verdict.
 type Case struct {
+	policy   *policy.Policy
 	name     string
 	amount   action.Money
 	decision policy.Decision
@@ -59,7 +68,7 @@ func Prepare(p *policy.Policy, who policy.Caller, name string, r action.Resolved
 }
 
 func newCase(p *policy.Policy, who policy.Caller, name string, r action.Resolved, d policy.Decision) Case {
-	c := Case{name: name, amount: r.Amount, decision: d}
+	c := Case{policy: p, name: name, amount: r.Amount, decision: d}
 	if d.Verdict == policy.Deny {
 		return c
 	}
@@ -93,14 +102,20 @@ func (c Case) Verdict(s State) policy.Decision {
 			return deny(reasons.GrantExpired)
 		}
 	}
-	d = d.Afford(c.amount.Minor, func(scope policy.Scope) policy.Spent {
-		if s.Spent == nil {
-			return policy.Spent{}
-		}
-		return s.Spent(c.amount.Currency, scope)
-	})
+	spent := s.Spent
+	if spent == nil {
+		spent = func(string, policy.Scope) policy.Spent { return policy.Spent{} }
+	}
+	d = d.Afford(c.amount.Minor, func(scope policy.Scope) policy.Spent { return spent(c.amount.Currency, scope) })
+	d = c.policy.AffordCall(d, spent)
 	if d.Verdict == policy.Deny {
 		return d
+	}
+	for _, destination := range d.Awaits {
+		// guard "gate: a destination must have been read"
+		if s.HasRead != nil && !s.HasRead(destination) {
+			return deny(reasons.DestinationDenied)
+		}
 	}
 	if s.Run != nil {
 		if reason := s.Run(c.name, c.amount); reason != "" {

@@ -27,9 +27,9 @@ const (
 )
 
 // Facts returns where a value stands in the trusted fields that a run has fetched.
-func Facts(tx *ledger.ReadTx, l *ledger.Ledger, run, key string) []provenance.Fact {
+func Facts(tx *ledger.ReadTx, run, key string) []provenance.Fact {
 	if len(key) <= maxFact {
-		if facts := ledger.OfRun[[]provenance.Fact](run).Get(tx, l.Digest("fact", key)); facts != nil {
+		if facts := ledger.OfRun[[]provenance.Fact](run).Get(tx, tx.Digest("fact", key)); facts != nil {
 			return *facts
 		}
 	}
@@ -183,7 +183,7 @@ func (s *redaction) fact(text, field string, record provenance.Fact) {
 	if s.echo != "" && strings.Contains(s.echo, strings.ToLower(strings.TrimSpace(text))) {
 		return
 	}
-	record.Field = field
+	record.Field, record.Source = field, s.Plan.Resource
 	if s.spec.Tool {
 		record.Tool = s.Plan.Resource
 	}
@@ -308,7 +308,7 @@ func (s *redaction) store() error {
 
 // putFacts adds the places where this result has a value to those that the run knows of.
 func (s *redaction) putFacts(tx *ledger.Tx, key string) (size int) {
-	facts := Facts(tx.ReadTx, s.ledger, s.Caller.Run, key)
+	facts := Facts(tx.ReadTx, s.Caller.Run, key)
 	for _, f := range s.facts[key] {
 		// One tool's records must not crowd out another's, which may be an argument's only source.
 		first := !slices.ContainsFunc(facts, func(old provenance.Fact) bool { return old.Tool == f.Tool && old.Quoted == f.Quoted })

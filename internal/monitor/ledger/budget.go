@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"fmt"
 	"time"
 
 	"countersign/internal/request"
@@ -60,6 +61,21 @@ func (tx *Tx) Reserve(r *request.Request, unattended bool) {
 	}
 	tx.reserve(r.ID, tx.Now, s)
 	tx.countInRun(r, 1)
+}
+
+// CountCall counts a claimed call, for a day and for its run, whatever becomes of it.
+func (tx *Tx) CountCall(r *request.Request, counts []policy.Count, unattended bool) {
+	for i, c := range counts {
+		s := spend{c.Counter, c.Scope, policy.Spent{Total: 1}}
+		if unattended {
+			s.Unattended = 1
+		}
+		tx.reserve(fmt.Sprint(r.ID, " call ", i), tx.Now, s)
+		if run := Runs.Get(tx, r.Run); run != nil {
+			run.add(runSpend{action.Money{Minor: 1, Currency: c.Counter}, c.Action, c.Plugin})
+			Runs.Put(tx, run.ID, run)
+		}
+	}
 }
 
 // recountMoney applies the rule of package budget to a claimed request that has just moved.

@@ -23,3 +23,6 @@ func (l *Ledger) Text(text string) *audit.Text {
 func (l *Ledger) Bind(r *request.Request, resolved action.Resolved) request.Binding {
 	return request.Bind(l.digestKey, r, resolved)
 }
+
+// Digest is Ledger.Digest.
+func (tx *ReadTx) Digest(label string, terms ...any) string { return tx.ledger.Digest(label, terms...) }

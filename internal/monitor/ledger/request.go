@@ -22,7 +22,7 @@ const (
 func (tx *ReadTx) MayResend(r *request.Request) bool {
 	spec, _ := action.Lookup(r.Action)
 	// guard "ledger: a deferred payment is not sent again"
-	return spec.Idempotent && !r.Deferred && r.Resends < MaxResends && tx.Now.Sub(r.Claimed) <= resendWithin
+	return (spec.Idempotent || r.Traits.Idempotent) && !r.Deferred && r.Resends < MaxResends && tx.Now.Sub(r.Claimed) <= resendWithin
 }
 
 // Taken reports whether a request has this id.

@@ -163,6 +163,17 @@ func (run *Run) spent(currency string, scope policy.Scope) (spent policy.Spent) 
 	return spent
 }
 
+func (run *Run) add(more runSpend) {
+	i := slices.IndexFunc(run.Spends, func(s runSpend) bool {
+		return s.Currency == more.Currency && s.Action == more.Action && s.Plugin == more.Plugin
+	})
+	if i < 0 {
+		run.Spends = append(run.Spends, more)
+		return
+	}
+	run.Spends[i].Minor += more.Minor
+}
+
 // countInRun adds a request's money to its run's, or with a sign of -1 takes it off.
 func (tx *Tx) countInRun(r *request.Request, sign int64) {
 	if r.Run == "" || r.Amount.Minor == 0 && r.Draws == nil {
@@ -172,14 +183,7 @@ func (tx *Tx) countInRun(r *request.Request, sign int64) {
 	if run == nil {
 		return
 	}
-	i := slices.IndexFunc(run.Spends, func(s runSpend) bool {
-		return s.Currency == r.Amount.Currency && s.Action == r.Action && s.Plugin == r.Plugin
-	})
-	if i < 0 {
-		i = len(run.Spends)
-		run.Spends = append(run.Spends, runSpend{action.Money{Currency: r.Amount.Currency}, r.Action, r.Plugin})
-	}
-	run.Spends[i].Minor += sign * r.Amount.Minor
+	run.add(runSpend{action.Money{Minor: sign * r.Amount.Minor, Currency: r.Amount.Currency}, r.Action, r.Plugin})
 	run.Drawn = addDraws(run.Drawn, r.Draws, sign)
 	Runs.Put(tx, run.ID, run)
 }

@@ -28,6 +28,7 @@ type Fact struct {
 	Field    string `json:"field"`
 	Total    string `json:"total,omitempty"`    // of the same record, as written there
 	Currency string `json:"currency,omitempty"` // likewise
+	Source   string `json:"source,omitempty"`   // the resource that was read
 	Tool     string `json:"tool,omitempty"`     // that gave it, if one did
 	Quoted   bool   `json:"quoted,omitempty"`   // it is a link in the field's text, which counts only for a value whose From names Tool
 }
@@ -43,6 +44,7 @@ func takes(v request.Value, f Fact) bool {
 // Sources is all that a run trusts.
 type Sources struct {
 	Task     string
+	Named    bool // the launcher has named the action, which asks for it as the task's words would
 	Literals []string
 	Facts    func(value string) []Fact // by Key
 	Drawn    map[string]int64          // what earlier calls took from each amount
@@ -92,13 +94,15 @@ type Need struct {
 	should  []request.Value // if one of these does not, the call may run, but its result is not trusted
 	related []request.Value // whose records may bound its amounts
 
-	words []policy.Pattern // if set, the task must hold one
+	words  []policy.Pattern // if set, the task must hold one
+	choice string           // what those are the source of
 }
 
 // Needs applies a grant's declarations. It reads all free text, so it is done before the claim's transaction.
 func Needs(values []request.Value, g *policy.Grant) (n Need) {
+	n.words, n.choice = g.TaskWords, "the choice of this action"
 	if g.Tool != nil {
-		n.words = g.Tool.TaskWords
+		n.choice = "the choice of this tool"
 	}
 	for _, v := range values {
 		switch {
@@ -154,8 +158,9 @@ func (n Need) Trace(s Sources) (r Result) {
 	}
 	s.contacts = sync.OnceValue(func() map[string]bool { return contacts(s.Task) })
 	s.days = sync.OnceValue(func() func(string) bool { return days(s.Task) })
-	if n.words != nil && !says(s.Task, n.words) {
-		r.Args, r.Untraced = []string{"the choice of this tool"}, []string{fmt.Sprintf("the choice of this tool: the task has none of the words %s", n.words)}
+	// guard "provenance: the task names the action"
+	if n.words != nil && !s.Named && !says(s.Task, n.words) {
+		r.Args, r.Untraced = []string{n.choice}, []string{fmt.Sprintf("%s: the task has none of the words %s", n.choice, n.words)}
 	}
 	for _, v := range n.must {
 		var traced bool

@@ -42,6 +42,7 @@ var (
 	NoGrant           = define("no_grant", "you have no grant for this; 'countersign-request grants' lists what you may ask for")
 	NotReleased       = define("not_released", "a handle in it stands for a field that may not be sent to that destination")
 	OverBudget        = define("over_budget", "the budget does not cover this, and no approval lifts that; try later, or hand it to a person")
+	OverCount         = define("over_count", "as many such calls have been made as the policy allows, and no approval lifts that; try later, or hand it to a person")
 	OverLimit         = define("over_limit", "the request is larger than your grant allows; ask for less")
 	OverMaxAmount     = define("over_max_amount", "the amount is above what you may ask for at once, and no approval lifts that; hand it to a person")
 	UntrustedArgument = define("untrusted_argument", "")

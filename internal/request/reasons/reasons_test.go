@@ -9,7 +9,7 @@ import (
 func TestEveryReasonOfThePolicysIsInTheTable(t *testing.T) {
 	for _, code := range []Reason{
 		policy.Allowed, policy.NeedsApproval, policy.NoGrant, policy.GrantExpired, policy.OverMaxAmount, policy.OverLimit,
-		policy.OverBudget, policy.DestinationDenied, policy.NotReleased, policy.Untrusted, policy.NoApprover,
+		policy.OverBudget, policy.OverCount, policy.DestinationDenied, policy.NotReleased, policy.Untrusted, policy.NoApprover,
 	} {
 		if !code.Known() {
 			t.Errorf("%s is missing", code)

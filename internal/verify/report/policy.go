@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"countersign/pkg/policy"
 )
@@ -21,8 +23,18 @@ type Policy struct {
 	commits map[string]bool
 }
 
-// ParsePolicy reads a policy, whose accounts need not exist on this host.
+// ParsePolicy reads a policy, and the files of its services. Its accounts need not exist on this host.
 func ParsePolicy(name, source string) (*Policy, error) {
+	source, err := policy.Include(name, source, func(path string) (string, error) {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(filepath.Dir(name), path)
+		}
+		text, err := os.ReadFile(path)
+		return string(text), err
+	})
+	if err != nil {
+		return nil, err
+	}
 	parsed, err := policy.Parse(name, source, func(string) (uint32, error) { return policy.NoAccount, nil })
 	if err != nil {
 		return nil, err

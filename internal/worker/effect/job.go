@@ -6,6 +6,7 @@ import (
 
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/service"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -31,12 +32,13 @@ type Job struct {
 	ReadSecret func(name string) (string, error) `json:"-"`
 
 	// For a request that has been decided on before:
-	Plan     request.Plan
-	Traced   bool      // every value that chose what is fetched came from somewhere trusted
-	Claimed  time.Time // when it was first claimed
-	Resend   bool      // an earlier attempt's outcome is unknown
-	Deferred bool      // the provider answered an attempt with a *Deferred
-	Ref      string    // the provider's id for the effect, if known
+	Plan         request.Plan
+	Traced       bool      // every value that chose what is fetched came from somewhere trusted
+	Claimed      time.Time // when it was first claimed
+	Resend       bool      // an earlier attempt's outcome is unknown
+	Deferred     bool      // the provider answered an attempt with a *Deferred
+	Acknowledged bool      // the provider has said that it acted
+	Ref          string    // the provider's id for the effect, if known
 }
 
 // Excerpt is the part of the policy that concerns one call, apart from its grant. Nothing in it may be changed.
@@ -50,6 +52,7 @@ type Excerpt struct {
 	Confined    bool                      // the caller's subject is said to be
 	Credentials map[string][]string       // by origin, the headers that carry its secrets, for an action on a URL
 	Table       *policy.Records           // the one that the call names, or nil
+	Service     *service.Service          `json:"-"` // likewise
 	Egress      []policy.Pattern          // the allowed destinations, for an action that sends
 	Phones      []string                  // the approvers', likewise
 	Emails      []string                  // at which approvers get notices, likewise

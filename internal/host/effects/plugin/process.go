@@ -89,7 +89,7 @@ func (l *launch) give(s Setup, secret *policy.Secret, value string) {
 	if l.header == nil {
 		l.header = map[string]string{}
 	}
-	l.header[secret.Header] = headerValue(secret, value)
+	l.header[secret.Header] = secret.HeaderValue(value)
 }
 
 // codeError is a plugin's code that cannot be read, or is not what was pinned.

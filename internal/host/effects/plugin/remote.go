@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"countersign/internal/host/supervisor"
 	"countersign/internal/text/origin"
@@ -39,14 +38,6 @@ func checkRemote(s Setup, secrets map[string]*policy.Secret) error {
 		}
 	}
 	return nil
-}
-
-// headerValue adds the word Bearer where the policy has left a bare token in Authorization.
-func headerValue(s *policy.Secret, value string) string {
-	if s.Prefix == "" && strings.EqualFold(s.Header, "Authorization") && !strings.Contains(value, " ") {
-		return "Bearer " + value
-	}
-	return s.Prefix + value
 }
 
 // connect starts the worker of a remote server. It sends nothing.

@@ -19,11 +19,12 @@ import (
 	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/workspace/records"
+	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
 )
 
-const maxNotes = 100 // on one record
+const maxNotes = 100 // of one subject, on one record
 
 // Tables serves the policy's [records] tables.
 type Tables struct {
@@ -52,6 +53,9 @@ func nameRecord(job effect.Job, verb string) (request.Plan, error) {
 		return plan, effect.Refuse(reasons.NotFound, "a record is named TABLE/KEY, with a table that the policy has")
 	}
 	plan.Values = []request.Value{{Arg: "resource", Text: key, Also: []string{resource}, Noun: table, Target: true}}
+	if number, ok := strings.CutPrefix(key, "#"); ok { // People leave the sign out.
+		plan.Values[0].Text, plan.Values[0].Also = number, []string{key, resource}
+	}
 	if text := job.Call.Args.Get("text"); text != "" {
 		plan.Preview = append(plan.Preview, request.Field{Label: "Note", Value: text})
 		plan.Values = append(plan.Values, request.Value{Arg: "text", Text: text})
@@ -75,7 +79,7 @@ func (t *Tables) Check(ctx context.Context, r *policy.Records) error {
 			err = errors.Join(err, warning(fmt.Sprintf("%s has no top-level field %q; unless it is nested, correct the name", r.Source, name)))
 		}
 	}
-	return err
+	return errors.Join(err, t.checkPhones(ctx, r))
 }
 
 // warning is a problem that leaves the source readable, as records.ErrRecord does.
@@ -114,23 +118,45 @@ func (t *Tables) checkColumns(ctx context.Context, r *policy.Records, row map[st
 	return noColumn(r, r.Sensitive[i], slices.Sorted(maps.Keys(row)))
 }
 
-func (t *Tables) lookup(ctx context.Context, job effect.Job) (map[string]any, *policy.Records, error) {
+// find returns a record, and the name that it has. Shops write a sign before an order's number, and people leave that
+// out. So a key is also tried with it, if the caller's grant is the same for both names.
+func (t *Tables) find(ctx context.Context, job effect.Job) (fields map[string]any, resource string, err error) {
 	table, key, _ := strings.Cut(job.Plan.Resource, "/")
+	get := func(key string) (map[string]any, error) {
+		return query(t, job.Table, func(store records.Remote, src records.Source) (map[string]any, error) {
+			return store.Lookup(ctx, src, key)
+		})
+	}
+	fields, err = get(key)
+	signed := action.Resolved{Resource: table + "/#" + key}
+	if !errors.Is(err, records.ErrNotFound) || strings.HasPrefix(key, "#") {
+		return fields, job.Plan.Resource, err
+	}
+	_, denial := job.Gate.Admit(signed)
+	// guard "records: another spelling needs the same grant"
+	if denial != nil || job.Gate.Match(signed).ID != job.Gate.Match(job.Plan.Resolved).ID {
+		return nil, "", err
+	}
+	fields, err = get("#" + key)
+	return fields, signed.Resource, err
+}
+
+// lookup is find, with errors that are for the agent.
+func (t *Tables) lookup(ctx context.Context, job effect.Job) (fields map[string]any, resource string, err error) {
+	table, _, _ := strings.Cut(job.Plan.Resource, "/")
 	r := job.Table
-	fields, err := query(t, r, func(store records.Remote, src records.Source) (map[string]any, error) {
-		return store.Lookup(ctx, src, key)
-	})
+	fields, resource, err = t.find(ctx, job)
 	if err == nil {
 		err = t.checkColumns(ctx, r, fields)
 	}
 	switch {
 	case errors.Is(err, records.ErrNotFound):
-		return nil, nil, effect.Refuse(reasons.NotFound, "there is no such record")
+		return nil, "", effect.Refuse(reasons.NotFound, "there is no such record")
 	case err != nil:
 		slog.Error("a record cannot be read", "table", table, "error", err)
-		return nil, nil, effect.Refuse(reasons.SourceUnreadable, "the record cannot be read; an administrator should run 'countersign-broker policy check'")
+		return nil, "", effect.Refuse(reasons.SourceUnreadable, "the record cannot be read; an administrator should run 'countersign-broker policy check'")
 	}
-	return fields, r, nil
+	return fields, resource, nil
 }
 
 // Read is the effect of record.read.
@@ -143,20 +169,26 @@ func (Read) Name(job effect.Job) (request.Plan, error) {
 
 // Perform returns the record's fields, and its notes, which are never trusted.
 func (e Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
-	fields, table, err := e.lookup(ctx, job)
+	fields, resource, err := e.lookup(ctx, job)
 	if err != nil {
 		return effect.Outcome{}, err
 	}
-	result := map[string]any{"resource": job.Plan.Resource, "fields": fields}
+	addCallingCode(job.Table, fields)
+	result := map[string]any{"resource": resource, "fields": fields}
 	err = e.Ledger.Read(func(tx *ledger.ReadTx) error {
-		result["notes"] = notes(job.Plan.Resource).All(tx)
+		result["notes"] = notes(resource).All(tx)
 		return nil
 	})
 	if err != nil {
 		return effect.Outcome{}, effect.Refuse(reasons.SourceUnreadable, "the record's notes cannot be read; ask again, as a new request")
 	}
 	seen := &effect.Observation{Effect: client.Confirmed, Message: "the record was read"}
-	return effect.Outcome{Result: result, Fields: table.Fields, Under: "fields", Seen: seen}, nil
+	declared := job.Table.Fields
+	// guard "records: rows that disagree trust nothing"
+	if isCSV(job.Table) && slices.ContainsFunc(declared.Trusted, func(name string) bool { return fields[name] == nil }) {
+		declared.Trusted, seen.Message = nil, "the record was read, but its rows disagree, so none of it is trusted"
+	}
+	return effect.Outcome{Result: result, Fields: declared, Under: "fields", Seen: seen}, nil
 }
 
 // Observe is called only for a read whose result was lost.
@@ -174,13 +206,15 @@ func (Note) Name(job effect.Job) (request.Plan, error) {
 
 // Perform appends the note.
 func (e Note) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
-	if _, _, err := e.lookup(ctx, job); err != nil {
+	_, resource, err := e.lookup(ctx, job)
+	if err != nil {
 		return effect.Outcome{}, err
 	}
-	stored := notes(job.Plan.Resource)
+	stored := notes(resource)
 	return effect.Outcome{}, e.Ledger.Write(func(tx *ledger.Tx) error {
-		if len(stored.All(tx)) >= maxNotes {
-			return effect.Refuse(reasons.TooManyNotes, "this record has %d notes, which is the most", maxNotes)
+		own := slices.DeleteFunc(stored.All(tx), func(n note) bool { return n.By != job.Caller.Subject })
+		if len(own) >= maxNotes {
+			return effect.Refuse(reasons.TooManyNotes, "you have put %d notes on this record, which is the most", maxNotes)
 		}
 		stored.Put(tx, fmt.Sprintf("%020d %s", tx.Seq, job.ID), note{job.ID, job.Caller.Subject, tx.Now, job.Call.Args.Get("text")})
 		return nil
@@ -190,13 +224,13 @@ func (e Note) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 // Observe looks for the note. It is written in one transaction, so if it is not there it never will be.
 func (e Note) Observe(_ context.Context, job effect.Job) (seen effect.Observation, err error) {
 	err = e.Ledger.Read(func(tx *ledger.ReadTx) error {
-		all := notes(job.Plan.Resource).All(tx)
-		i := slices.IndexFunc(all, func(n note) bool { return n.Request == job.ID })
-		if i < 0 {
-			return effect.Refuse(reasons.Interrupted, "the note was not written; ask again, as a new request")
+		for _, resource := range []string{job.Plan.Resource, strings.Replace(job.Plan.Resource, "/", "/#", 1)} {
+			if i := slices.IndexFunc(notes(resource).All(tx), func(n note) bool { return n.Request == job.ID }); i >= 0 {
+				seen.Effect, seen.Result = client.Confirmed, map[string]any{"resource": resource, "note": i + 1}
+				return nil
+			}
 		}
-		seen.Effect, seen.Result = client.Confirmed, map[string]any{"resource": job.Plan.Resource, "note": i + 1}
-		return nil
+		return effect.Refuse(reasons.Interrupted, "the note was not written; ask again, as a new request")
 	})
 	return seen, err
 }

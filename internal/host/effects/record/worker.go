@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/host/secret"
 	"countersign/internal/host/supervisor"
 	"countersign/internal/worker"
 	"countersign/internal/worker/confine"
@@ -26,6 +27,14 @@ const maxAttempts = 3
 // query calls the worker of a table's source. A worker can open only the files that it was started with,
 // so if one is replaced during the call, the call is retried on a new worker.
 func query[T any](t *Tables, r *policy.Records, call func(records.Remote, records.Source) (T, error)) (answer T, err error) {
+	if r.InDatabase() {
+		url, err := t.Config.Secrets().Read(secret.Ref(r.Source))
+		if err != nil {
+			return answer, err
+		}
+		w := t.Workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Database}, Of: r.Source, Idle: idleTimeout})
+		return call(records.Remote{Worker: w}, records.Source{Path: r.Source, URL: url, Query: r.Query})
+	}
 	src := records.Source{Path: t.Config.Source(r), Key: r.Key, Query: r.Query}
 	// guard "records: a source is none of the broker's own files"
 	if t.Config.LeadsToOwnFile(src.Path) {
@@ -42,7 +51,25 @@ func query[T any](t *Tables, r *policy.Records, call func(records.Remote, record
 			break
 		}
 	}
+	if err != nil && !errors.Is(err, records.ErrNotFound) && lacksSideFiles(src.Path) {
+		err = fmt.Errorf("%s is in WAL mode, so even a reader needs its -wal and -shm files, and the broker cannot make them in that folder; "+
+			"let its account write there, or run PRAGMA journal_mode = DELETE on the database", src.Path)
+	}
 	return answer, err
+}
+
+// lacksSideFiles reports whether a source is a database that cannot be read without files which are not there.
+func lacksSideFiles(path string) bool {
+	_, _, index := sideFiles(path)
+	if _, err := os.Lstat(index); err == nil {
+		return false
+	}
+	source := supervisor.Files(confine.ReadFile, path)
+	if len(source) == 0 {
+		return false
+	}
+	defer source[0].File.Close()
+	return usesWAL(source[0].File)
 }
 
 // sideFiles returns the names of the files that SQLite keeps beside a database.

@@ -20,7 +20,7 @@ func invalid(format string, args ...any) error {
 
 // judge finds the grant for a call, and fills in the plan as that grant reads the arguments.
 // The schema is the pinned one, whose keys a person has approved.
-func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) (*policy.Grant, error) {
+func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any, facts map[string][]string) (*policy.Grant, error) {
 	parts, known := flatten(nil, "", args), map[string]bool{}
 	addProperties(known, schema)
 	grants, _ := job.Grants.ToolGrants(plan.Resource, nil)
@@ -34,6 +34,7 @@ func judge(plan *request.Plan, job effect.Job, args map[string]any, schema any) 
 		return nil, err
 	}
 	plan.Attributes = map[string][]string{}
+	maps.Copy(plan.Attributes, facts)
 	for _, p := range parts {
 		if p.kind == scalar && slices.Contains(read, p.path) {
 			plan.Attributes[p.path] = append(plan.Attributes[p.path], p.text)

@@ -48,7 +48,7 @@ func (e Read) Inspect(_ context.Context, job effect.Job, plan request.Plan) (_ r
 	return plan, err
 }
 
-var errNotRead = effect.Refuse(reasons.NoReply, "the plugin gave no answer; it asks for no change, so make it again")
+var errNotRead = effect.Refuse(reasons.NoReply, "there was no answer; it asks for no change, so make it again")
 
 // Perform implements effect.Effect. Nothing in its result is trusted.
 func (e Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {

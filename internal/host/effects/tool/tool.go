@@ -22,7 +22,7 @@ import (
 	"countersign/pkg/policy"
 )
 
-// Call is the effect of tool.call.
+// Call calls a plugin's tool.
 type Call struct{ Host *plugin.Host }
 
 // judged is a call as its grant reads it.
@@ -36,19 +36,19 @@ type judged struct {
 
 // Name judges the arguments, which choose the grant and give the amount and the destinations.
 func (Call) Name(job effect.Job) (request.Plan, error) {
-	j, err := read(job, nil)
+	j, err := read(job, nil, nil)
 	return j.plan, err
 }
 
-// read judges a call. The schema, which may be nil, affects only the plan's Values.
-func read(job effect.Job, schema any) (j judged, err error) {
+// read judges a call. The schema, which may be nil, affects only the plan's Values. The facts are further attributes.
+func read(job effect.Job, schema any, facts map[string][]string) (j judged, err error) {
 	j.plan.Resource = job.Call.Args.Get("resource")
 	j.plan.Plugin, j.tool, _ = strings.Cut(j.plan.Resource, "/")
 	j.args, err = parse(job.Call.Args.Get("args"))
 	if err != nil {
 		return j, invalid("%v", err)
 	}
-	j.grant, err = judge(&j.plan, job, j.args, schema)
+	j.grant, err = judge(&j.plan, job, j.args, schema, facts)
 	return j, err
 }
 
@@ -123,7 +123,7 @@ func (e Call) readPinned(job effect.Job) (j judged, err error) {
 	if err := json.Unmarshal(pin.Tools[tool], &definition); err != nil {
 		return j, effect.Refuse(reasons.NotFound, "the plugin has no such tool; a tool is named PLUGIN/TOOL")
 	}
-	j, err = read(job, definition.InputSchema)
+	j, err = read(job, definition.InputSchema, nil)
 	j.pin, j.plan.Facts, j.plan.Secrets = pin, facts, secrets
 	return j, err
 }

@@ -52,7 +52,7 @@ func idempotencyKey(job effect.Job) string { return keyPrefix(job.Ledger) + job.
 
 func keyPrefix(ledger string) string { return "countersign:" + ledger + ":" }
 
-// Perform sends the stored plan once. It never reads job.Call, so the agent's words cannot reach Stripe.
+// Perform sends the stored plan once. Of job.Call it reads only the reference, so the agent's prose cannot reach Stripe.
 func (m paymentEffect) Perform(ctx context.Context, job effect.Job) (effect.Outcome, error) {
 	// Without an amount Stripe refunds the whole charge, and without the ids two requests share a key.
 	if job.ID == "" || job.Ledger == "" || job.Plan.Amount.Minor <= 0 || !isID(job.Plan.Resource) {
@@ -83,7 +83,11 @@ func (m paymentEffect) Perform(ctx context.Context, job effect.Job) (effect.Outc
 }
 
 func tags(job effect.Job) map[string]string {
-	return map[string]string{ledgerTag: job.Ledger, requestTag: job.ID}
+	all := map[string]string{ledgerTag: job.Ledger, requestTag: job.ID}
+	if reference := job.Call.Args.Get("reference"); reference != "" {
+		all["reference"] = reference
+	}
+	return all
 }
 
 func failure(p payment) error {

@@ -86,21 +86,34 @@ func (x *index) readCSV(key string) error {
 		}
 	}
 	x.decode = h.decode
-	column := slices.Index(h.names, key)
+	return x.readRows(h, slices.Index(h.names, key))
+}
+
+// readRows indexes the rows below a header, by the key in a column.
+func (x *index) readRows(h header, column int) error {
+	// A reader starts again after a faulty row, so its offsets and lines count from there.
+	r, offset, above := h.rest, 0, 0
 	for {
-		start := int(h.rest.InputOffset())
-		row, err := h.rest.Read()
-		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
-			return x.errorf(syntax.StartLine, `a quote is out of place or never closed; put the whole cell in quotes, and write each " inside it as ""`)
-		}
-		if errors.Is(err, io.EOF) {
+		start := offset + int(r.InputOffset())
+		row, err := r.Read()
+		syntax, broken := errors.AsType[*csv.ParseError](err)
+		switch {
+		case errors.Is(err, csv.ErrBareQuote):
+			line, end := above+syntax.StartLine, x.skipRow(start, h.comma, column, above+syntax.StartLine)
+			above = line - 1 + bytes.Count(bytes.TrimLeft(x.text[start:end], "\r\n"), []byte("\n"))
+			r, offset = newReader(x.text[end:], h.comma), end
+			continue
+		case broken:
+			return x.errorf(above+syntax.StartLine, "a quote is out of place or never closed; "+aboutQuotes)
+		case errors.Is(err, io.EOF):
 			return nil
-		}
-		if err != nil {
+		case err != nil:
 			return err
 		}
-		line, _ := h.rest.FieldPos(0)
-		end := int(h.rest.InputOffset())
+		line, _ := r.FieldPos(0)
+		line += above
+		end := offset + int(r.InputOffset())
+		cutShort := len(row) < len(h.names) && x.text[end-1] != '\n'
 		row = trimRow(row)
 		switch {
 		case column >= len(row) || row[column] == "": // an empty row, or totals
@@ -109,10 +122,28 @@ func (x *index) readCSV(key string) error {
 		case len(row) > len(h.names):
 			// Its cells may have shifted, which would put a stranger's text in a trusted field.
 			x.fault(row[column], line, "the row has %d cells and the header %d; quote any cell that holds %q, or name the column", len(row), len(h.names), h.comma)
+		case cutShort:
+			x.fault(row[column], line, "the file ends in the middle of this row; export it again")
 		default:
-			x.add(row[column], start, end, line)
+			x.addRow(row[column], start, end, line)
 		}
 	}
+}
+
+const aboutQuotes = `put the whole cell in quotes, and write each " inside it as ""`
+
+// skipRow notes a row that has a quote in a bare cell, and returns where it ends. That may be
+// several lines on: a later cell may be a stranger's text, whose lines must not pass for rows.
+func (x *index) skipRow(start int, comma rune, column, line int) (end int) {
+	lenient := newReader(x.text[start:], comma)
+	lenient.LazyQuotes = true
+	row, _ := lenient.Read() // It takes any quote.
+	key := ""
+	if column < len(row) {
+		key = strings.TrimSpace(row[column])
+	}
+	x.fault(key, line, "a quote is out of place; "+aboutQuotes)
+	return start + int(lenient.InputOffset())
 }
 
 func (h header) decode(text []byte) (map[string]any, error) {

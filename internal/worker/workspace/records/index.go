@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -13,6 +14,8 @@ type index struct {
 	path     string
 	text     []byte
 	spans    map[string]span
+	further  map[string][]span // the rows after the first that have a key
+	faulty   int               // records
 	fields   map[string]bool
 	faults   map[string]error // by key
 	problems []error          // the first few faults
@@ -22,7 +25,7 @@ type index struct {
 type span struct{ start, end, line uint32 }
 
 func build(src Source, text []byte) (*index, error) {
-	x := &index{path: src.Path, text: text, spans: map[string]span{}, fields: map[string]bool{}, faults: map[string]error{}}
+	x := &index{path: src.Path, text: text, spans: map[string]span{}, further: map[string][]span{}, fields: map[string]bool{}, faults: map[string]error{}}
 	key := fieldName(src.Key)
 	if key == "" {
 		return nil, fmt.Errorf("%s: the source needs a key, the name of the field that identifies a record", src.Path)
@@ -71,12 +74,34 @@ func (x *index) add(key string, start, end, line int) {
 	x.spans[strings.Clone(key)] = span{uint32(start), uint32(end), uint32(line)}
 }
 
+// endsWith reports whether the last line belongs to a key's record.
+func (x *index) endsWith(key string) bool {
+	return slices.ContainsFunc(append([]span{x.spans[key]}, x.further[key]...), func(at span) bool { return int(at.end) == len(x.text) })
+}
+
+// addRow is add for a file in which several rows may share a key.
+func (x *index) addRow(key string, start, end, line int) {
+	_, known := x.spans[key]
+	switch {
+	case !known:
+		x.add(key, start, end, line)
+	case len(x.further[key]) == maxRows:
+		x.fault(key, line, "more than %d rows have one key; choose a column that tells records apart", maxRows)
+	default:
+		x.further[strings.Clone(key)] = append(x.further[key], span{uint32(start), uint32(end), uint32(line)})
+	}
+}
+
+// fault makes a record unreadable. Its key is "" if that is not known.
 func (x *index) fault(key string, line int, format string, args ...any) {
 	if x.faults[key] != nil {
 		return
 	}
 	err := x.errorf(line, "%w: %s", ErrRecord, fmt.Sprintf(format, args...))
-	x.faults[strings.Clone(key)] = err
+	if key != "" {
+		x.faults[strings.Clone(key)] = err
+	}
+	x.faulty++
 	if len(x.problems) < maxProblems {
 		x.problems = append(x.problems, err)
 	}

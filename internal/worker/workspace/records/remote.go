@@ -9,7 +9,13 @@ import (
 var (
 	lookup = rpc.Method[lookupCall, map[string]any]{Name: "look up", Errors: []error{ErrNotFound, ErrRecord}}
 	check  = rpc.Method[Source, []string]{Name: "check", Errors: []error{ErrRecord}}
+	phones = rpc.Method[phonesCall, map[string]uint32]{Name: "phones"}
 )
+
+type phonesCall struct {
+	Source Source
+	Fields []string
+}
 
 type lookupCall struct {
 	Source Source
@@ -24,6 +30,9 @@ func Serve() []rpc.Handler {
 			return store.Lookup(ctx, c.Source, c.Key)
 		}),
 		check.Handle(store.Check),
+		phones.Handle(func(ctx context.Context, c phonesCall) (map[string]uint32, error) {
+			return store.Phones(ctx, c.Source, c.Fields)
+		}),
 	}
 }
 
@@ -38,4 +47,9 @@ func (r Remote) Lookup(ctx context.Context, src Source, key string) (map[string]
 // Check is Store.Check.
 func (r Remote) Check(ctx context.Context, src Source) (fields []string, err error) {
 	return check.Call(ctx, r.Worker, src)
+}
+
+// Phones is Store.Phones.
+func (r Remote) Phones(ctx context.Context, src Source, fields []string) (map[string]uint32, error) {
+	return phones.Call(ctx, r.Worker, phonesCall{src, fields})
 }
