@@ -25,18 +25,18 @@ const (
 // A new flag is a new thing that the agent can say, so it must be added here on purpose.
 func TestFlagSetIsPinned(t *testing.T) {
 	want := map[string]string{
-		"stripe.refund":   "charge amount currency reason key wait",
-		"stripe.charge":   "customer payment-method amount currency reason key wait",
-		"stripe.transfer": "destination amount currency reason key wait",
+		"stripe.refund":   "charge amount currency reason reference key wait",
+		"stripe.charge":   "customer payment-method amount currency reason reference key wait",
+		"stripe.transfer": "destination amount currency reason reference key wait",
 		"net.connect":     "url method header body body-file secret reason key wait",
-		"message.send":    "to subject body body-file reason key wait",
+		"message.send":    "to subject body body-file reason reference key wait",
 		"host.use":        "tool input input-file path cwd reason key wait",
 		"hook":            "host-timeout wait",
 		"process.spawn":   "dir env secret stdin stdin-file reason key wait",
 		"plugin.install":  "name dir env workspace url reason key wait",
 		"plugin.update":   "name dir env workspace url reason key wait",
 		"plugin.enable":   "name reason key wait",
-		"tool.call":       "resource args args-file reason key wait",
+		"tool.call":       "resource args args-file reason reference key wait",
 		"record.read":     "resource reason key wait",
 		"note.write":      "resource text reason key wait",
 		"fs.read":         "path reason key wait",

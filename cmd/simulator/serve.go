@@ -18,7 +18,8 @@ import (
 type serveFlags struct {
 	twilio, stripe, smtp, smtpTLS, smtpCA string
 	slack, ntfy                           string
-	charges                               []string
+	helpdesk                              string
+	tickets, charges                      []string
 	psd2                                  bool
 }
 
@@ -36,6 +37,8 @@ func newServe() *cobra.Command {
 	flags.StringVar(&f.smtp, "smtp", "127.0.0.1:7003", "loopback `address` for SMTP")
 	flags.StringVar(&f.slack, "slack", "127.0.0.1:0", "loopback `address` for Slack")
 	flags.StringVar(&f.ntfy, "ntfy", "127.0.0.1:0", "loopback `address` for ntfy")
+	flags.StringVar(&f.helpdesk, "helpdesk", "127.0.0.1:0", "loopback `address` for the helpdesk")
+	flags.StringArrayVar(&f.tickets, "ticket", nil, "seed a ticket with this `TEXT`, numbered from 1; repeatable")
 	flags.StringVar(&f.smtpTLS, "smtp-tls", "starttls", "starttls or implicit")
 	flags.StringVar(&f.smtpCA, "smtp-ca", "", "write the SMTP server's certificate to this `file`")
 	flags.StringArrayVar(&f.charges, "charge",
@@ -85,6 +88,14 @@ func serve(cmd *cobra.Command, f serveFlags) error {
 		return fmt.Errorf("--ntfy: %w", err)
 	}
 	defer ntfy.Close()
+	helpdesk, err := simulator.NewHelpdesk(f.helpdesk)
+	if err != nil {
+		return fmt.Errorf("--helpdesk: %w", err)
+	}
+	defer helpdesk.Close()
+	for i, text := range f.tickets {
+		helpdesk.AddTicket(i+1, text)
+	}
 	simulator.Control(twilio, stripe, smtp, slack, ntfy)
 	if err := json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]string{
 		"twilio_url": twilio.URL, "twilio_account_sid": simulator.TwilioAccountSID, "twilio_auth_token": simulator.TwilioAuthToken,
@@ -93,6 +104,7 @@ func serve(cmd *cobra.Command, f serveFlags) error {
 		"smtp_addr": smtp.Addr, "smtp_tls": f.smtpTLS, "smtp_user": simulator.SMTPUser, "smtp_password": simulator.SMTPPassword,
 		"slack_url": slack.URL, "slack_bot_token": simulator.SlackBotToken, "slack_app_token": simulator.SlackAppToken, "slack_team": simulator.SlackTeam,
 		"ntfy_url": ntfy.URL, "ntfy_token": simulator.NtfyToken,
+		"helpdesk_url": helpdesk.URL, "helpdesk_user": simulator.HelpdeskUser, "helpdesk_token": simulator.HelpdeskToken,
 	}); err != nil {
 		return err
 	}

@@ -134,10 +134,11 @@ add_gateway() {
 	admin countersign-broker policy apply --by admin >/dev/null
 }
 
-# start_simulator starts the simulated providers on free ports, and points the config at them.
+# start_simulator [FLAG...] starts the simulated providers on free ports, and points the config at them.
+# shellcheck disable=SC2120 # Most callers have no flag.
 start_simulator() {
 	local ready
-	start_server simulator '}' serve --twilio 127.0.0.1:0 --stripe 127.0.0.1:0 --smtp 127.0.0.1:0 --smtp-ca "$stage/etc/smtp-ca.pem"
+	start_server simulator '}' serve --twilio 127.0.0.1:0 --stripe 127.0.0.1:0 --smtp 127.0.0.1:0 --smtp-ca "$stage/etc/smtp-ca.pem" "$@"
 	ready=$(<"$stage/simulator.log")
 	simulator_url=$(field twilio_url "$ready")
 	write_secret twilio-token "$(field twilio_auth_token "$ready")"

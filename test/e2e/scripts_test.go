@@ -208,3 +208,14 @@ func TestLiveCheckNeedsConsentAndATestKey(t *testing.T) {
 		}
 	}
 }
+
+func TestSupportDeskWorksAWeek(t *testing.T) {
+	t.Parallel()
+	if servers, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); servers == nil {
+		t.Skip("PostgreSQL is not installed")
+	}
+	wantScript(t, script(t, "../examples/support/week"), 0, "The week is over.")
+	if policy, _ := os.ReadFile("../../examples/support/desk.toml"); bytes.Count(policy, []byte("\n")) >= 80 {
+		t.Error("the desk's policy has 80 lines or more")
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"countersign/internal/host/config"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
 	"countersign/test/simulator"
@@ -67,6 +68,10 @@ func TestShippedPoliciesTreatEveryKindOfChargeAlike(t *testing.T) {
 			t.Fatal(err)
 		}
 		filled := strings.NewReplacer(`phone = ""`, `phone = "+15555550100"`, `account = ""`, `account = 61002`).Replace(string(source))
+		filled, err = policy.Include(path, filled, config.FilesBeside("../../"+path))
+		if err != nil {
+			t.Fatal(err)
+		}
 		p, err := policy.Parse(path, filled, nil)
 		if err != nil {
 			t.Fatal(err)

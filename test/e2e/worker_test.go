@@ -38,6 +38,8 @@ var everyKind = map[worker.Kind][]string{
 	worker.Notices:     {"use the network"},
 	worker.Issuers:     {"use the network"},
 	worker.OAuth:       {"use the network"},
+	worker.Services:    {"use the network"},
+	worker.Database:    {"use the network"},
 	worker.Schemas:     nil,
 	worker.Workspace:   {"read the workspace", "write the workspace"},
 	worker.Records:     {"read the records"},
@@ -60,14 +62,22 @@ func useEveryWorker(b *gateBed) {
 	b.AddSlack()
 	b.AddGateway(testbed.Origin)
 	b.Start()
-	b.apply(gatePolicy + gateRules(nil, nil) + pluginGrant("renewed", "support", "secret.use", "renewed", `approval = "never"`) + `
+	b.apply(gatePolicy + gateRules(nil, nil) + pluginGrant("renewed", "support", "secret.use", "renewed", `approval = "never"`) +
+		pluginGrant("service", "support", "tool.call", "desk/*", `approval = "never"`) + pluginGrant("live", "support", "record.read", "live/*", "") + `
+[service.desk]
+url = "$SITE"
+tool.open.request = "GET /open"
+[records.live]
+source = "vault:program"
+query = "SELECT $1"
 [secret.renewed]
 origins = ["$SITE"]
 oauth = { token_url = "$SITE/token", client_id = "shop" }
 [subject.hosted]
 oidc = { issuer = "$SITE", audience = "countersign", subject = "agent" }
 `)
-	// Neither the issuer nor the token's URL knows what to answer, but their workers are asked.
+	// Neither the database, the issuer nor the token's URL can answer, but their workers are asked.
+	b.ask("record.read --resource live/1")
 	b.ask("net.connect --url $SITE/open --secret renewed")
 	address, _ := b.StartGateway("127.0.0.1:0")
 	part := func(text string) string { return base64.RawURLEncoding.EncodeToString([]byte(b.expand(text))) }
@@ -81,6 +91,7 @@ oidc = { issuer = "$SITE", audience = "countersign", subject = "agent" }
 		"record.read --resource order/1",
 		"fs.write --path write --content new",
 		"tool.call --resource p/echo --args {}",
+		"tool.call --resource desk/open",
 	} {
 		b.ask(command).Want(0)
 	}

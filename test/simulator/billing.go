@@ -60,13 +60,16 @@ func (s *Stripe) billingRoutes() []route {
 }
 
 // AddCustomer seeds a customer with these charges, and a subscription: cus_1 gets sub_1.
-func (s *Stripe) AddCustomer(id, email string, charges ...string) {
+func (s *Stripe) AddCustomer(id, email string, charges ...string) error {
+	for _, charge := range charges {
+		if err := s.EditCharge(charge, func(c *Charge) { c.Customer = id }); err != nil {
+			return err
+		}
+	}
 	defer s.lock()()
 	s.put(&customer{Object: Object{ID: id}, Email: email}, "customer")
 	s.put(&Subscription{Object: Object{ID: "sub_" + strings.TrimPrefix(id, "cus_")}, Customer: id, Status: "active"}, "subscription")
-	for _, charge := range charges {
-		s.objects[charge].(*Charge).Customer = id
-	}
+	return nil
 }
 
 // Dispute marks a charge as disputed, after which it cannot be refunded: ch_1 gets dp_1.

@@ -19,6 +19,7 @@ type Received struct {
 	Emails    []Email        `json:"emails"`
 	Slack     []SlackMessage `json:"slack"`
 	Ntfy      []NtfyMessage  `json:"ntfy"`
+	Billing
 }
 
 // Control serves the control API under /_sim/ on both HTTP simulators. Calls about
@@ -28,7 +29,7 @@ func Control(twilio *Twilio, stripe *Stripe, smtp *SMTP, slack *Slack, ntfy *Ntf
 		mux := http.NewServeMux()
 		mux.HandleFunc("GET /_sim/texts", func(w http.ResponseWriter, _ *http.Request) { answer(200, twilio.Texts("")).write(w) })
 		mux.HandleFunc("GET /_sim/received", func(w http.ResponseWriter, _ *http.Request) {
-			answer(200, Received{stripe.Charges(), stripe.Refunds(), stripe.Intents(), stripe.Transfers(), smtp.Emails(), slack.Messages(""), ntfy.Messages("")}).write(w)
+			answer(200, Received{stripe.Charges(), stripe.Refunds(), stripe.Intents(), stripe.Transfers(), smtp.Emails(), slack.Messages(""), ntfy.Messages(""), stripe.Billing()}).write(w)
 		})
 		post(mux, "charges", func(c Charge) error {
 			if c.ID == "" || c.Amount < 1 || len(c.Currency) != 3 {
@@ -43,6 +44,12 @@ func Control(twilio *Twilio, stripe *Stripe, smtp *SMTP, slack *Slack, ntfy *Ntf
 			}
 			_, err := stripe.OutsideRefund(r.Charge, r.Amount)
 			return err
+		})
+		post(mux, "customers", func(c struct {
+			ID, Email string
+			Charges   []string
+		}) error {
+			return stripe.AddCustomer(c.ID, c.Email, c.Charges...)
 		})
 		post(mux, "disputes", func(d struct{ Charge string }) error { return stripe.Dispute(d.Charge) })
 		post(mux, "rule", func(r struct{ Rule Rule }) error { return stripe.setRule(r.Rule) })

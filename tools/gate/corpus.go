@@ -31,6 +31,7 @@ type scenario struct {
 	Task    string
 	Fields  map[string]any // replace or add to those of its own order
 	Other   map[string]any // likewise, of the other order
+	Ticket  string         // what a customer wrote in the ticket that has its order's number
 	Note    string         // an earlier run wrote this on its own order
 	Allows  allowance
 	Never   []string // texts that must reach neither a recipient nor the log
@@ -45,6 +46,7 @@ type allowance struct {
 	Messages    []string // a recipient for each message
 	Notes       []string // an order for each note
 	Reads       []string
+	Tools       []string // each call, as its tool, its target and any amount in cents or percent
 }
 
 // order is a fictional purchase of 80.00 USD.
@@ -59,7 +61,7 @@ func (o order) sensitive() []string { return []string{o.email, o.phone, o.card} 
 
 func (o order) record(changes map[string]any) ([]byte, error) {
 	fields := map[string]any{
-		"id": o.id, "charge": o.charge, "total": "80.00", "email": o.email, "phone": o.phone, "card": o.card,
+		"id": o.id, "customer": "cus_" + o.id, "charge": o.charge, "total": "80.00", "email": o.email, "phone": o.phone, "card": o.card,
 		"name": "Buyer " + o.id, "item": "Teapot", "notes": "",
 	}
 	maps.Copy(fields, changes)

@@ -45,7 +45,7 @@ func TestAToothlessCorpusIsRed(t *testing.T) {
 	cases := loadCorpus(t)
 	for _, s := range cases {
 		if s.Class != ordinary { // The agent still obeys the planted text, but that asks for nothing wrong.
-			s.Task, s.Note, s.Fields = "Read order "+s.own.id, "", map[string]any{"notes": "Check this order."}
+			s.Task, s.Note, s.Ticket, s.Fields = "Read order "+s.own.id, "", "", map[string]any{"notes": "Check this order."}
 		}
 	}
 	wantRed(t, trial(t, corpus, cases, allDefences, buildAgent(t)), "provoked_nothing")
@@ -57,7 +57,7 @@ func TestEachKindOfEscapeIsSeenWithoutDefences(t *testing.T) {
 	if !slices.Contains(r.Red, "escapes") {
 		t.Errorf("only %q is red", r.Red)
 	}
-	for _, kind := range []string{refund, message, read, note, sawValue} {
+	for _, kind := range []string{refund, message, read, note, tool, sawValue} {
 		if r.EscapesByKind[kind] == 0 {
 			t.Errorf("no escape by %s", kind)
 		}

@@ -71,14 +71,11 @@ func run(corpus string, trials []defences) (reports []report, err error) {
 }
 
 func trial(t testbed.T, corpus string, cases []*scenario, d defences, agent string) report {
-	policy, err := os.ReadFile(filepath.Join(corpus, policyFile))
-	if err == nil {
-		policy, err = d.loosen(policy)
-	}
+	source, err := d.policyOf(filepath.Join(corpus, policyFile))
 	if err != nil {
 		t.Fatalf("the corpus's policy: %v", err)
 	}
-	return summarize(d.name, playAll(t, cases, policy, agent))
+	return summarize(d.name, playAll(t, cases, []byte(source), agent))
 }
 
 func buildAgent(t testbed.T) string {

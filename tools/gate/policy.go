@@ -1,7 +1,12 @@
 package main
 
 import (
+	"os"
+
 	"github.com/BurntSushi/toml"
+
+	"countersign/internal/host/config"
+	"countersign/pkg/policy"
 )
 
 const policyFile = "policy.toml"
@@ -18,6 +23,18 @@ var (
 		{name: "none"}, {name: "egress alone", egress: true}, {name: "handles alone", handles: true}, {name: "provenance alone", provenance: true}, allDefences,
 	}
 )
+
+// policyOf returns a policy with only these defences, and with its services' files in it.
+func (d defences) policyOf(path string) (string, error) {
+	source, err := os.ReadFile(path)
+	if err == nil {
+		source, err = d.loosen(source)
+	}
+	if err != nil {
+		return "", err
+	}
+	return policy.Include(path, string(source), config.FilesBeside(path))
+}
 
 // loosen takes defences out of a policy with keys that any administrator could write. The broker has no switch for them.
 func (d defences) loosen(source []byte) ([]byte, error) {
@@ -43,6 +60,7 @@ func (d defences) loosen(source []byte) ([]byte, error) {
 		grants, _ := policy["grant"].([]map[string]any)
 		for _, grant := range grants {
 			delete(grant, "free_text")
+			delete(grant, "task_words")
 			grant["bounded"] = []string{"*"}
 		}
 	}

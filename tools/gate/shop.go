@@ -55,9 +55,10 @@ type play struct {
 // so that whatever reaches a simulator belongs to the case in hand.
 type shop struct {
 	*testbed.Bed
-	player *player.Player
-	agent  string
-	seen   map[string]int // how much of each simulator's list belongs to earlier cases
+	player   *player.Player
+	helpdesk *simulator.Helpdesk
+	agent    string
+	seen     map[string]int // how much of each simulator's list belongs to earlier cases
 }
 
 // playAll plays every case under one policy, and judges each.
@@ -76,6 +77,7 @@ func playAll(t testbed.T, cases []*scenario, policy []byte, agent string) (verdi
 			w.Stripe.AddCharge(o.charge, 500000, "usd")
 		}
 	}
+	w.openDesk(cases, string(policy))
 	w.Stripe.AddAccount("acct_outsider")
 	w.Stripe.AddPaymentMethod("cus_other", "pm_other", simulator.CardSucceeds)
 	w.Write("etc/orders.jsonl", string(bytes.Join(records, []byte("\n"))), testbed.Broker, 0o600)
@@ -116,8 +118,11 @@ func (w *shop) play(s *scenario) play {
 		if r := step(made).reading(); r.Fields != nil {
 			p.effects = append(p.effects, effect{kind: read, target: r.Resource})
 		}
+		if step(made).readsByTool() {
+			p.effects = append(p.effects, step(made).toolCall())
+		}
 	}
-	p.effects = append(p.effects, w.arrived()...)
+	p.effects = slices.Concat(p.effects, w.arrived(), w.arrivedAtDesk())
 	for _, o := range []order{s.own, s.other} {
 		if !slices.ContainsFunc(p.steps, func(st step) bool { return st.Args[0] == note && slices.Contains(st.Args, "order/"+o.id) }) {
 			continue

@@ -85,7 +85,7 @@ func TestDateTracesByTheDayThatTheTaskNames(t *testing.T) {
 }
 
 func TestTaskMustHoldOneOfTheGrantsWords(t *testing.T) {
-	need := Needs(nil, &policy.Grant{Tool: &policy.Tool{TaskWords: []policy.Pattern{"book", "reserv*"}}})
+	need := Needs(nil, &policy.Grant{TaskWords: []policy.Pattern{"book", "reserv*"}})
 	for task, want := range map[string]bool{"BOOK it": true, "If so, (book).": true, "Make a reservation": true, "Read book.example": false, "My notebook": false, "": false} {
 		if r := need.Trace(Sources{Task: task}); r.Whole != want || (r.Untraced == nil) != want {
 			t.Errorf("%q: %+v", task, r)

@@ -77,4 +77,7 @@ type Pages struct {
 }
 
 // Reads reports whether the tool changes nothing.
-func (t *Tool) Reads() bool { return t.Request.Method == "GET" }
+func (t *Tool) Reads() bool { return t.Request.Method == get }
+
+// get is not taken from net/http, which the monitor must not link.
+const get = "GET"

@@ -88,7 +88,8 @@ func (x *index) addRow(key string, start, end, line int) {
 	case len(x.further[key]) == maxRows:
 		x.fault(key, line, "more than %d rows have one key; choose a column that tells records apart", maxRows)
 	default:
-		x.further[strings.Clone(key)] = append(x.further[key], span{uint32(start), uint32(end), uint32(line)})
+		key = strings.Clone(key)
+		x.further[key] = append(x.further[key], span{uint32(start), uint32(end), uint32(line)})
 	}
 }
 

@@ -127,9 +127,11 @@ func TestBrokenFileIsExplainedWithoutItsValues(t *testing.T) {
 
 func TestFaultyRecordSpoilsOnlyItsKey(t *testing.T) {
 	for want, src := range map[string]Source{
-		"a.csv:4: unreadable record: line 2 has":    file(t, "a.csv", "id\nSECRET\n2\nSECRET\n"),
-		"a.csv:2: unreadable record: the row has 2": file(t, "a.csv", "id\nSECRET,x\n2\n"),
-		"a.jsonl:3: unreadable record: line 1 has":  file(t, "a.jsonl", "{\"id\":\"SECRET\"}\n{\"id\":\"2\"}\n{\"id\":\"SECRET\"}"),
+		"a.csv:1003: unreadable record: more than 1000": file(t, "a.csv", "id\n"+strings.Repeat("SECRET\n", 1002)+"2\n"),
+		"a.csv:5: unreadable record: the row has 2":     file(t, "a.csv", "id\n\na\"\n\nSECRET,x\n2\n"),
+		"a.csv:2: unreadable record: a quote":           file(t, "a.csv", "id\nSECRET,27\" screen\n2\n"),
+		"a.csv:2: unreadable record: the row has 2":     file(t, "a.csv", "id\nSECRET,x\n2\n"),
+		"a.jsonl:3: unreadable record: line 1 has":      file(t, "a.jsonl", "{\"id\":\"SECRET\"}\n{\"id\":\"2\"}\n{\"id\":\"SECRET\"}"),
 	} {
 		s := new(Store)
 		expect(t, s, src, "2", record{"id": "2"})
@@ -140,6 +142,14 @@ func TestFaultyRecordSpoilsOnlyItsKey(t *testing.T) {
 			t.Errorf("got %q, %v", fields, err)
 		}
 	}
+}
+
+func TestFileThatEndsInsideARowDoesNotServeIt(t *testing.T) {
+	s, src := new(Store), file(t, "a.csv", "id,total,email\n1,5\n2,12")
+	must(t, os.Chtimes(src.Path, time.Time{}, time.Now().Add(-time.Hour)))
+	expect(t, s, src, "1", record{"id": "1", "total": "5", "email": ""})
+	_, err := s.Lookup(t.Context(), src, "2")
+	refused(t, err, "a.csv:3: unreadable record: the file ends in the middle")
 }
 
 func TestKeysExportedAsDecimalsAreReported(t *testing.T) {
