@@ -66,7 +66,7 @@ func (b *Broker) Apply(ctx context.Context, next *policy.Policy, v ledger.Versio
 
 	p := newProposal(v.Peer, policy.Caller{})
 	p.set(action.Call{Action: current.Admin.Action, Args: action.Args{"by": {v.AppliedBy}, "source": {v.Source}}})
-	p.Asked = b.ledger.Digest("apply", current.version, b.callDigest(p, "")) // The same change of the same version is one request.
+	p.Asked = b.ledger.Digest("apply", current.version, b.callDigest(p, request.Plan{})) // The same change of the same version is one request.
 	p.Digest = p.Asked
 	if err := b.propose(ctx, current, p); err != nil {
 		return a, err

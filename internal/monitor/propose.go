@@ -151,7 +151,7 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 	p.Logged = plan.Logged
 	paysOrSends := p.spec.Merge || plan.Merge || plan.Amount.Minor > 0 || len(plan.Destinations) > 0 && p.spec.Priced
 	if p.Asked != "" && paysOrSends {
-		p.Digest = b.callDigest(p, plan.Resource)
+		p.Digest = b.callDigest(p, *plan)
 	}
 	denial, denied := errors.AsType[*effect.Denial](err)
 	refusal, refused := errors.AsType[*effect.Refusal](err)
@@ -260,16 +260,18 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 	return nil
 }
 
-// callDigest is equal for calls that ask for the same thing, whatever reason they give. If the resolved
-// resource is given, it is also equal for calls that name it differently, such as by a charge or by its PaymentIntent.
-func (b *Broker) callDigest(p *proposal, resource string) string {
+// callDigest is equal for calls that ask for the same thing, whatever reason they give. With a plan,
+// it is also equal for calls that name it differently, such as by a charge or by its PaymentIntent.
+func (b *Broker) callDigest(p *proposal, plan request.Plan) string {
 	args := maps.Clone(p.Body.Call.Args)
 	for _, arg := range p.spec.Args {
 		switch {
 		case arg.Kind == action.Reason:
 			delete(args, arg.Name)
-		case arg.Kind == action.Resource && resource != "":
-			args[arg.Name] = action.Values{resource}
+		case arg.Kind == action.Resource && plan.Resource != "":
+			args[arg.Name] = action.Values{plan.Resource}
+		case arg.Kind == action.JSON && plan.Meaning != nil:
+			args[arg.Name] = action.Values{b.ledger.Digest("json", plan.Meaning)}
 		case arg.Kind == action.JSON && args[arg.Name] != nil:
 			tree, _ := redact.Tree(json.RawMessage(args.Get(arg.Name)))   // Canonical has checked it.
 			args[arg.Name] = action.Values{b.ledger.Digest("json", tree)} // Whatever its spacing and order.

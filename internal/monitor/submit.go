@@ -82,7 +82,7 @@ func (b *Broker) setCall(pol *active, p *proposal, call action.Call, namespace, 
 		p.refuse(reasons.NoGrant, "")
 	}
 	if identified && (key != "" || p.spec.Merge || p.spec.Priced) {
-		p.Asked = b.callDigest(p, "")
+		p.Asked = b.callDigest(p, request.Plan{})
 	}
 	if identified && key != "" {
 		p.Key = b.ledger.Digest(namespace, p.Subject, key)

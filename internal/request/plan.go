@@ -21,6 +21,9 @@ type Plan struct {
 
 	Traits `json:"-"`
 
+	// Meaning, if set, stands for the call's JSON when a repeat is looked for. It is equal for spellings of the same values.
+	Meaning any `json:"-"`
+
 	// Values are what must trace inside a run. If nil, they are the call's arguments as the table describes them.
 	Values []Value `json:"-"`
 	// TraceIfAsked means that they need to only if a grant sets on_untrusted.

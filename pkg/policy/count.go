@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"countersign/internal/text/tomlfile"
+	"countersign/pkg/action"
 )
 
 // calls are the ceilings on how many calls are made.
@@ -25,6 +26,19 @@ func readCalls(t *tomlfile.Table) calls {
 func counterOf(g *Grant) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", slices.Sorted(slices.Values(g.Resources))))
 	return fmt.Sprintf("calls %x", sum[:8])
+}
+
+// callsOf returns a limit's ceilings on an action. Using a secret is a part of another call, so only a limit that names it counts it, and apart.
+func (l *Limit) callsOf(name string) calls {
+	c := l.calls
+	switch {
+	case name != action.UseSecret:
+	case l.Action == name:
+		c.counter = "uses"
+	default:
+		c = anyCalls
+	}
+	return c
 }
 
 // Count is one call, as it is to be counted. Calls are counted as money is, with Counter in place of a currency.

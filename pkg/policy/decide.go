@@ -189,7 +189,7 @@ func (p *Policy) decideBy(g *Grant, excluded func(*Limit) bool, c Caller, name s
 			return d.deny(NoGrant)
 		}
 		d.Options = d.Options.narrow(l.Options)
-		d.countCalls(l.calls, l.Scope, c.Scope(name, r))
+		d.countCalls(l.callsOf(name), l.Scope, c.Scope(name, r))
 		if l.Currency == r.Amount.Currency {
 			maxAmount = min(maxAmount, l.MaxAmount)
 			d.count(budget{l.Scope, l.PerDay, false})

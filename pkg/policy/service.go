@@ -22,9 +22,10 @@ const included = "included"
 // Parse takes only such a source. Whatever else is wrong with the source is left for Parse to say.
 func Include(name, source string, read func(path string) (string, error)) (string, error) {
 	file, top, err := tomlfile.Parse(name, source)
-	if err != nil || top.Has(included) {
+	if err != nil {
 		return source, err
 	}
+	held, isWhole := top.Values()[included].(map[string]any)
 	texts := map[string]string{}
 	top.Named("service", func(service string, t *tomlfile.Table) {
 		path := t.String("file")
@@ -32,12 +33,15 @@ func Include(name, source string, read func(path string) (string, error)) (strin
 			return
 		}
 		text, unread := read(path)
-		if unread != nil {
-			err = fmt.Errorf("%s: %w", file.Where("service", service, "file"), unread)
+		switch where := file.Where("service", service, "file"); {
+		case unread != nil && !isWhole:
+			err = fmt.Errorf("%s: %w", where, unread)
+		case unread == nil && isWhole && held[path] != text:
+			err = fmt.Errorf("%s: %s differs from its text under [included]; remove that table, or restore the file", where, path)
 		}
 		texts[path] = text
 	})
-	if err != nil || len(texts) == 0 {
+	if err != nil || isWhole || len(texts) == 0 {
 		return source, err
 	}
 	table, err := toml.Marshal(map[string]any{included: texts})

@@ -15,6 +15,8 @@ func TestMistakeInAServiceIsNamedWithItsFileAndLine(t *testing.T) {
 	mayGet := grantOf("a", "tool.call", "resource = 'desk/get'")
 	for _, c := range []struct{ policy, file, want string }{
 		{desk + mayGet, "\ufeff" + strings.ReplaceAll(get, "\n", "\r\n"), ""},
+		{desk + "[included]\n'desk.toml' = ''", "", ""},
+		{desk + "[included]\n'desk.toml' = ''", get, "differs from its text"},
 		{desk, "", "p.toml:8: unreadable"},
 		{desk, get + "kep = 'a'", `desk.toml:4: unknown key "kep"`},
 		{desk, "secret = 'other'\n" + get, `desk.toml:1: unknown key "secret"`},

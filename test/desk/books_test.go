@@ -21,7 +21,7 @@ func TestExportHasARowForEachEffectAndItsCellsStayText(t *testing.T) {
 
 	held := support.refund("ch_1", "30.00", "--reference", "0042").Want(5)
 	b.Run(testbed.Operator, "approve", "show", held.ID).Want(0, "0042")
-	support.call("desk/credit", `{"customer": "=A1;@B2", "amount": 5}`, "--reference", "-2-3").Want(0)
+	support.call("desk/credit", `{"customer": "=A1;@B2", "amount": 5}`, "--reference", "MAR-12").Want(0)
 	b.Approve(held.ID).Want(0)
 	support.mail("+15555550142").Want(0)
 	support.call("desk/order", `{"order_id": 1}`).Want(0)
@@ -39,7 +39,7 @@ func TestExportHasARowForEachEffectAndItsCellsStayText(t *testing.T) {
 	rows := export()
 	want := []string{
 		`time\|action\|amount\|currency\|target\|customer\|reference\|approved_by\|approved_with\|provider_id\|status\|read_back\|subject\|request`,
-		`.*Z\|tool.call\|5.00\|USD\|desk/credit: credit 5.00 USD.*\|'=A1,@B2\|'-2-3\|\|\|x1\|done\|confirmed\|support\|.+`,
+		`.*Z\|tool.call\|5.00\|USD\|desk/credit: credit 5.00 USD.*\|'=A1,@B2\|'MAR-12\|\|\|x1\|done\|confirmed\|support\|.+`,
 		`.*Z\|stripe.refund\|30.00\|USD\|ch_1\|cus_7\|'0042\|oncall\|code\|` + b.Stripe.Refunds()[0].ID + `\|done\|confirmed\|support\|'?` + held.ID,
 		`.*Z\|message.send\|\|\|'\+15555550142\|.*`,
 	}

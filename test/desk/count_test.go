@@ -78,6 +78,21 @@ func TestEachToolAndEachRunHasItsOwnCount(t *testing.T) {
 	}
 }
 
+func TestCallWithASecretCountsOnce(t *testing.T) {
+	t.Parallel()
+	a := newAPI(t)
+	b := testbed.New(t, testbed.People+grant("net.connect", "**", `addresses = "127.0.0.1"`)+grant("secret.use", "key")+
+		fmt.Sprintf("[secret.key]\norigins = %q\n[[limit]]\ncalls_per_day = 3\n[[limit]]\naction = \"secret.use\"\ncalls_per_day = 2\n", a.URL))
+	store(b, "key", key)
+	b.Start()
+	for _, exit := range []int{0, 0, 4} {
+		b.Request("net.connect", "--url", a.URL, "--secret", "key").Want(exit)
+	}
+	b.Request("net.connect", "--url", a.URL).Want(0)
+	b.Request("net.connect", "--url", a.URL).Want(4, "over_count")
+	a.got("GET /", "GET /", "GET /")
+}
+
 const orders = "[records.order]\nsource = \"orders.csv\"\nkey = \"name\"\ntrusted = [\"charge\", \"total\", \"email\"]\n"
 
 var mayRead = grant("record.read", "*/*")
@@ -110,7 +125,7 @@ func TestEgressCanAllowOnlyWhatTheRunHasRead(t *testing.T) {
 }
 
 func TestRefundNeedsTheTaskOrTheLauncherToNameIt(t *testing.T) {
-	b := withOrders(t, inRuns+orders+mayRead+grant("stripe.refund", "ch_*", `currency = "USD"; task_words = "refund*"`), "name,charge,total,email\n1,ch_1,80.00,\n")
+	b := withOrders(t, inRuns+orders+mayRead+grant("stripe.refund", "ch_*", `currency = "USD"; task_words = "refund*"`), "name,charge,total\n1,ch_1,80.00\n")
 	for i, c := range []struct {
 		task, only string
 		exit       int

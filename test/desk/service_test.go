@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"countersign/pkg/audit"
 	"countersign/test/testbed"
@@ -30,7 +31,7 @@ func TestServiceToolIsSentOnceReadBackAndCounted(t *testing.T) {
 	has(t, b.Run(testbed.Agent, "request", "tools").Want(0).Stdout, "desk/credit", "store credit", "!desk/pay")
 	a.on("GET /api/credits/x1", says(200, `{"amount": 5}`))
 	done := support.call("desk/credit", fiveToC1).Want(0, `"effect":"confirmed"`)
-	support.call("desk/credit", `{"amount":"5.00","customer":"c1"}`, "--reference", "another").Want(0, `"repeat":true`)
+	support.call("desk/credit", `{"amount":5,"customer":"c1"}`, "--reference", "another").Want(0, `"repeat":true`)
 	if h := a.got(postedCredit, "GET /api/credits/x1")[0]; h.Get("Authorization") != "Bearer "+key || !strings.HasSuffix(h.Get("Idempotency-Key"), done.ID) {
 		t.Fatal(h)
 	}
@@ -42,12 +43,12 @@ func TestServiceToolIsSentOnceReadBackAndCounted(t *testing.T) {
 	b.Run(testbed.Stranger, "verify", "receipt", receipt, "--key", b.Public+"/broker.pub", "--json").Want(0, `"effect":"confirmed"`, `"ref":"x1"`)
 
 	support.call("desk/credit", `{"customer": "c2", "amount": 7}`).Want(1, "mismatch")
-	support.call("desk/credit", `{"customer": "c3", "amount": 1}`).Want(4, "killed")
+	support.call("desk/credit", `{"customer": "c3", "amount": 1}`).Want(3, "killed")
 }
 
 func TestNoArgumentLeavesItsPlace(t *testing.T) {
 	_, a, support := startDesk(t, testbed.People+grant("tool.call", "desk/pay", priced)+mayCredit+grant("tool.call", "desk/*"))
-	for _, customer := range []string{"..", ".", "", "a/b", `a\\b`, "%2e%2e", "..;x", `a\r\nHost: b`} {
+	for _, customer := range []string{"..", ".", "", "a/b", `a\\b`, "%2e%2e", "..;x", "a:delete", `a\r\nHost: b`} {
 		support.call("desk/credit", `{"amount": 1, "customer": "`+customer+`"}`).Want(4, "invalid_arguments")
 	}
 	for _, args := range []string{`{}`, `{"q": 1}`, `{"q": ["a"]}`, `{"q": {"a": 1}}`, `{"q": "a", "limit": 99}`, `{"q": "a", "open": "true"}`, `{"q": "a", "q": "b"}`} {
@@ -87,7 +88,8 @@ func TestFactsAreShownJudgedAndFetchedAgain(t *testing.T) {
 	}
 	support.call("desk/cancel", `{"plan": "q1"}`).Want(4, "no_grant")
 	a.got()
-	a.on("GET /api/plans/p1", plan("locked"), says(404, ""), says(500, ""), plan("active"), plan("late"), plan("late"), plan("late"), plan("canceled"))
+	a.on("GET /api/plans/p1", plan(strings.Repeat("a", 1<<16)), plan("locked"), says(404, ""), says(500, ""), plan("active"), plan("late"), plan("late"), plan("late"), plan("canceled"))
+	support.call("desk/cancel", `{"plan": "p1"}`).Want(4, "too long")
 	support.call("desk/cancel", `{"plan": "p1"}`).Want(4, "no_grant")
 	support.call("desk/cancel", `{"plan": "p1"}`).Want(4, "not_found")
 	support.call("desk/cancel", `{"plan": "p1"}`).Want(6, "provider_unavailable")
@@ -167,6 +169,13 @@ func TestCrashIsSettledByReadingBackAndKillStopsAResend(t *testing.T) {
 	b.Start()
 	b.Eventually("it is settled", func() bool { return support("status", b.Records(audit.Claim)[0].Request).Exit == 0 })
 	a.got("GET /api/plans/p1", `POST /api/plans/p1 {"status":"canceled"}`, "GET /api/plans/p1")
+
+	// The state is as it should be, but says nothing of the note.
+	a.on("POST /api/plans/p1", says(503, ""))
+	id := support.call("desk/cancel", `{"plan": "p1", "note": "Moved away"}`).Want(7).ID
+	time.Sleep(3 * time.Second) // The first read-back is due after one.
+	support("status", id).Want(7)
+	a.take()
 
 	a.on(credits, waits)
 	said := b.Background(b.Command(testbed.Agent, "request", "--json", "tool.call", "--resource", "desk/credit", "--args", fiveToC1))

@@ -50,6 +50,7 @@ func TestGitHubAndSlackFilesMakeTheDocumentedRequests(t *testing.T) {
 	a.on("POST /chat.postMessage", says(200, `{"ok": false, "error": "not_in_channel"}`))
 	support.call("slack/history", `{"channel": "C1"}`).Want(0, `[{"ts":"1.1"},{"ts":"1.0"}]`)
 	support.call("slack/post", `{"channel": "C1", "text": "<!channel>"}`).Want(0, `"is_error":true`, "not_in_channel")
+	b.Run(testbed.Admin, "broker", "export", "--effects").Want(0, "slack/post: post to C1,,,,,,error,")
 	a.got("GET /conversations.history?channel=C1&limit=15", "GET /conversations.history?channel=C1&cursor=bm%3D&limit=15",
 		`POST /chat.postMessage {"blocks":[{"text":{"text":"\u003c!channel\u003e","type":"plain_text"},"type":"section"}],"channel":"C1","text":"A message from an agent","unfurl_links":false,"unfurl_media":false}`)
 }

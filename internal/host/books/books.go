@@ -6,10 +6,10 @@ import (
 	"encoding/csv"
 	"encoding/json"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
@@ -78,6 +78,9 @@ func rowOf(r *request.Request) []string {
 	if spec, _ := action.Lookup(r.Action); r.PaidAfterAll || spec.NoReadBack && !r.Traits.ReadsBack && seen == client.Confirmed {
 		status, seen = string(request.Done), client.Unconfirmed
 	}
+	if answeredWithError(r.Body) {
+		status = "error"
+	}
 	row := []string{
 		r.Claimed.UTC().Format(time.RFC3339), r.Action, amount, r.Amount.Currency, target, customer, reference,
 		strings.Join(by, " "), strings.Join(with, " "), r.Ref, status, string(seen), r.Subject, r.ID,
@@ -88,6 +91,14 @@ func rowOf(r *request.Request) []string {
 		}
 	}
 	return row
+}
+
+// answeredWithError reports whether a tool said that it failed, which is no proof that it did nothing.
+func answeredWithError(b *request.Body) bool {
+	var result struct {
+		IsError bool `json:"is_error"`
+	}
+	return b != nil && b.Call.Action == action.CallTool && json.Unmarshal(b.Result, &result) == nil && result.IsError
 }
 
 // customerOf returns whom an effect concerns, as its approver was or would have been shown that.
@@ -102,11 +113,13 @@ func customerOf(b *request.Body) string {
 	return args.Customer
 }
 
+var notText = regexp.MustCompile(`(?i)^(\PL|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?[ /-]?\d[\d ,/-]*$|(true|false)$)`)
+
 // asText keeps a spreadsheet from taking a cell for a formula, a number or a date, even one that splits rows at semicolons.
 func asText(text string) string {
 	text = strings.ReplaceAll(display.Line(text), ";", ",")
 	// guard "export: a cell stays text"
-	if text != "" && !unicode.IsLetter([]rune(text)[0]) {
+	if notText.MatchString(text) {
 		return "'" + text
 	}
 	return text

@@ -148,3 +148,15 @@ func (t *Tool) WithMoney(values Values, currency string) error {
 	}
 	return nil
 }
+
+// Meaning returns the arguments among values, with each number in its one spelling.
+func (t *Tool) Meaning(values Values) map[string]any {
+	meaning := map[string]any{}
+	for name := range t.Args {
+		meaning[name] = values[name]
+		if number, ok := values[name].(json.Number); ok {
+			meaning[name], _ = new(big.Rat).SetString(string(number)) // Its form has been checked.
+		}
+	}
+	return meaning
+}

@@ -111,9 +111,18 @@ func (r *reader) readBack(t *tomlfile.Table) {
 			}
 		}
 	}
+	back.Names = back.Request.Path.Names()
+	for _, template := range back.Request.Query {
+		back.Names = append(back.Names, template.Names()...)
+	}
+	for _, value := range back.Same {
+		template, _ := value.(Template)
+		back.Names = append(back.Names, template.Names()...)
+	}
+	slices.Sort(back.Names)
 	r.result, r.ReadBack = false, back
 	if ids := slices.Compact(r.ids); len(ids) == 1 {
-		r.Reply.ID, back.NeedsResult = ids[0], true
+		r.Reply.ID = ids[0]
 	} else if len(ids) > 1 {
 		t.Errorf("request", "a read-back can name one field of the result, which is kept as the effect's id")
 	}

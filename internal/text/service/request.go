@@ -46,7 +46,7 @@ func (t *Tool) Fetch(e Endpoint, values Values) (Request, error) {
 	for _, name := range e.Path.Names() {
 		// guard "services: an argument stays one step of a path"
 		if value, given := values[name]; !given || leavesItsStep(fmt.Sprint(value)) {
-			return r, fmt.Errorf("%s goes into a path, so it must be more than dots, and have no space, slash, backslash or percent sign", name)
+			return r, fmt.Errorf("%s goes into a path, so it must be more than dots, and have no space, slash, backslash, colon or percent sign", name)
 		}
 	}
 	r.Path, _ = e.Path.Text(values, url.PathEscape)
@@ -56,10 +56,10 @@ func (t *Tool) Fetch(e Endpoint, values Values) (Request, error) {
 	return r, nil
 }
 
-// leavesItsStep reports whether a server that decodes a path, once or twice, could find another step in a value.
+// leavesItsStep reports whether a server that decodes a path, once or twice, could find another step in a value, or a verb such as :delete.
 func leavesItsStep(value string) bool {
 	beforeParameters, _, _ := strings.Cut(value, ";")
-	return strings.Trim(beforeParameters, ".") == "" || strings.ContainsAny(value, `/\%`) ||
+	return strings.Trim(beforeParameters, ".") == "" || strings.ContainsAny(value, `/\%:`) ||
 		strings.ContainsFunc(value, func(r rune) bool { return unicode.IsControl(r) || unicode.IsSpace(r) })
 }
 

@@ -1,7 +1,10 @@
 // Package service reads a policy's description of an HTTP API, and turns a call of one of its tools into a request. It does no I/O.
 package service
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Service is one API. It is not changed once it has been read.
 type Service struct {
@@ -53,7 +56,7 @@ type ReadBack struct {
 	Request Endpoint
 	Same    map[string]any // by path in its reply: a Template or a constant
 
-	NeedsResult bool // it names the effect's id, so it cannot settle a lost reply
+	Names []string // the placeholders in both
 }
 
 // Reply says how to read a reply.
@@ -81,3 +84,13 @@ func (t *Tool) Reads() bool { return t.Request.Method == get }
 
 // get is not taken from net/http, which the monitor must not link.
 const get = "GET"
+
+// Settles reports whether the read-back alone can show that a call took effect. It must need no result, and cover every argument that the call has.
+func (t *Tool) Settles(values Values) bool {
+	for name := range t.Args {
+		if values[name] != nil && !slices.Contains(t.ReadBack.Names, name) {
+			return false
+		}
+	}
+	return !slices.Contains(t.ReadBack.Names, ResultPrefix+t.Reply.ID)
+}

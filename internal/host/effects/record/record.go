@@ -185,7 +185,7 @@ func (e Read) Perform(ctx context.Context, job effect.Job) (effect.Outcome, erro
 	seen := &effect.Observation{Effect: client.Confirmed, Message: "the record was read"}
 	declared := job.Table.Fields
 	// guard "records: rows that disagree trust nothing"
-	if isCSV(job.Table) && slices.ContainsFunc(declared.Trusted, func(name string) bool { return fields[name] == nil }) {
+	if isCSV(job.Table) && slices.ContainsFunc(declared.Trusted, func(name string) bool { return records.Disputed(fields, name) }) {
 		declared.Trusted, seen.Message = nil, "the record was read, but its rows disagree, so none of it is trusted"
 	}
 	return effect.Outcome{Result: result, Fields: declared, Under: "fields", Seen: seen}, nil

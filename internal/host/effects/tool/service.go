@@ -13,7 +13,6 @@ import (
 	"countersign/internal/host/renewal"
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
-	"countersign/internal/text/display"
 	"countersign/internal/text/service"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/rpc"
@@ -134,6 +133,8 @@ func (s Service) Inspect(ctx context.Context, job effect.Job, named request.Plan
 		return j.plan, err
 	}
 	plan := j.plan
+	// guard "services: a repeat is known however it is spelled"
+	plan.Meaning = o.Meaning(o.values)
 	plan.Facts = map[string]string{"tool": o.digest()}
 	plan.Traits = request.Traits{Read: o.Reads(), Merge: !o.Reads(), Idempotent: !o.Reads() && o.Idempotency != "", ReadsBack: o.ReadBack != nil}
 	if err := describe(&plan, j.args); err != nil {
@@ -143,13 +144,16 @@ func (s Service) Inspect(ctx context.Context, job effect.Job, named request.Plan
 	for _, name := range slices.Sorted(maps.Keys(facts)) {
 		path, text := strings.TrimPrefix(name, policy.FactPrefix), strings.Join(facts[name], ", ")
 		shown[service.FactsPrefix+path] = text
-		plan.Preview = append(plan.Preview, request.Field{Label: "Its " + path, Value: display.Cut(text, 1000)})
+		plan.Preview = append(plan.Preview, request.Field{Label: "Its " + path, Value: text})
 	}
 	if o.Summary != "" {
 		plan.Summary = summarize(o, shown, j)
 	}
 	return plan, nil
 }
+
+// maxFacts bounds the facts of one call, which are shown whole.
+const maxFacts = 64 << 10
 
 // factsOf returns a call's facts as attributes. One that the reply lacks is null.
 func (s Service) factsOf(ctx context.Context, o operation) (map[string][]string, error) {
@@ -160,6 +164,9 @@ func (s Service) factsOf(ctx context.Context, o operation) (map[string][]string,
 	tree, err := s.fetch(ctx, o, o.Facts.Request, service.Reply{Keep: o.Facts.Keep, Minor: o.Reply.Minor, Success: o.Reply.Success})
 	if err != nil {
 		return nil, err
+	}
+	if len(service.Text(tree)) > maxFacts {
+		return nil, effect.Refuse(reasons.OverLimit, "its facts are too long for a person to be shown; hand it to one")
 	}
 	facts := map[string][]string{}
 	for _, path := range o.Facts.Keep {

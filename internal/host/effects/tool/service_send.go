@@ -154,10 +154,14 @@ func (s Service) Observe(ctx context.Context, job effect.Job) (seen effect.Obser
 	case o.ReadBack == nil:
 		return seen, effect.ErrNoTrace
 	}
-	if job.Ref != "" {
-		o.values[service.ResultPrefix+o.Reply.ID] = job.Ref
-	} else if o.ReadBack.NeedsResult {
+	// guard "services: only a whole read-back settles a lost reply"
+	if !job.Acknowledged && !o.Settles(o.values) {
 		return seen, effect.ErrNoTrace
+	}
+	if id := service.ResultPrefix + o.Reply.ID; job.Ref != "" {
+		o.values[id] = job.Ref
+	} else if slices.Contains(o.ReadBack.Names, id) {
+		return effect.Observation{Effect: client.Unconfirmed, Message: "the service did not name what it made, so that cannot be read back"}, nil
 	}
 	paths := slices.Sorted(maps.Keys(o.ReadBack.Same))
 	tree, err := s.fetch(ctx, o, o.ReadBack.Request, service.Reply{Keep: paths, Success: o.Reply.Success})

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // maxTitleRows bounds the search for the header.
@@ -28,9 +29,12 @@ func newReader(text []byte, comma rune) *csv.Reader {
 	// Quotes stay strict: a lenient reader lets one open quote swallow the records below it.
 	r := csv.NewReader(bytes.NewReader(text))
 	r.Comma, r.FieldsPerRecord, r.ReuseRecord = comma, -1, true
-	r.TrimLeadingSpace = comma != '\t' && comma != ' ' // It would skip empty cells.
+	r.TrimLeadingSpace = trimsSpace(comma)
 	return r
 }
+
+// trimsSpace is false for a separator that is a space itself, since that would skip empty cells.
+func trimsSpace(comma rune) bool { return comma != '\t' && comma != ' ' }
 
 // findHeader returns the first row that holds the key, split at the separator that gives it the most columns.
 func findHeader(text []byte, key string) (best header) {
@@ -98,8 +102,9 @@ func (x *index) readRows(h header, column int) error {
 		row, err := r.Read()
 		syntax, broken := errors.AsType[*csv.ParseError](err)
 		switch {
-		case errors.Is(err, csv.ErrBareQuote):
-			line, end := above+syntax.StartLine, x.skipRow(start, h.comma, column, above+syntax.StartLine)
+		case errors.Is(err, csv.ErrBareQuote) && rowLength(x.text[start:], h.comma) > 0:
+			line, end := above+syntax.StartLine, start+rowLength(x.text[start:], h.comma)
+			x.fault(keyOf(x.text[start:end], h.comma, column), line, "a quote is out of place; "+aboutQuotes)
 			above = line - 1 + bytes.Count(bytes.TrimLeft(x.text[start:end], "\r\n"), []byte("\n"))
 			r, offset = newReader(x.text[end:], h.comma), end
 			continue
@@ -132,18 +137,42 @@ func (x *index) readRows(h header, column int) error {
 
 const aboutQuotes = `put the whole cell in quotes, and write each " inside it as ""`
 
-// skipRow notes a row that has a quote in a bare cell, and returns where it ends. That may be
-// several lines on: a later cell may be a stranger's text, whose lines must not pass for rows.
-func (x *index) skipRow(start int, comma rune, column, line int) (end int) {
-	lenient := newReader(x.text[start:], comma)
-	lenient.LazyQuotes = true
-	row, _ := lenient.Read() // It takes any quote.
-	key := ""
-	if column < len(row) {
-		key = strings.TrimSpace(row[column])
+// rowLength returns the length of the first row, whose bare cells may hold quotes, or 0 if a quoted cell of it is broken.
+// The row may go on for several lines: a later cell may be a stranger's text, whose lines must not pass for rows.
+func rowLength(text []byte, comma rune) int {
+	rest := bytes.TrimLeft(text, "\r\n")
+	for {
+		rest = bytes.TrimLeftFunc(rest, func(r rune) bool { return unicode.IsSpace(r) && r != '\n' && trimsSpace(comma) })
+		quoted := bytes.HasPrefix(rest, []byte(`"`))
+		for bytes.HasPrefix(rest, []byte(`"`)) { // A doubled quote is as one text after another.
+			_, after, closed := bytes.Cut(rest[1:], []byte(`"`))
+			if !closed {
+				return 0
+			}
+			rest = after
+		}
+		end := bytes.IndexAny(rest, "\n"+string(comma))
+		switch {
+		case end < 0:
+			return len(text)
+		// guard "records: a stranger's lines do not pass for rows"
+		case quoted && len(bytes.TrimSuffix(rest[:end], []byte("\r"))) > 0:
+			return 0
+		case rest[end] == '\n':
+			return len(text) - len(rest) + end + 1
+		}
+		rest = rest[end+len(string(comma)):]
 	}
-	x.fault(key, line, "a quote is out of place; "+aboutQuotes)
-	return start + int(lenient.InputOffset())
+}
+
+// keyOf returns the key of such a row, or "".
+func keyOf(text []byte, comma rune, column int) string {
+	lenient := newReader(text, comma)
+	lenient.LazyQuotes = true
+	if row, _ := lenient.Read(); column < len(row) { // It takes any quote.
+		return strings.TrimSpace(row[column])
+	}
+	return ""
 }
 
 func (h header) decode(text []byte) (map[string]any, error) {

@@ -33,3 +33,16 @@ func merge(rows []map[string]any, key string) map[string]any {
 	record[list] = items
 	return record
 }
+
+// Disputed reports whether a record of a CSV file lacks a field because its rows disagree on that.
+func Disputed(record map[string]any, name string) bool {
+	for _, value := range record {
+		items, _ := value.([]any)
+		for _, item := range items {
+			if row, _ := item.(map[string]any); record[name] == nil && row[name] != nil {
+				return true
+			}
+		}
+	}
+	return false
+}

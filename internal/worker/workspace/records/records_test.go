@@ -104,6 +104,7 @@ func TestBrokenFileIsExplainedWithoutItsValues(t *testing.T) {
 		{"a.csv", "i\x00d\x00", "a.csv:1: this is not UTF-8"},
 		{"a.csv", "title\nid,a, A\n", "a.csv:2: columns 2 and 3"},
 		{"a.csv", "id,a\n1,\"SECRET\n2,b\n", "a.csv:2: a quote"},
+		{"a.csv", "id,a,b\n2,27\" screen,\"big\" box\n3,b,\"\n1,SECRET,c\nbye\"\n", "a.csv:2: a quote"},
 		{"a.csv", "SECRET,a\n", `column named "id"`},
 		{"a.csv", "", `column named "id"`},
 		{"a.db", "SQLite format 3\x00", "give the source a query"},
