@@ -46,7 +46,7 @@ func (f *filter) read(res *http.Response, limit int) reply {
 			r.Headers[f.String(strings.ToLower(name))] = f.String(strings.Join(values, ", "))
 		}
 	}
-	raw, err := io.ReadAll(io.LimitReader(res.Body, int64(limit+margin+1)))
+	raw, err := io.ReadAll(io.LimitReader(WholeBody(res), int64(limit+margin+1)))
 	clean := f.String
 	r.Truncated = err != nil || len(raw) > limit+margin
 	if r.Truncated {

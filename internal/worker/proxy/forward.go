@@ -47,6 +47,7 @@ func (x *exchange) forward(ctx context.Context, permit egress.Permit) Ending {
 		return Ending{Status: res.StatusCode, Cut: x.webSocket(upstream, permit, res, masker) != nil}
 	}
 	defer context.AfterFunc(x.request.Context(), cancel)()
+	res.Body = egress.WholeBody(res)
 	return Ending{Status: res.StatusCode, Cut: x.stream(permit, res, masker) != nil}
 }
 
