@@ -16,6 +16,7 @@ import (
 	"countersign/internal/text/redact"
 	"countersign/internal/text/service"
 	"countersign/internal/text/strictjson"
+	"countersign/internal/worker/egress"
 	"countersign/internal/worker/rpc"
 )
 
@@ -123,7 +124,7 @@ func (e *exchange) send(ctx context.Context) (a Answer, tree any, err error) {
 	defer res.Body.Close()
 
 	a.Status = res.StatusCode
-	tree, a.Unread = e.decode(res.Body)
+	tree, a.Unread = e.decode(egress.WholeBody(res))
 	a.Deferred = e.Reply.Deferred != nil && holdsAll(tree, e.Reply.Deferred)
 	a.Failed = a.OK() && !holdsAll(tree, e.Reply.Success)
 	return a, tree, nil
