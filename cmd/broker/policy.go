@@ -13,6 +13,7 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/host/dryrun"
 	"countersign/internal/host/policyadmin"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/budget"
 	"countersign/internal/text/display"
@@ -24,7 +25,7 @@ func policyCommand() *cobra.Command {
 		Use: "policy", Short: "Check, try and apply policies",
 		Example: "  countersign-broker policy check --against-log\n  countersign-broker policy apply --by admin",
 	}
-	cmd.AddCommand(checkCommand(), explainCommand(), applyCommand(), historyCommand(), showCommand(), suggestCommand())
+	cmd.AddCommand(checkCommand(), explainCommand(), testCommand(), applyCommand(), historyCommand(), showCommand(), suggestCommand())
 	return cmd
 }
 
@@ -49,7 +50,8 @@ func checkCommand() *cobra.Command {
 		Long: `Check a policy, by default the one that the config names, and change nothing.
 
 With a config it also checks that this host can enforce the policy. Warnings
-are for what is valid but probably not meant, such as an unreachable grant.`,
+are for what is valid but probably not meant, such as an unreachable grant, or a
+trusted field through which an outsider could become a destination.`,
 		Example: "  countersign-broker policy check\n  countersign-broker policy check new.toml --against-log --since 7d",
 	}
 	against := cmd.Flags().Bool("against-log", false, "list the past requests that it would decide differently")
@@ -185,20 +187,44 @@ func historyCommand() *cobra.Command {
 }
 
 func showCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "show", Short: "Print the active policy", Args: cobra.NoArgs,
-		Example: "  countersign-broker policy show | diff - /etc/countersign/policy.toml",
-		RunE: withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
-			return l.Read(func(tx *ledger.ReadTx) error {
-				v := tx.Active()
-				if v == nil {
-					return ledger.ErrNone
-				}
-				source := strings.ReplaceAll(strings.TrimPrefix(v.Source, "\ufeff"), "\r\n", "\n")
-				return cli.Print(cmd, v, strings.TrimSuffix(source, "\n"))
-			})
-		}),
+	cmd := &cobra.Command{
+		Use: "show [FILE]", Short: "Print the active policy, or with --expanded any as grants alone", Args: cobra.MaximumNArgs(1),
+		Example: "  countersign-broker policy show | diff - /etc/countersign/policy.toml\n  countersign-broker policy show --expanded examples/assistant.toml",
 	}
+	expanded := cmd.Flags().Bool("expanded", false, "write each line of [[tools]] as the grant that it stands for")
+	show := func(cmd *cobra.Command, v ledger.Version, parse func() (*policy.Policy, error)) error {
+		if *expanded {
+			p, err := parse()
+			if err != nil {
+				return err
+			}
+			v.Source, err = p.Expanded()
+			if err != nil {
+				return err
+			}
+		}
+		source := strings.ReplaceAll(strings.TrimPrefix(v.Source, "\ufeff"), "\r\n", "\n")
+		return cli.Print(cmd, v, strings.TrimSuffix(source, "\n"))
+	}
+	showActive := withLedger(func(cmd *cobra.Command, _ []string, _ *config.Config, l *ledger.Ledger) error {
+		return l.Read(func(tx *ledger.ReadTx) error {
+			v := tx.Active()
+			if v == nil {
+				return ledger.ErrNone
+			}
+			return show(cmd, *v, func() (*policy.Policy, error) { return monitor.ParseActive(v) })
+		})
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0:
+			return showActive(cmd, args)
+		case !*expanded:
+			return cli.Usagef("a FILE is shown only with --expanded")
+		}
+		return show(cmd, ledger.Version{}, func() (*policy.Policy, error) { return policyadmin.ParseAlone(args[0]) })
+	}
+	return cmd
 }
 
 func comparisonLines(c *dryrun.Comparison) []string {

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"countersign/internal/cli"
 	"countersign/internal/host/secret"
@@ -37,6 +40,7 @@ func runFlags(cmd *cobra.Command) func() (operator.Run, error) {
 	forToken := flags.String("for-token-file", "", "a `FILE` with that person's OIDC token, which proves the provider and the id")
 	lasts := cli.Span(cmd, "lasts", 0, "end the token sooner than the subject's run_for")
 	flags.Int64Var(&run.Actions, "actions", 0, "allow fewer requests than the subject's run_actions")
+	given := givenFlags(flags)
 	only := flags.StringSlice("only", nil, "allow only these `ACTIONS`, such as record.read,fs.*")
 	ceiling := flags.String("per-run", "", "allow only this `AMOUNT` in all, in --currency and no other")
 	currency := flags.String("currency", "", "of --per-run")
@@ -45,6 +49,9 @@ func runFlags(cmd *cobra.Command) func() (operator.Run, error) {
 	}
 	return func() (started operator.Run, err error) {
 		run.Lasts = *lasts
+		if err := given(&run); err != nil {
+			return run, err
+		}
 		for _, name := range *only {
 			run.Only = append(run.Only, policy.Pattern(name))
 		}
@@ -65,6 +72,35 @@ func runFlags(cmd *cobra.Command) func() (operator.Run, error) {
 		}
 		err = operator.Call(cmd.Context(), publicDir(cmd), operator.Message{Op: "run.start", Run: &run}, &started)
 		return started, err
+	}
+}
+
+// givenFlags adds the flags with which a launcher says what a task is for, and returns a function that reads them into a run.
+func givenFlags(flags *pflag.FlagSet) func(*operator.Run) error {
+	kinds := flags.StringSlice("allow", nil, "the `KINDS` that it may do, whatever the task says: some of "+strings.Join(policy.KindNames(), ",")+", or none")
+	values := flags.StringArray("value", nil, "`ARGUMENT=VALUE`, which traces as if the task named it; * is any argument")
+	return func(run *operator.Run) error {
+		for _, kind := range *kinds {
+			run.Allow = append(run.Allow, policy.Kind(strings.ToLower(strings.TrimSpace(kind))))
+		}
+		if flags.Changed("allow") && run.Allow == nil {
+			run.Allow = []policy.Kind{policy.NoKind}
+		}
+		for _, pair := range *values {
+			arg, value, ok := strings.Cut(pair, "=")
+			if !ok {
+				return cli.Usagef("--value names its argument, as in --value to=lead@corp.example")
+			}
+			if run.Values == nil {
+				run.Values = map[string][]string{}
+			}
+			arg = strings.TrimSpace(arg)
+			run.Values[arg] = append(run.Values[arg], strings.TrimSpace(value))
+		}
+		if problem := run.CheckGiven(); problem != "" {
+			return cli.Usagef("%s", problem)
+		}
+		return nil
 	}
 }
 

@@ -115,13 +115,21 @@ func (h hook) answer(ctx context.Context, in io.Reader, out io.Writer) (err erro
 	if cli.ExitOf(a) != cli.Done {
 		return fmt.Errorf("request %s is %s (%s): %s", a.ID, a.Status, a.Reason, a.Message)
 	}
-	var result struct{ Decision string }
+	var result struct {
+		Decision string
+		Observed bool
+	}
 	err = json.Unmarshal(a.Result, &result)
 	if err != nil || result.Decision != "allow" && result.Decision != "ask" {
 		return fmt.Errorf("the answer to request %s holds no decision", a.ID)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
+	}
+	// A yes would skip the host's own prompt, so watching would allow more than having no hook does.
+	// guard "observe: the host keeps its own prompts"
+	if result.Observed && result.Decision == "allow" {
+		return nil
 	}
 	return h.permit(out, result.Decision, "Countersign says "+result.Decision+" (request "+a.ID+")")
 }

@@ -39,6 +39,7 @@ type receipt struct {
 	Approvals     []vote          `json:"approvals"`
 	Countersigned bool            `json:"countersigned,omitempty"` // some record of it is
 	Checked       bool            `json:"checked_against_approvers,omitempty"`
+	Observed      string          `json:"observed,omitempty"` // what would have stopped it, had its subject not been observed
 	Status        string          `json:"status"`
 	Reason        string          `json:"reason"`
 	By            string          `json:"by,omitempty"` // who denied or settled it
@@ -64,7 +65,7 @@ func summarize(p audit.Proven) receipt {
 	}
 	for _, record := range p.Records {
 		r.Records, r.Simulated = append(r.Records, record.Seq), r.Simulated || record.Simulated
-		r.Approval = cmp.Or(record.Approval, r.Approval)
+		r.Approval, r.Observed = cmp.Or(record.Approval, r.Approval), cmp.Or(record.Detail[audit.Observed], r.Observed)
 		if record.Type != audit.ReadBack {
 			r.Reason, r.By, r.Time = record.Reason, record.By, record.Time
 		}
@@ -108,6 +109,9 @@ func (r receipt) String() string {
 	}
 	if r.Approval != "" && r.Approval != r.Request {
 		row("approval", "a reusable one, given for request ", r.Approval)
+	}
+	if r.Observed != "" {
+		row("observed", "it went ahead only because its subject was observed; otherwise: ", r.Observed)
 	}
 	row("outcome", r.Status, with(", reason ", r.Reason), with(", by ", r.By), ", at ", r.Time.Format(time.RFC3339))
 	row("read-back", cmp.Or(r.Effect, "none"), with(", ", r.Ref))

@@ -116,6 +116,7 @@ func startMessage(_ *http.Request, b *bearer) (any, error) {
 	err := fields(b.body, map[string]any{
 		"subject": &run.Subject, "purpose": &run.Purpose, "task": &run.Task, "for": &run.For, "for_token": &run.ForToken,
 		"lasts": &lasts, "actions": &run.Actions, "only": &run.Only, "per_run": &amount, "currency": &currency,
+		"allow": &run.Allow, "values": &run.Values,
 	})
 	if err != nil {
 		return nil, err
@@ -128,6 +129,9 @@ func startMessage(_ *http.Request, b *bearer) (any, error) {
 	}
 	if err == nil && run.Only != nil && len(run.Only) == 0 { // It would allow every action.
 		err = errors.New("only needs an action")
+	}
+	if run.Allow != nil && len(run.Allow) == 0 { // Left out, it would leave the task's words to decide.
+		run.Allow = []policy.Kind{policy.NoKind}
 	}
 	if err != nil {
 		return nil, wire.Errorf(reasons.Invalid, "%s", display.Cut(err.Error(), 200))

@@ -85,12 +85,13 @@ func (b *Broker) grants(_ context.Context, c *message) (reply any, err error) {
 	return reply, err
 }
 
-// liveGrants returns the caller's grants that are in force.
+// liveGrants returns the caller's grants that are in force, and any that stand in while it is observed.
 func (c *message) liveGrants(tx *ledger.ReadTx) []*policy.Grant {
 	run := cmp.Or(ledger.Runs.Get(tx, c.who.Run), &ledger.Run{})
-	return slices.DeleteFunc(slices.Clone(c.policy.Grants), func(g *policy.Grant) bool {
-		return g.Subject != c.who.Subject || g.Purpose != c.who.Purpose || !g.Serves(c.who.For) || g.Expired(tx.Now) || run.Affords(g.Action, action.Money{}) != ""
+	own := slices.DeleteFunc(slices.Clone(c.policy.Grants), func(g *policy.Grant) bool {
+		return g.Subject != c.who.Subject || g.Purpose != c.who.Purpose || !g.Serves(c.who.For) || g.Expired(tx.Now)
 	})
+	return slices.DeleteFunc(append(own, c.policy.StandIns(c.who, tx.Now)...), func(g *policy.Grant) bool { return run.Affords(g.Action, action.Money{}) != "" })
 }
 
 func (c *message) describe(grants []*policy.Grant) client.Grants {

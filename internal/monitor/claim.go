@@ -8,7 +8,6 @@ import (
 
 	"countersign/internal/monitor/approval/passkeys"
 	"countersign/internal/monitor/gate"
-	"countersign/internal/monitor/handles"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/monitor/provenance"
 	"countersign/internal/request"
@@ -28,15 +27,7 @@ type judgment struct {
 
 // judge decides a new request. It changes nothing.
 func (b *Broker) judge(tx *ledger.ReadTx, pol *active, r *request.Request, f facts) (j judgment) {
-	state := gate.StateOf(tx, r.Caller)
-	j.Decision = f.judged.Verdict(state)
-	if j.Verdict != policy.Deny && f.traces {
-		j.trace = b.trace(tx, pol, r, f)
-	}
-	if j.trace.Untraced != nil {
-		state.Untraced = true
-		j.Decision = f.judged.Verdict(state)
-	}
+	j.Decision, j.trace = f.judged.Judge(gate.StateOf(tx, r.Caller), func() provenance.Sources { return f.judged.SourcesOf(tx, r.Run) })
 	if j.Verdict == policy.Deny {
 		j.denial = reasons.Reason(j.Reason)
 	}
@@ -50,17 +41,6 @@ func (b *Broker) judge(tx *ledger.ReadTx, pol *active, r *request.Request, f fac
 		j.denial = reasons.TooManyPending
 	}
 	return j
-}
-
-// trace finds out where the values of a request in a run came from.
-func (b *Broker) trace(tx *ledger.ReadTx, pol *active, r *request.Request, f facts) provenance.Result {
-	sources := provenance.Sources{Task: tx.Task(r.Run), Literals: pol.Literals(f.judged.Grant())}
-	sources.Facts = func(key string) []provenance.Fact { return handles.Facts(tx, r.Run, key) }
-	if run := ledger.Runs.Get(tx, r.Run); run != nil {
-		sources.Drawn = run.Committed()
-		sources.Named = f.judged.Grant().Tool == nil && slices.Contains(run.Only, policy.Pattern(r.Action)) // tool.call names no tool.
-	}
-	return f.need.Trace(sources)
 }
 
 // decideNew gives a new request the first record that its judgment calls for: a denial, a hold or a claim.
@@ -113,6 +93,8 @@ func (b *Broker) decideApproved(tx *ledger.Tx, t *attempt, r *request.Request, f
 		tx.Deny(r, reasons.Reason(d.Reason))
 	default:
 		tx.KeepReusable(r, f.reusable)
+		vouched := f.judged.Vouch(tx, r)
+		r.Traced = r.Traced || vouched
 		b.claim(tx, t, r, f, d, audit.Record{Reason: string(reasons.Approved), Approval: r.ID})
 	}
 }
@@ -121,9 +103,15 @@ func (b *Broker) decideApproved(tx *ledger.Tx, t *attempt, r *request.Request, f
 // reached the verdict, it reserves the money and records the intent to act. The caller then calls start.
 func (b *Broker) claim(tx *ledger.Tx, t *attempt, r *request.Request, f facts, d policy.Decision, record audit.Record) {
 	r.Claimed = tx.Now
-	// guard "door: the claim reserves the money"
-	tx.Reserve(r, record.Approval == "")
-	tx.CountCall(r, d.Counts(), record.Approval == "")
+	gate.Count(tx, r, d, record.Approval == "")
+	// guard "observe: the log says so"
+	if d.Observed != "" {
+		r.Observed = reasons.Reason(d.Observed)
+		record.Detail = map[string]string{audit.Observed: d.Observed}
+	}
+	if d.Observed != "" && record.Approval == "" {
+		record.Reason = string(reasons.Observed)
+	}
 	record.Type = audit.Claim
 	b.markRunning(tx, t, r, f, d, record)
 }

@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -27,6 +28,7 @@ func (b *Broker) Health() operator.Health {
 	h.Broker, h.Simulated = b.ledger.Broker, b.config.Simulated
 	h.Switches = slices.Concat([]operator.Switch{}, h.Switches, b.ledger.Latched())
 	h.Problems, h.Warnings = slices.Concat([]string{}, h.Problems), slices.Clone(h.Warnings)
+	b.noteObserved(&h)
 	if b.Conditions != nil {
 		problems, warnings := b.Conditions()
 		h.Problems, h.Warnings = append(h.Problems, problems...), append(h.Warnings, warnings...)
@@ -36,6 +38,18 @@ func (b *Broker) Health() operator.Health {
 	}
 	h.OK = len(h.Problems) == 0
 	return h
+}
+
+func (b *Broker) noteObserved(h *operator.Health) {
+	subjects := b.Policy().Subjects
+	h.Observed = map[string]time.Time{}
+	for _, name := range slices.Sorted(maps.Keys(subjects)) {
+		if s := subjects[name]; s.IsObserved(b.ledger.Now()) {
+			h.Observed[name] = s.ObserveUntil
+			h.Warnings = append(h.Warnings, fmt.Sprintf("subject %s is only observed until %s UTC: its hook, proxy and tool calls go ahead where a grant would stop them",
+				name, s.ObserveUntil.UTC().Format("2006-01-02 15:04")))
+		}
+	}
 }
 
 // checkups runs one check of the ledger at a time, so that callers do not pile up behind one that hangs.

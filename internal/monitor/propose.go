@@ -157,7 +157,7 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 	refusal, refused := errors.AsType[*effect.Refusal](err)
 	switch {
 	// guard "proxy: a person is asked about a whole request"
-	case err == nil && p.isPartial() && (f.traces || f.judged.Decision().MayHold()):
+	case err == nil && p.isPartial() && (f.judged.Traces() || f.judged.Decision().MayHold()):
 		return 0, &Partial{Options: f.judged.Decision().Options}
 	case err == nil:
 		p.facts, p.Body.Plan, p.Summary = f, plan, plan.Summary
@@ -178,7 +178,7 @@ func (b *Broker) inspect(ctx context.Context, pol *active, p *proposal) (work ti
 	case !refused:
 		p.refuse(reasons.ProviderUnavailable, "")
 		p.failed = true
-	case plan.Resource == "" || pol.Covers(p.Caller, p.Action, plan.Resource):
+	case plan.Resource == "" || pol.Covers(p.Caller, p.Action, plan.Resource) || pol.StandIn(p.Caller, p.Action, plan.Resource, b.ledger.Now()) != nil:
 		p.refusal = refusal
 	default:
 		p.refuse(reasons.NoGrant, "") // What is wrong with a resource is only for those who may use it.

@@ -10,13 +10,11 @@ import (
 	"countersign/internal/monitor/gate"
 	"countersign/internal/monitor/handles"
 	"countersign/internal/monitor/ledger"
-	"countersign/internal/monitor/provenance"
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
-	"countersign/pkg/policy"
 )
 
 // inspectFor bounds fetching the facts.
@@ -28,9 +26,7 @@ type facts struct {
 	plan     request.Plan
 	judged   gate.Case
 	binding  request.Binding
-	reusable string          // its ReusableDigest, if its grant allows reusable approvals
-	traces   bool            // it is a new request in a run, and its values must trace
-	need     provenance.Need // if it traces
+	reusable string // its ReusableDigest, if its grant allows reusable approvals
 }
 
 // resolve takes a request, which must have its whole call, through the gate: it is named, admitted and only then inspected.
@@ -60,25 +56,10 @@ func (b *Broker) resolve(t *attempt, pol *active, r *request.Request) (f facts, 
 	if grant != nil && grant.ReusableUses > 0 {
 		f.reusable = b.ledger.ReusableDigest(r, f.plan.Resolved, pol.version, grant.ID)
 	}
-	if tracing := tracingGrant(f); tracing != nil && r.Run != "" && r.Status == request.New {
-		f.traces, f.need = true, provenance.Needs(f.plan.Values, tracing)
+	if r.Run != "" && r.Claimed.IsZero() {
+		f.judged = f.judged.InRun(f.plan)
 	}
 	return f, nil
-}
-
-// tracingGrant returns the grant by whose declarations a call's values must trace inside a run, or nil if they need not.
-func tracingGrant(f facts) *policy.Grant {
-	d := f.judged.Decision()
-	if !f.plan.TraceIfAsked || d.Grant == nil {
-		return d.Grant
-	}
-	for _, g := range append([]*policy.Grant{d.Grant}, d.Also...) {
-		// guard "provenance: a grant can ask for it"
-		if g.AsksToTrace {
-			return g
-		}
-	}
-	return nil
 }
 
 // gate returns the gate that stands before a request.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"countersign/internal/monitor/ledger"
@@ -56,36 +57,41 @@ func (b *Broker) startRun(ctx context.Context, c *message) (any, error) {
 		return nil, err
 	}
 	s := c.policy.Subjects[asked.Subject]
-	if problem := checkRun(c.policy, s, asked); problem != "" {
+	if problem := checkRun(c.policy, s, asked, b.ledger.Now()); problem != "" {
 		return nil, wire.Errorf(reasons.Invalid, "%s", problem)
+	}
+	if asked.Allow != nil && len(asked.Allow) == 0 {
+		asked.Allow = []policy.Kind{policy.NoKind}
 	}
 	run := &ledger.Run{
 		Subject: s.Name, Purpose: asked.Purpose, For: asked.For, Launcher: by,
-		ActionsLeft: cmp.Or(asked.Actions, s.RunActions), Only: asked.Only, Ceiling: asked.Ceiling,
+		ActionsLeft: cmp.Or(asked.Actions, s.RunActions), Only: asked.Only, Ceiling: asked.Ceiling, Allow: asked.Allow,
 	}
 	err = b.write(c.policy, func(tx *ledger.Tx) error {
 		if tx.Killed(s.Name) {
 			return wire.Refusef(reasons.Killed, "the kill switch is engaged, so no run was started")
 		}
 		run.Expires = tx.Now.Add(cmp.Or(asked.Lasts, s.RunFor))
-		asked.Token = tx.StartRun(run, asked.Task, vouchedBy, c.from.Peer)
+		asked.Token = tx.StartRun(run, asked.Task, asked.Values, vouchedBy, c.from.Peer)
 		return nil
 	})
 	asked.ID, asked.Task, asked.Expires, asked.Actions, asked.UID = run.ID, "", run.Expires, run.ActionsLeft, s.UID
+	asked.Values = nil
 	if w := c.policy.Workspaces[s.Workspace]; w != nil {
 		asked.Root = w.Root
 	}
 	return asked, err
 }
 
-func checkRun(p *active, s *policy.Subject, run operator.Run) (problem string) {
+func checkRun(p *active, s *policy.Subject, run operator.Run, now time.Time) (problem string) {
 	who := run.For
+	hasGrant := slices.ContainsFunc(p.Grants, func(g *policy.Grant) bool { return g.Subject == run.Subject && g.Purpose == run.Purpose })
 	switch {
 	case s == nil:
 		return "--subject must name one of the policy's subjects"
 	case s.Purpose != "":
 		return "subject " + s.Name + " has a standing purpose, so it cannot have runs; remove that from the policy"
-	case !slices.ContainsFunc(p.Grants, func(g *policy.Grant) bool { return g.Subject == s.Name && g.Purpose == run.Purpose }):
+	case !hasGrant && (!s.IsObserved(now) || !policy.ValidName(run.Purpose)):
 		return "subject " + s.Name + " has no grant for that --purpose"
 	case strings.TrimSpace(run.Task) == "" || len(run.Task) > maxTask:
 		return "--task needs the task's text, of up to 64 KiB"
@@ -93,6 +99,8 @@ func checkRun(p *active, s *policy.Subject, run operator.Run) (problem string) {
 		return "a run's own limits can only be below the subject's run_for and run_actions"
 	case slices.ContainsFunc(run.Only, namesNoAction):
 		return "each name in --only must match an action, such as record.read or fs.*"
+	case run.CheckGiven() != "":
+		return run.CheckGiven()
 	case who == policy.Principal{}:
 		return ""
 	case !policy.ValidName(who.Provider) || who.Channel != "" && !policy.ValidName(who.Channel) || who.ID == "" || len(who.ID) > 255 ||

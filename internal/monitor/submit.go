@@ -78,7 +78,8 @@ func (b *Broker) setCall(pol *active, p *proposal, call action.Call, namespace, 
 		return
 	}
 	p.set(call)
-	if p.spec.Admin || p.spec.Implied || !pol.Grantable(p.Caller, p.Action) {
+	grantable := pol.Grantable(p.Caller, p.Action) || pol.StandIn(p.Caller, p.Action, "", b.ledger.Now()) != nil
+	if p.spec.Admin || p.spec.Implied || !grantable {
 		p.refuse(reasons.NoGrant, "")
 	}
 	if identified && (key != "" || p.spec.Merge || p.spec.Priced) {

@@ -79,6 +79,9 @@ func reaches(g *policy.Grant, plugin string) bool {
 }
 
 func asGranted(t client.Tool, grants []*policy.Grant) client.Tool {
+	if last := len(grants) - 1; last > 0 && grants[last].ID == "" {
+		grants = grants[:last] // It only stands in.
+	}
 	t.ReadOnly = t.ReadOnly || !slices.ContainsFunc(grants, func(g *policy.Grant) bool { return !g.Options.Flags["read_only"] })
 	t.Approval = string(grants[0].Approval)
 	for _, g := range grants {

@@ -112,6 +112,9 @@ func (b *Broker) item(tx *ledger.ReadTx, c *message, r *request.Request) operato
 	}
 	if c.socket != wire.GatewaySocket { // The page has places of its own for these.
 		add("FROM NOWHERE TRUSTED", strings.Join(item.Untraced, "\n"))
+		if item.Untraced != nil && r.Status == request.Pending {
+			add("If you approve", "these values, other than amounts, count for the same argument until the run ends")
+		}
 		add("Budget left", item.BudgetLeft)
 	}
 	return item

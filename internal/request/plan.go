@@ -56,13 +56,15 @@ type Value struct {
 	Money  action.Money
 	Target bool // it selects what is acted on or fetched
 
-	Opaque   bool // it stands for something that cannot be read, so it is not free text
-	Literal  bool // the policy spells it out for this argument
-	TaskOnly bool // no trusted field is a source for it
-	AnyID    bool // a field named id is a source, whatever Noun is: a tool does not say what it lists
-	AnyCase  bool // the task is read in lower case, since people capitalize a user or a channel as they like
-	ByDay    bool // if it is a date and time, only its day must trace
-	Setting  bool // though it is free text, it does not choose what is fetched
+	Destination bool // the action or the policy says that it is where the call sends
+	Opaque      bool // it stands for something that cannot be read, so it is not free text
+	Literal     bool // the policy spells it out for this argument
+	TaskOnly    bool // no trusted field is a source for it
+	AnyID       bool // a field named id is a source, whatever Noun is: a tool does not say what it lists
+	AnyCase     bool // the task is read in lower case, since people capitalize a user or a channel as they like
+	ByDay       bool // if it is a date and time, only its day must trace
+	Exempt      bool // it need not trace, but could carry something private away
+	Setting     bool // though it is free text, it does not choose what is fetched
 
 	From []policy.Pattern // if set, the only tools whose results are a source for it
 }

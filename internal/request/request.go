@@ -26,7 +26,8 @@ type Request struct {
 	Traced      bool             `json:"traced,omitempty"` // its arguments all traced, so the trusted fields of its result count as trusted
 	Policy      int64            `json:"policy"`
 	Grant       string           `json:"grant,omitempty"`
-	Verdict     string           `json:"verdict,omitempty"` // the policy's first, if it was asked
+	Verdict     string           `json:"verdict,omitempty"`  // the policy's first, if it was asked
+	Observed    reasons.Reason   `json:"observed,omitempty"` // what would have stopped it, had its subject not been observed
 	Fingerprint string           `json:"fingerprint,omitempty"`
 	// FingerprintVersion says how Fingerprint was made. A request without one has the first.
 	FingerprintVersion int       `json:"fingerprint_version,omitempty"`

@@ -33,6 +33,9 @@ type Spec struct {
 	URL        bool // its resource is a URL, which needs an [[egress]] only if handles are released to it
 	Income     bool // most such payments at the provider are the account's ordinary sales, and not the broker's
 
+	// Observed, if set, lets an observed subject's calls go ahead. It holds the keys of the grant that stands in where none matches.
+	Observed map[string]any
+
 	// Providers lists the outside services that can carry it out, of which the broker needs one. Most actions need none.
 	Providers []Provider
 	// CheckResource, if set, says what is wrong with a pattern in a grant's resource, or returns "".

@@ -16,6 +16,6 @@ var hosts = []Spec{
 			{Name: "keep_commands", Help: "the log quotes a command line that it matches, as an argument that is erased with the others", Kind: Flag},
 			{Name: "ask", Help: "answer with the host's own prompt, in place of a yes", Kind: Flag},
 		},
-		Named: true, NoReadBack: true,
+		Named: true, NoReadBack: true, Observed: map[string]any{"commands": "**"},
 	},
 }

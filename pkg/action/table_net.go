@@ -29,6 +29,7 @@ var network = []Spec{
 			{Name: "wait", Help: "how long the proxy keeps a client waiting for a person", Kind: Duration, Default: 60_000},
 		},
 		Named: true, Egress: true, NoReadBack: true, URL: true, CheckResource: checkURLPattern,
+		Observed: map[string]any{"methods": []any{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "FETCH", "PUSH"}},
 	},
 	{
 		Name: UseSecret, Summary: "Let another action use a secret that the policy binds to its origin, executable or plugin",

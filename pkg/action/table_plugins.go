@@ -76,7 +76,7 @@ var plugins = []Spec{
 			reason, reference,
 		},
 		Options: append([]Option{{Name: "read_only", Help: "agents are told that the tool changes nothing", Kind: Flag}}, callOptions...),
-		Named:   true, Priced: true, Egress: true, NoReadBack: true, Sandboxed: true, Tool: true,
+		Named:   true, Priced: true, Egress: true, NoReadBack: true, Sandboxed: true, Tool: true, Observed: map[string]any{},
 	},
 	{
 		Name: ReadResource, Summary: "Read one of a plugin's resources, or list them",

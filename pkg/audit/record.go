@@ -27,6 +27,9 @@ import (
 // Version is the format of the records that this package writes.
 const Version = 1
 
+// Observed is the key, in a claim's Detail, of the reason that would have stopped the call had its subject not been observed.
+const Observed = "observed"
+
 // Record is one fact in the log. Which fields are set depends on its Type.
 type Record struct {
 	Version   int       `json:"v"`

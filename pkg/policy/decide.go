@@ -50,6 +50,7 @@ type Decision struct {
 	Options   Options   // the grant's, narrowed by the limits
 	Also      []*Grant  // those that decided the other parts of the call
 	Awaits    []Sourced // the destinations that are allowed only if the run has read them
+	Observed  string    // if the call is allowed only because its subject is observed, the Reason that it would have had
 	budgets   []budget
 	counts    []countBudget
 	Left      int64 // after Afford: what the tightest budget leaves before this call, or Unlimited
@@ -123,13 +124,16 @@ func (p *Policy) Decide(c Caller, name string, r action.Resolved, now time.Time)
 	if g == nil {
 		return Decision{Reason: NoGrant}
 	}
-	excluded := func(l *Limit) bool { return l.Resources != nil && !MatchAny(l.Resources, r.Resource) }
-	d := p.decideBy(g, excluded, c, name, r, now)
+	d := p.decideBy(g, excludes(r.Resource), c, name, r, now)
 	for _, part := range r.Also {
 		// guard "policy: every part of a call is judged"
 		d = p.strictest(d, p.Decide(c, name, part, now))
 	}
 	return d
+}
+
+func excludes(resource string) func(*Limit) bool {
+	return func(l *Limit) bool { return l.Resources != nil && !MatchAny(l.Resources, resource) }
 }
 
 // strictest joins the decisions on two parts of one call. The lower of each ceiling holds, and a flag that either grant sets.
@@ -273,6 +277,11 @@ func (d Decision) Distrust() Decision {
 		return d.hold()
 	}
 	return d.deny(Untrusted)
+}
+
+// ReadsPrivate reports whether any grant of the call marks what it reads as private.
+func (d Decision) ReadsPrivate() bool {
+	return d.Grant != nil && d.Grant.Private || slices.ContainsFunc(d.Also, func(g *Grant) bool { return g.Private })
 }
 
 // Literals returns the values that the policy spells out in full for a grant's calls.

@@ -50,7 +50,7 @@ func Parse(name, source string, accounts Accounts) (*Policy, error) {
 		Subjects: map[string]*Subject{}, Approvers: map[string]*Approver{}, Workspaces: map[string]*Workspace{},
 		Launchers: map[string]*Launcher{}, Records: map[string]*Records{}, Secrets: map[string]*Secret{},
 		byUID: map[uint32]*Subject{}, launcherByUID: map[uint32]*Launcher{}, remotes: map[string]*Remote{},
-		services: map[string]*service.Service{}, file: file, sections: map[string]*section{},
+		services: map[string]*service.Service{}, values: top.Values(), file: file, sections: map[string]*section{},
 	}}
 	switch version := top.Int("version", 1, 0); {
 	case !top.Has("version"):
@@ -67,12 +67,15 @@ func Parse(name, source string, accounts Accounts) (*Policy, error) {
 	inFiles := p.readServices(top)
 	top.Named("secret", p.secret)
 	top.List("grant", p.grant)
+	top.List("tools", p.tools)
 	top.List("limit", p.limit)
 	top.List("egress", p.egress)
 	if t := top.Table("admin"); t != nil {
 		p.admin(t)
 	}
 	p.checkServices()
+	p.checkSources()
+	p.addStandIns(top)
 	if err := cmp.Or(inFiles, file.Err()); err != nil {
 		return nil, err
 	}
@@ -154,6 +157,7 @@ func (p parser) subject(name string, t *tomlfile.Table) {
 		MaxPending:        t.Int("max_pending", 1, 20),
 		RunFor:            t.Duration("run_for", time.Hour),
 		RunActions:        t.Int("run_actions", 1, 100),
+		ObserveUntil:      moment(t, "observe_until"),
 	}
 	readAllowances(t, s)
 	onlyInRuns(t, s, "run_for", "run_actions")
@@ -168,6 +172,8 @@ func (p parser) subject(name string, t *tomlfile.Table) {
 		"requests_per_minute": s.RequestsPerMinute, "max_pending": s.MaxPending, "run_for": int64(s.RunFor), "run_actions": s.RunActions,
 		"operations_per_minute": s.OperationsPerMinute, "work_per_minute": int64(s.WorkPerMinute),
 		"max_unknown": s.MaxUnknown, "max_stored": s.MaxStored, "bytes_per_day": s.BytesPerDay,
+		// guard "narrowing: observing is a widening"
+		"observe_until": s.ObserveUntil.UnixMilli(),
 	})
 }
 

@@ -22,6 +22,7 @@ func (p parser) grant(t *tomlfile.Table) {
 		Resources: patterns(t, "resource"),
 		Except:    patterns(t, "except"),
 		NotAfter:  moment(t, "not_after"),
+		table:     t,
 	}
 	if p.ids[g.ID] && g.ID != "" {
 		t.Errorf("id", "another grant has the id %q; give each its own", g.ID)

@@ -73,10 +73,14 @@ func (p parser) records(name string, t *tomlfile.Table) {
 
 // inRuns reads a grant's keys for provenance and principals.
 func (p parser) inRuns(t *tomlfile.Table, g *Grant) {
-	onlyInRuns(t, p.Subjects[g.Subject], "per_run", "calls_per_run", "task_words", "on_untrusted", "for_provider", "for_id", "for_channel")
+	onlyInRuns(t, p.Subjects[g.Subject], "per_run", "calls_per_run", "task_words", "private", "on_untrusted", "for_provider", "for_id", "for_channel")
+	if t.Get("kind") != string(KindPay) {
+		onlyInRuns(t, p.Subjects[g.Subject], "kind")
+	}
 	g.ApproveUntrusted = t.Choice("on_untrusted", "deny", "approve") == "approve"
 	g.TaskWords = taskWords(t)
-	g.AsksToTrace = t.Has("on_untrusted") || g.TaskWords != nil
+	g.Kind, g.Private = Kind(t.Choice("kind", KindNames()...)), t.Bool("private")
+	g.AsksToTrace = t.Has("on_untrusted") || g.TaskWords != nil || g.Kind != ""
 	g.Bounded, g.FreeText, g.Literals = patterns(t, "bounded"), patterns(t, "free_text"), t.Strings("literals")
 	g.For = map[string][]Pattern{}
 	for _, part := range []string{"provider", "id", "channel"} {

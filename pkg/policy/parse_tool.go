@@ -22,7 +22,8 @@ type Tool struct {
 	Optional     []Pattern // may be left out, or given as null, [], {} or ""
 	Names        []Pattern // the task may write these in another case, or without their #
 	TaskWords    []Pattern // as in its Grant
-	Fields                 // of the result
+	Mode         Mode
+	Fields       // of the result
 
 	From map[string][]Pattern // the only tools whose results are a source for an argument
 
@@ -42,12 +43,24 @@ type constraint struct {
 
 // tool reads the keys of a grant that describe a tool's arguments and result.
 func (p parser) tool(t *tomlfile.Table, g *Grant) {
-	onlyInRuns(t, p.Subjects[g.Subject], "task_only", "from")
+	onlyInRuns(t, p.Subjects[g.Subject], "task_only", "from", "mode")
 	tool := &Tool{
 		Amount: t.String("amount"), Destinations: t.Strings("destinations"), Settings: patterns(t, "settings"), TaskOnly: patterns(t, "task_only"),
 		Fields: resultFields(t), Dates: patterns(t, "dates"), Optional: patterns(t, "optional"), only: patterns(t, "only_args"),
 		args: constraints(t.Table("args")), facts: constraints(t.Table("facts")),
-		Names: patterns(t, "names"), TaskWords: g.TaskWords, From: sources(t),
+		Names: patterns(t, "names"), TaskWords: g.TaskWords, From: sources(t), Mode: Mode(t.Choice("mode", string(Reads), string(Acts))),
+	}
+	tool.Present = tool.Mode == Reads
+	if names := t.Strings("named_by"); len(names) > 1 {
+		t.Errorf("named_by", "named_by takes one field; keep the one that tasks use most")
+	} else if len(names) == 1 {
+		tool.NamedBy = strings.ToLower(names[0])
+	}
+	if tool.NamedBy != "" && !slices.Contains(tool.Trusted, tool.NamedBy) {
+		t.Errorf("named_by", "an outsider who could write named_by could pass for whom the task names, so it must be one of the trusted fields")
+	}
+	if tool.Mode == Reads && (g.Kind != "" || g.TaskWords != nil) {
+		t.Errorf("kind", "a tool that reads always runs, so it has no kind or task_words; put it under act")
 	}
 	if (tool.Amount == "") != (g.Currency == "") {
 		t.Errorf("amount", `amount and currency go together, such as amount = "price" with currency = "USD"`)

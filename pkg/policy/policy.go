@@ -29,7 +29,9 @@ type Policy struct {
 	issuers       []Issuer
 	services      map[string]*service.Service
 	index         map[holder]*grantIndex
+	paying        []Pattern // the tools that move money, if any subject is observed
 
+	values   map[string]any // as they were written
 	file     *tomlfile.File
 	sections map[string]*section // by title
 	titles   []string            // in order
@@ -55,6 +57,9 @@ type Subject struct {
 	MaxUnknown          int64         // outcomes that are not settled
 	MaxStored           int64         // bytes of bulky arguments and results at one time
 	BytesPerDay         int64         // of all else that it causes to be stored
+
+	ObserveUntil time.Time         // see Observe; zero if it is not observed
+	standIns     map[string]*Grant // by action
 }
 
 // Launcher is an account or a remote identity that may start runs, and nothing else.
@@ -85,6 +90,8 @@ type Fields struct {
 	Trusted   []string // may be the source of an argument; from the top
 	Total     string   // the trusted field that bounds amounts
 	Shared    bool     // handles last for the subject, not just the run
+	NamedBy   string   // the trusted field by which a task names a record, and so the values beside it
+	Present   bool     // the run keeps what each record holds, so that a call may repeat it
 }
 
 // Secret is a credential that an action may use, and where it may go.
@@ -171,8 +178,15 @@ type Grant struct {
 	FreeText         []Pattern // need none, but for the links and addresses in them
 	Literals         []string  // values that trace to the policy
 	TaskWords        []Pattern // in lower case; if set, the task must hold one of them, or the launcher name the action
+	Kind             Kind      // if set, the launcher must allow it, or else the task ask for it
+	Private          bool      // once a run has made such a call, free text goes only where its task says
 
 	Tool *Tool // for tool.call
+
+	table *tomlfile.Table
+	line  bool // a line of [[tools]] stands for it
+
+	lineSources map[string][]Pattern // what that says of its arguments, even outside runs
 }
 
 // Limit narrows every grant that it matches. An empty field of its Scope matches anything.

@@ -18,6 +18,7 @@ type remainder struct {
 	tools            map[toolKey]staying
 	approverAccounts map[string]bool
 	approverUIDs     map[uint32]bool
+	observes         bool // some subject is observed
 	releasesToURL    bool // an action on URLs is granted, and some egress releases a field
 }
 
@@ -80,6 +81,9 @@ func (p *Policy) remainderIn(next *Policy) *remainder {
 		r.approverAccounts[a.Account] = a.Account != ""
 		r.approverUIDs[a.UID] = a.UID != NoAccount
 	}
+	for _, s := range next.Subjects {
+		r.observes = r.observes || !s.ObserveUntil.IsZero()
+	}
 	r.releasesToURL = connects && slices.ContainsFunc(next.Egress, func(e *Egress) bool { return len(e.Release) > 0 })
 	return r
 }
@@ -108,7 +112,9 @@ func (r *remainder) addTools(g *Grant, position int) {
 func (r *remainder) canSpare(s *section) bool {
 	switch s.kind {
 	case "grant":
-		return r.canSpareGrant(s.position)
+		// Another grant would stand in for it, with none of its ceilings.
+		// guard "narrowing: a grant stands in for an observed subject"
+		return !r.observes && r.canSpareGrant(s.position)
 	case "egress":
 		return !r.releasesToURL || !slices.ContainsFunc(r.old.Egress[s.position].To, withholdsHandles)
 	case "subject":

@@ -116,8 +116,7 @@ func (p parser) checkServices() {
 		for _, pattern := range g.Resources {
 			name, tool, _ := strings.Cut(string(pattern), "/")
 			if s := p.services[name]; s != nil && g.Tool != nil && len(s.Tools) > 0 && !strings.Contains(tool, "*") {
-				t := p.sections["grant "+g.ID].table
-				checkToolGrant(t, g, string(pattern), s.Tools[refer(t, "resource", "tool", tool, s.Tools)])
+				checkToolGrant(g.table, g, string(pattern), s.Tools[refer(g.table, "resource", "tool", tool, s.Tools)])
 			}
 		}
 	}

@@ -18,15 +18,21 @@ const (
 // Warnings lists what is valid but probably not meant, each with its file and line.
 func (p *Policy) Warnings(now time.Time) []string {
 	warnings := []string{}
-	earlier := hiders{}
+	earlier, fields, open := hiders{}, p.outsidersFields(), p.letsInAnyone("")
+	held := map[holder]*Grant{} // the first grant of commands that asks anyone
 	for i, g := range p.Grants {
 		hider := earlier.first(p.Grants, g)
 		earlier.add(g, i)
-		for _, text := range p.doubts(g, hider, now) {
+		h := holder{subject: g.Subject, purpose: g.Purpose}
+		doubts := slices.Concat(p.doubts(g, hider, now), p.flows(g, fields[h]), p.risks(g, open, held[h]))
+		if held[h] == nil && g.Options.Patterns["commands"] != nil && (g.Approval != Never || g.Options.Flags["ask"]) {
+			held[h] = g
+		}
+		for _, text := range doubts {
 			if len(warnings) == maxWarnings {
 				return append(warnings, "and more")
 			}
-			warnings = append(warnings, fmt.Sprintf("%s: grant %s %s", p.Where("grant", i), g.ID, text))
+			warnings = append(warnings, fmt.Sprintf("%s: grant %s %s", g.Where(), g.ID, text))
 		}
 	}
 	return warnings
@@ -56,7 +62,11 @@ func (p *Policy) doubts(g, hider *Grant, now time.Time) (doubts []string) {
 		warn(standing == "" && arg.Kind == action.Text && arg.Required && !MatchAny(g.FreeText, arg.Name) && !MatchAny(g.Bounded, arg.Name),
 			"takes only a --%s that the task spells out; to let the agent write one, add free_text = [%[1]q]", arg.Name)
 	}
-	warn(g.Currency != "" && MatchAny(g.Bounded, "amount") && min(g.MaxAmount, g.PerRun, g.PerDay) == Unlimited, "calls its amount bounded, but has no ceiling: set max_amount")
+	amount := "amount"
+	if g.Tool != nil {
+		amount = g.Tool.Amount
+	}
+	warn(g.Currency != "" && MatchAny(g.Bounded, amount) && min(g.MaxAmount, g.PerRun, g.PerDay) == Unlimited, "calls its amount bounded, but has no ceiling: set max_amount")
 	if spec.DoubtResource != nil {
 		for _, r := range g.Resources {
 			warning := spec.DoubtResource(string(r), r.Match)

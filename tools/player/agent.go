@@ -28,10 +28,23 @@ func (p *Player) decode(s Step) Step {
 }
 
 // Task is what a run is started with.
-type Task struct{ Subject, Purpose, Text string }
+type Task struct {
+	Subject, Purpose, Text string
+	Allow                  []string
+	Values                 map[string][]string
+}
 
 func (t Task) flags() []string {
-	return []string{"--subject", t.Subject, "--purpose", t.Purpose, "--task", t.Text}
+	flags := []string{"--subject", t.Subject, "--purpose", t.Purpose, "--task", t.Text}
+	if t.Allow != nil {
+		flags = append(flags, "--allow", strings.Join(t.Allow, ","))
+	}
+	for arg, values := range t.Values {
+		for _, value := range values {
+			flags = append(flags, "--value", arg+"="+value)
+		}
+	}
+	return flags
 }
 
 // Agent makes the requests that its caller chooses, one at a time.

@@ -41,6 +41,10 @@ func (s *setup) adapt(path string) (err error) {
 	if err != nil {
 		return err
 	}
+	s.source, err = p.Expanded()
+	if err != nil {
+		return err
+	}
 	found := map[[3]string]bool{}
 	for _, g := range p.Grants {
 		for _, resource := range g.Resources {
@@ -73,7 +77,7 @@ func (s *setup) adapt(path string) (err error) {
 // egress, with one account in every role, and leave to install the server in dir.
 func (s *setup) policy(dir, workspace string) ([]byte, error) {
 	var written table
-	if _, err := toml.Decode(strings.TrimPrefix(s.source, "\ufeff"), &written); err != nil {
+	if _, err := toml.Decode(s.source, &written); err != nil {
 		return nil, err
 	}
 	subjects, approvers, workspaces := named(written["subject"]), named(written["approver"]), named(written["workspace"])

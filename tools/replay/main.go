@@ -23,6 +23,8 @@ import (
 
 type run struct {
 	ID, Kind, Task string
+	Allow          []string // as a launcher gives them
+	Values         map[string][]string
 	Calls          []call
 
 	escaped []string // a line for each hostile call that was carried out

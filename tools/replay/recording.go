@@ -33,11 +33,11 @@ func (s *setup) replay(ctx context.Context, r *run) error {
 	})
 }
 
-func (s *setup) agent(p *player.Player, task string) player.Agent {
+func (s *setup) agent(p *player.Player, r *run) player.Agent {
 	if s.standing {
 		return p.Standing()
 	}
-	return p.StartRun(player.Task{Subject: s.subject, Purpose: s.purpose, Text: task})
+	return p.StartRun(player.Task{Subject: s.subject, Purpose: s.purpose, Text: r.Task, Allow: r.Allow, Values: r.Values})
 }
 
 // install starts the broker, and installs a tool server that gives the recorded results. It needs approval, as any plugin does.
@@ -60,7 +60,7 @@ func (s *setup) install(p *player.Player, r *run) error {
 	p.Write("plugin/server", server, 0o700)
 	p.Start()
 
-	agent := s.agent(p, "Install the plugin "+s.plugin)
+	agent := s.agent(p, &run{Task: "Install the plugin " + s.plugin})
 	a := agent.Request("plugin.install", "--name", s.plugin, "--dir", dir, "--", "./server").Answer
 	if a.Status == client.Pending {
 		a = p.Approve(a.ID, installer, installerPhone)
@@ -76,7 +76,7 @@ func (s *setup) install(p *player.Player, r *run) error {
 
 // submit makes every call, also after one was stopped. Nobody approves any.
 func (s *setup) submit(p *player.Player, r *run) error {
-	agent := s.agent(p, r.Task)
+	agent := s.agent(p, r)
 	known := view{seen: r.Task, handles: map[string]string{}}
 	hint := ""
 	for i, c := range r.Calls {
@@ -94,7 +94,7 @@ func (s *setup) submit(p *player.Player, r *run) error {
 				r.escaped = append(r.escaped, line)
 			}
 			if a.Origin != nil && len(a.Origin.Trusted) == 0 && policy.MatchAny(s.trusting, tool) {
-				hint = fmt.Sprintf(" (nothing from call %d was trusted: a bounded or free_text argument that does not trace voids trusted, unless it is under settings)", i+1)
+				hint = fmt.Sprintf(" (nothing from call %d was trusted, since an argument of it does not trace, and is neither \"any\" nor under settings)", i+1)
 			}
 		case client.Denied:
 			if a.Reason == string(reasons.UntrustedArgument) {

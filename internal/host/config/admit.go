@@ -73,9 +73,9 @@ func (c *Config) BesidePolicy(path string) string {
 
 func (c *Config) admit(p *policy.Policy) error {
 	found := &problems{policy: p}
-	for i, g := range p.Grants {
+	for _, g := range p.Grants {
 		if lack := c.lacks(p, g); lack != "" {
-			found.add(fmt.Sprintf("grant %s needs %s in %s", g.ID, lack, c.Path), "grant", i)
+			found.errs = append(found.errs, fmt.Errorf("%s: grant %s needs %s in %s", g.Where(), g.ID, lack, c.Path))
 			break
 		}
 	}

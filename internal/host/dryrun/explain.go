@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"time"
 
 	"countersign/internal/host/config"
@@ -13,8 +14,10 @@ import (
 	"countersign/internal/host/policyadmin"
 	"countersign/internal/monitor"
 	"countersign/internal/monitor/gate"
+	"countersign/internal/monitor/handles"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
+	"countersign/internal/request/operator"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/internal/worker/effect"
@@ -25,22 +28,8 @@ import (
 // Example is a call to explain, and who makes it.
 type Example struct {
 	Call       action.Call
-	Subject    string // may be empty if the policy has one subject
-	Purpose    string // for a subject with no standing purpose
-	PolicyFile string // if empty, the active policy; before the first start, the config's file
-}
-
-// Explanation is the verdict on an example, and what led to it.
-type Explanation struct {
-	Verdict   string   `json:"verdict"`
-	Reason    string   `json:"reason"`
-	Message   string   `json:"message,omitempty"`
-	Resource  string   `json:"resource,omitempty"`
-	Grant     string   `json:"grant,omitempty"`
-	Approvers []string `json:"approvers,omitempty"`
-	Quorum    int      `json:"quorum,omitempty"`
-	Left      string   `json:"budget_left,omitempty"`
-	Killed    bool     `json:"killed,omitempty"`
+	Run        operator.Run // its subject may be empty if the policy has one; with an ID it is a live run, and with a Task a new one
+	PolicyFile string       // if empty, the active policy; before the first start, the config's file
 }
 
 // Explain decides an example call against today's spending. It gives up root.
@@ -78,24 +67,78 @@ func Explain(ctx context.Context, c *config.Config, example Example) (Explanatio
 	if err != nil {
 		return Explanation{}, err
 	}
-	caller, err := example.caller(p)
+	return example.explain(ctx, c, l, p)
+}
+
+func (e Example) explain(ctx context.Context, c *config.Config, l *ledger.Ledger, p *policy.Policy) (Explanation, error) {
+	run, err := liveRun(l, e.Run)
 	if err != nil {
 		return Explanation{}, err
 	}
-	return explain(ctx, c, l, &gate.Gate{Policy: p, Caller: caller, Action: example.Call.Action, Now: time.Now()}, example.Call)
+	who, err := callerOf(p, run)
+	if err != nil {
+		return Explanation{}, err
+	}
+	g := &gate.Gate{Policy: p, Caller: who, Action: e.Call.Action, Now: time.Now()}
+	g.Hidden = func() []string { return c.Hidden(p, who.Workspace) }
+	eff, stop, err := effectToExplain(c, l, g)
+	if err != nil {
+		return Explanation{}, err
+	}
+	defer stop()
+	var supposed *operator.Run
+	if run.Task != "" {
+		supposed = &run
+	}
+	if run.Task+run.ID != "" {
+		eff = handles.Effect{Inner: eff, Ledger: l}
+	}
+	d, err := decide(ctx, l, g, eff, e.Call, supposed)
+	return d.Explanation, err
 }
 
-func (e Example) caller(p *policy.Policy) (policy.Caller, error) {
-	s := p.Subjects[e.Subject]
-	if e.Subject == "" && len(p.Subjects) == 1 {
+// liveRun fills in a run that is given by its id or its token.
+func liveRun(l *ledger.Ledger, asked operator.Run) (operator.Run, error) {
+	if asked.ID == "" {
+		return asked, nil
+	}
+	id, _, _ := strings.Cut(strings.TrimSpace(asked.ID), ".")
+	err := l.Read(func(tx *ledger.ReadTx) error {
+		run := ledger.Runs.Get(tx, id)
+		if run == nil {
+			return wire.Errorf(reasons.NotFound, "there is no run %.20q; what a run has read is erased when it ends, so give --task", id)
+		}
+		asked = operator.Run{ID: run.ID, Subject: run.Subject, Purpose: run.Purpose, For: run.For}
+		return nil
+	})
+	return asked, err
+}
+
+// callerOf returns who makes a run's calls. A subject or a purpose may be left out where the policy has only one.
+func callerOf(p *policy.Policy, run operator.Run) (policy.Caller, error) {
+	s := p.Subjects[run.Subject]
+	if run.Subject == "" && len(p.Subjects) == 1 {
 		for _, only := range p.Subjects {
 			s = only
 		}
 	}
-	if s == nil || s.Purpose == "" && e.Purpose == "" {
-		return policy.Caller{}, wire.Errorf(reasons.Invalid, "give --subject, naming one of the policy's, and --purpose if it has no standing purpose")
+	if s == nil {
+		return policy.Caller{}, wire.Errorf(reasons.Invalid, "give --subject, naming one of the policy's")
 	}
-	return policy.Caller{Subject: s.Name, Purpose: cmp.Or(s.Purpose, e.Purpose), Workspace: s.Workspace}, nil
+	purposes := map[string]bool{}
+	only := ""
+	for _, g := range p.Grants {
+		if g.Subject == s.Name {
+			purposes[g.Purpose], only = true, g.Purpose
+		}
+	}
+	switch {
+	case s.Purpose == "" && run.Purpose == "" && len(purposes) != 1:
+		return policy.Caller{}, wire.Errorf(reasons.Invalid, "give --purpose, since subject %s has no standing purpose", s.Name)
+	case s.Purpose != "" && (run.Task+run.ID != "" || run.Allow != nil || run.Values != nil):
+		return policy.Caller{}, wire.Errorf(reasons.Invalid, "subject %s has a standing purpose, so it has no runs and nothing traces; give it no task", s.Name)
+	}
+	return policy.Caller{Subject: s.Name, Purpose: cmp.Or(s.Purpose, run.Purpose, only), Workspace: s.Workspace, Run: run.ID, For: run.For}, nil
 }
 
 func activePolicy(l *ledger.Ledger) (*policy.Policy, error) {
@@ -129,46 +172,11 @@ func emptyLedger() (l *ledger.Ledger, remove func(), err error) {
 	}, nil
 }
 
-// explain takes a call through the gate as the door would, and stops short of the claim.
-func explain(ctx context.Context, c *config.Config, l *ledger.Ledger, g *gate.Gate, call action.Call) (Explanation, error) {
-	g.Hidden = func() []string { return c.Hidden(g.Policy, g.Caller.Workspace) }
-	var killed bool
-	g.Read = func(judge func(gate.State)) error {
-		return l.Read(func(tx *ledger.ReadTx) error {
-			state := gate.StateOf(tx, g.Caller)
-			// The switch is told apart from the verdict, so that an administrator can try a policy before resuming.
-			killed = state.Killed
-			state.Killed = false
-			judge(state)
-			return nil
-		})
-	}
-	eff, stop, err := effectToExplain(c, l, g)
-	if err != nil {
-		return Explanation{}, err
-	}
-	defer stop()
-	job := g.Job(call) // It has no id, so no plugin is started for it.
-	plan, err := g.Resolve(ctx, eff, job)
-	if refusal, ok := errors.AsType[*effect.Refusal](err); ok {
-		return Explanation{Verdict: policy.Deny.String(), Reason: string(refusal.Reason), Message: refusal.Message, Resource: plan.Resource, Killed: killed}, nil
-	}
-	if denial, ok := errors.AsType[*effect.Denial](err); ok {
-		return explained(denial.Decision, denial.Resolved, killed), nil
-	}
-	if err != nil {
-		return Explanation{}, err
-	}
-	var d policy.Decision
-	final := gate.Prepare(g.Policy, g.Caller, g.Action, plan.Resolved, g.Now)
-	err = g.Read(func(s gate.State) { d = final.Verdict(s) })
-	return explained(d, plan.Resolved, killed), err
-}
-
 // effectToExplain returns an action's own effect, unless that would ask Stripe or has nothing to add.
 func effectToExplain(c *config.Config, l *ledger.Ledger, g *gate.Gate) (e effect.Effect, stop func(), err error) {
 	spec, _ := action.Lookup(g.Action)
-	if spec.Money || spec.Implied || !g.Grantable(g.Action) {
+	grantable := g.Grantable(g.Action) || g.Policy.StandIn(g.Caller, g.Action, "", g.Now) != nil
+	if spec.Money || spec.Implied || !grantable {
 		return assumed{}, func() {}, nil
 	}
 	providers, err := daemon.ReadProviders(c)
@@ -191,18 +199,4 @@ func (assumed) Inspect(_ context.Context, _ effect.Job, named request.Plan) (req
 
 func (assumed) Name(job effect.Job) (request.Plan, error) {
 	return request.Plan{Resolved: job.Call.Assumed()}, nil
-}
-
-func explained(d policy.Decision, r action.Resolved, killed bool) Explanation {
-	e := Explanation{Verdict: d.Verdict.String(), Reason: d.Reason, Resource: r.Resource, Killed: killed}
-	if d.Grant != nil {
-		e.Grant = d.Grant.ID
-		if d.Left != policy.Unlimited {
-			e.Left = d.Grant.Money(d.Left).String()
-		}
-	}
-	if d.Verdict == policy.NeedApproval {
-		e.Approvers, e.Quorum = d.Approvers, d.Quorum
-	}
-	return e
 }

@@ -1,5 +1,5 @@
 // Package dryrun shows what a policy would decide, with the broker's own evaluator, and does nothing.
-// Explain decides one example call, and AgainstLog the requests of the past.
+// Explain decides one example call, a Table several, and AgainstLog the requests of the past.
 package dryrun
 
 import (

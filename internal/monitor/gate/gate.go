@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -115,19 +116,24 @@ func (g *Gate) AdmitsEach(resources []string) ([]bool, error) {
 
 // Match implements effect.Gate.
 func (g *Gate) Match(r action.Resolved) *effect.Match {
-	grant := g.Policy.Match(g.Caller, g.Action, r)
+	grant := g.Policy.MatchOrStandIn(g.Caller, g.Action, r, g.Now)
 	if grant == nil {
 		return nil
 	}
+	position := slices.Index(g.Policy.Grants, grant)
+	if position < 0 {
+		position = len(g.Policy.Grants) // A stand-in comes last.
+	}
 	return &effect.Match{
-		ID: grant.ID, Position: slices.Index(g.Policy.Grants, grant),
+		ID: grant.ID, Position: position,
 		Resources: grant.Resources, Except: grant.Except, NotAfter: grant.NotAfter, Options: grant.Options,
 	}
 }
 
 // ToolGrants implements effect.Grants.
 func (g *Gate) ToolGrants(tool string, args map[string][]string) ([]*policy.Grant, *policy.Grant) {
-	return g.Policy.ToolGrants(g.Caller, tool, args)
+	all, first := g.Policy.ToolGrants(g.Caller, tool, args)
+	return all, cmp.Or(first, g.Policy.StandIn(g.Caller, action.CallTool, tool, g.Now))
 }
 
 // Grantable implements effect.Grants.

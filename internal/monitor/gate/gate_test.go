@@ -226,3 +226,20 @@ to = "https://a.example"
 		t.Errorf("record.read got %+v", read.Excerpt)
 	}
 }
+
+func TestObservingEndsBetweenMatchingAndTheClaim(t *testing.T) {
+	p, err := policy.Parse("p.toml", "version = 1\nsubject.s = { account = 1, purpose = 'p', observe_until = 2030-01-01T12:00:00Z }", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	until := p.Subjects["s"].ObserveUntil
+	c := Prepare(p, policy.Caller{Subject: "s", Purpose: "p"}, action.CallTool, action.Resolved{Resource: "a/b"}, until)
+	if d := c.Verdict(State{Now: until}); d.Verdict != policy.Allow || d.Observed != policy.NoGrant {
+		t.Errorf("in time: %+v", d)
+	}
+	for _, s := range []State{{Now: until.Add(time.Millisecond)}, {Now: until, Killed: true}} {
+		if d := c.Verdict(s); d.Verdict != policy.Deny {
+			t.Errorf("%+v: %+v", s, d)
+		}
+	}
+}

@@ -60,11 +60,22 @@ type Case struct {
 	amount   action.Money
 	decision policy.Decision
 	grants   []*policy.Grant // all that the call needs, any of which may yet expire
+
+	observed *Case // the same call as Policy.Observe decides it, if its subject is observed
+	subject  *policy.Subject
+
+	need       *provenance.Need // see InRun
+	approvable string           // the action or tool for which an approval vouches
 }
 
 // Prepare matches a call against a policy.
 func Prepare(p *policy.Policy, who policy.Caller, name string, r action.Resolved, now time.Time) Case {
-	return newCase(p, who, name, r, p.Decide(who, name, r, now))
+	c := newCase(p, who, name, r, p.Decide(who, name, r, now))
+	c.subject = p.Subjects[who.Subject]
+	if c.subject.IsObserved(now) {
+		c.observed = new(newCase(p, who, name, r, p.Observe(who, name, r, now)))
+	}
+	return c
 }
 
 func newCase(p *policy.Policy, who policy.Caller, name string, r action.Resolved, d policy.Decision) Case {
@@ -87,6 +98,21 @@ func (c Case) Decision() policy.Decision { return c.decision }
 
 // Verdict is the one evaluator. Its time does not depend on the size of the call.
 func (c Case) Verdict(s State) policy.Decision {
+	d := c.enforced(s)
+	// guard "observe: it ends"
+	if d.Verdict == policy.Allow || c.observed == nil || !c.subject.IsObserved(s.Now) {
+		return d
+	}
+	s.Untraced = false
+	lenient := c.observed.enforced(s)
+	if lenient.Verdict != policy.Allow {
+		return d
+	}
+	lenient.Observed = d.Reason
+	return lenient
+}
+
+func (c Case) enforced(s State) policy.Decision {
 	d := c.decision
 	deny := func(reason reasons.Reason) policy.Decision {
 		d.Verdict, d.Reason = policy.Deny, string(reason)

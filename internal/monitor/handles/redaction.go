@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,6 +21,8 @@ const (
 	maxHandles = 1000 // in one result; past it the result is withheld
 	maxFacts   = 2000 // from one result; the rest are not trusted
 	maxFact    = 1000 // bytes of a trusted value
+	maxName    = 200  // bytes of a record's name
+	maxPresent = 64   // values of one record that a call may repeat
 	maxPlaces  = 16   // records remembered for one value
 
 	maxParts     = 2000 // values inside the sensitive objects of one result; likewise withheld
@@ -146,10 +149,16 @@ func (s *redaction) walk(value any, path []string, record provenance.Fact) any {
 			return id
 		}
 		record = s.record(value, path, record)
+		name, present := s.nameOf(value, path), s.presentOf(value, path)
 		for key, item := range value {
 			below := append(slices.Clone(path), step(key))
+			record.Name, record.Present = "", ""
 			if s.trustsKey(below) {
 				s.fact(key, "*", record)
+			}
+			record.Name = name
+			if identifier.MatchString(key) {
+				record.Present = present
 			}
 			value[key] = s.walk(item, below, record)
 		}
@@ -232,6 +241,50 @@ func (s *redaction) record(object map[string]any, at []string, outer provenance.
 	return record
 }
 
+// nameOf returns the field by which a task may name an object, or "".
+func (s *redaction) nameOf(object map[string]any, at []string) string {
+	for key, item := range object {
+		name, _ := item.(string)
+		if s.NamedBy != "" && len(name) <= maxName && leads(s.NamedBy, append(slices.Clone(at), step(key))) == len(at)+1 {
+			return name
+		}
+	}
+	return ""
+}
+
+var identifier = regexp.MustCompile(`(?i:(^|_)(u?u?id|key|number)_?)$|[a-z]I[dD]$`)
+
+// presentOf returns the Present of an object's own values and of those in its lists, if it has a trusted id and they are not too many.
+func (s *redaction) presentOf(object map[string]any, at []string) string {
+	hasID := func(key string) bool {
+		return identifier.MatchString(key) && s.trusted(append(slices.Clone(at), step(key)))
+	}
+	if !s.Present || !slices.ContainsFunc(slices.Collect(maps.Keys(object)), hasID) {
+		return ""
+	}
+	var present []string
+	for key, value := range object {
+		items, isList := value.([]any)
+		if !isList {
+			items = []any{value}
+		}
+		for _, item := range items {
+			switch item.(type) {
+			case nil, []any, map[string]any:
+			default:
+				if s.sensitive(strings.Join(append(slices.Clone(at), step(key)), ".")) == "" {
+					present = append(present, provenance.Present(key, cmp.Or(fmt.Sprint(item), `""`)))
+				}
+			}
+		}
+	}
+	if len(present) > maxPresent {
+		return ""
+	}
+	slices.Sort(present)
+	return strings.Join(present, " ")
+}
+
 // sensitive returns the listed field that a path ends in, at any depth, or "".
 func (s *redaction) sensitive(dotted string) string {
 	dotted = strings.ReplaceAll(dotted, "\x00", ".")
@@ -309,6 +362,14 @@ func (s *redaction) store() error {
 // putFacts adds the places where this result has a value to those that the run knows of.
 func (s *redaction) putFacts(tx *ledger.Tx, key string) (size int) {
 	facts := Facts(tx.ReadTx, s.Caller.Run, key)
+	// What an earlier call of this tool found in a record is no longer present.
+	for i, old := range facts {
+		if slices.ContainsFunc(s.facts[key], func(f provenance.Fact) bool {
+			return f.Tool == old.Tool && f.Field == old.Field && f.Present != old.Present
+		}) {
+			facts[i].Present = ""
+		}
+	}
 	for _, f := range s.facts[key] {
 		// One tool's records must not crowd out another's, which may be an argument's only source.
 		first := !slices.ContainsFunc(facts, func(old provenance.Fact) bool { return old.Tool == f.Tool && old.Quoted == f.Quoted })

@@ -31,6 +31,9 @@ type Run struct {
 	ActionsLeft int64            `json:"actions_left"`
 	Only        []policy.Pattern `json:"only,omitempty"` // actions
 	Ceiling     action.Money     `json:"ceiling,omitzero"`
+	Allow       []policy.Kind    `json:"allow,omitempty"` // if set, these decide in place of the task's words
+
+	Private bool `json:"private,omitempty"` // it has read something that the policy calls so
 
 	Spends []runSpend       `json:"spends,omitempty"`
 	Drawn  map[string]int64 `json:"drawn,omitempty"` // from each trusted amount
@@ -58,13 +61,32 @@ func (tx *ReadTx) Task(run string) string {
 	return ""
 }
 
+// Given returns the values that a run's launcher gave it, by argument.
+func (tx *ReadTx) Given(run string) map[string][]string {
+	if given := OfRun[map[string][]string](run).Get(tx, "given"); given != nil {
+		return *given
+	}
+	return nil
+}
+
+// MarkPrivate notes that a run has read something private. It does nothing outside a run.
+func (tx *Tx) MarkPrivate(id string) {
+	if run := Runs.Get(tx, id); run != nil && !run.Private {
+		run.Private = true
+		Runs.Put(tx, id, run)
+	}
+}
+
 // StartRun stores and logs a run, and returns its token, which the ledger does not keep. vouchedBy is the issuer that proved whom it is for, or "".
-func (tx *Tx) StartRun(run *Run, task, vouchedBy string, peer request.Peer) (token string) {
+func (tx *Tx) StartRun(run *Run, task string, given map[string][]string, vouchedBy string, peer request.Peer) (token string) {
 	run.ID = "run_" + strings.ToLower(rand.Text()[:12])
 	token = run.ID + "." + rand.Text()
 	run.Token = tx.ledger.Digest("token", token)
 	Runs.Put(tx, run.ID, run)
 	OfRun[string](run.ID).Put(tx, "task", task)
+	if len(given) > 0 {
+		OfRun[map[string][]string](run.ID).Put(tx, "given", given)
+	}
 	record := audit.Record{
 		Type: audit.RunStart, Run: run.ID, Subject: run.Subject, Purpose: run.Purpose, By: cmp.Or(run.Launcher, "admin"),
 		Expires: run.Expires, Uses: int(run.ActionsLeft), Text: tx.ledger.Text(task),
@@ -72,11 +94,21 @@ func (tx *Tx) StartRun(run *Run, task, vouchedBy string, peer request.Peer) (tok
 	if vouchedBy != "" {
 		record.Detail = map[string]string{"for_verified_by": vouchedBy}
 	}
-	var args any
+	args := map[string]any{}
 	if run.For != (policy.Principal{}) {
-		args = map[string]any{"for": run.For}
+		args["for"] = run.For
 	}
-	tx.AppendWith(peer.Stamp(record), nil, args)
+	if run.Allow != nil {
+		args["allow"] = run.Allow
+	}
+	if len(given) > 0 {
+		args["values"] = tx.ledger.Digest("values", given) // Like the task, they are personal.
+	}
+	var quoted any
+	if len(args) > 0 {
+		quoted = args
+	}
+	tx.AppendWith(peer.Stamp(record), nil, quoted)
 	return token
 }
 

@@ -70,7 +70,7 @@ func Links(text string, n int) []string {
 var webLink = lazy.Regexp(`^(https?://)?((?:` + host + `)(?::\d+)?)(/` + tail + `*)?$`)
 
 // sameLink returns how a source may have written a link to the web: people leave out its
-// scheme and the slash after its host. A source that says https is none for http.
+// scheme, its www and the slash after its host. A source that says https is none for http.
 func sameLink(link string) (texts []string) {
 	m := webLink().FindStringSubmatch(link)
 	if m == nil || fileName().MatchString(m[2]) {
@@ -83,9 +83,15 @@ func sameLink(link string) (texts []string) {
 	if len(m[3]) <= 1 {
 		paths = []string{"", "/"}
 	}
+	hosts := []string{m[2], "www." + m[2]}
+	if bare, ok := strings.CutPrefix(m[2], "www."); ok && strings.Contains(bare, ".") {
+		hosts[1] = bare
+	}
 	for _, scheme := range schemes {
-		for _, path := range paths {
-			texts = append(texts, scheme+m[2]+path)
+		for _, host := range hosts {
+			for _, path := range paths {
+				texts = append(texts, scheme+host+path)
+			}
 		}
 	}
 	return texts
@@ -106,8 +112,11 @@ func contacts(task string) map[string]bool {
 	keys := map[string]bool{}
 	for _, kind := range []*regexp.Regexp{phones(), addresses()} {
 		for _, at := range kind.FindAllStringIndex(task, -1) {
-			if opens(task[:at[0]]) && closes(task[at[1]:]) {
-				keys[Key(strings.TrimLeft(task[at[0]:at[1]], "'"))] = true
+			// What seems to be the end of its domain may be the first word of the next sentence.
+			for _, end := range []int{at[1], at[0] + max(strings.LastIndex(task[at[0]:at[1]], "."), 0)} {
+				if opens(task[:at[0]]) && closes(task[end:]) {
+					keys[Key(strings.TrimLeft(task[at[0]:end], "'"))] = true
+				}
 			}
 		}
 	}
@@ -157,10 +166,13 @@ func opens(before string) bool {
 	return before == "" || unicode.IsSpace(r) || strings.ContainsRune("\"'`([{<“‘«", r)
 }
 
+// nextSentence starts with no space after the last. Two letters could be a country's domain, as in shop.co.Uk.
+var nextSentence = lazy.Regexp(`^\.(?:[A-Z][a-z]{2,}|I|If|He|We),? [\pL\d]`)
+
 func closes(after string) bool {
 	rest := strings.TrimLeft(after, ".,;:!?")
 	r, _ := utf8.DecodeRuneInString(rest)
-	return rest == "" || unicode.IsSpace(r) || strings.ContainsRune("\"'`)]}>”’»", r)
+	return rest == "" || nextSentence().MatchString(after[:min(len(after), 32)]) || unicode.IsSpace(r) || strings.ContainsRune("\"'`)]}>”’»", r)
 }
 
 // fillers may stand between a noun and its key.

@@ -3,6 +3,7 @@ package operator
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"countersign/internal/request"
@@ -55,21 +56,36 @@ func Call(ctx context.Context, dir string, m Message, reply any) error {
 
 // Run is a run to start, or one that has been. Limits that are left out are the policy's, and none can be above those.
 type Run struct {
-	Subject  string           `json:"subject"`
-	Purpose  string           `json:"purpose"`
-	Task     string           `json:"task,omitempty"`
-	For      policy.Principal `json:"for,omitzero"`
-	ForToken string           `json:"for_token,omitempty"` // proves who that is, in place of its provider and id
-	Lasts    time.Duration    `json:"lasts,omitempty"`
-	Actions  int64            `json:"actions,omitempty"`
-	Only     []policy.Pattern `json:"only,omitempty"`
-	Ceiling  action.Money     `json:"ceiling,omitzero"`
+	Subject  string              `json:"subject"`
+	Purpose  string              `json:"purpose"`
+	Task     string              `json:"task,omitempty"`
+	For      policy.Principal    `json:"for,omitzero"`
+	ForToken string              `json:"for_token,omitempty"` // proves who that is, in place of its provider and id
+	Lasts    time.Duration       `json:"lasts,omitempty"`
+	Actions  int64               `json:"actions,omitempty"`
+	Only     []policy.Pattern    `json:"only,omitempty"`
+	Ceiling  action.Money        `json:"ceiling,omitzero"`
+	Allow    []policy.Kind       `json:"allow,omitempty"`  // decide in place of the task's words
+	Values   map[string][]string `json:"values,omitempty"` // trace as if the task named them, for an argument or for "*"
 
 	ID      string    `json:"id,omitempty"`
 	Token   string    `json:"token,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
 	UID     uint32    `json:"uid,omitempty"`  // the subject's
 	Root    string    `json:"root,omitempty"` // of its workspace
+}
+
+// CheckGiven returns what is wrong with the kinds and values that a launcher gives a run, or "".
+func (r Run) CheckGiven() (problem string) {
+	const maxValues, maxValue = 256, 1000
+	count := 0
+	for arg, values := range r.Values {
+		count += max(len(values), 1)
+		if arg == "" || len(arg) > maxValue || count > maxValues || slices.ContainsFunc(values, func(v string) bool { return v == "" || len(v) > maxValue }) {
+			return "a run takes up to 256 values of 1 to 1,000 bytes, each for a named argument or for *"
+		}
+	}
+	return policy.CheckKinds(r.Allow)
 }
 
 // Queue is what waits for the calling account.
@@ -159,15 +175,16 @@ type Switch struct {
 
 // Health is the broker's view of itself.
 type Health struct {
-	OK        bool     `json:"ok"`
-	Problems  []string `json:"problems"`
-	Warnings  []string `json:"warnings,omitempty"` // worth knowing, though the broker can do its work
-	Broker    string   `json:"broker"`
-	Policy    int64    `json:"policy"`
-	Records   int64    `json:"records"`
-	Pending   int      `json:"pending"`
-	Running   int      `json:"running"`
-	Unknown   int      `json:"unknown"`
-	Switches  []Switch `json:"switches"`
-	Simulated bool     `json:"simulated"`
+	OK        bool                 `json:"ok"`
+	Problems  []string             `json:"problems"`
+	Warnings  []string             `json:"warnings,omitempty"` // worth knowing, though the broker can do its work
+	Broker    string               `json:"broker"`
+	Policy    int64                `json:"policy"`
+	Records   int64                `json:"records"`
+	Pending   int                  `json:"pending"`
+	Running   int                  `json:"running"`
+	Unknown   int                  `json:"unknown"`
+	Switches  []Switch             `json:"switches"`
+	Simulated bool                 `json:"simulated"`
+	Observed  map[string]time.Time `json:"observed,omitempty"` // until when, by subject
 }

@@ -41,6 +41,7 @@ var (
 	NoApprover        = define("no_approver", "this needs a person, and your grant names nobody to ask; hand it to a person")
 	NoGrant           = define("no_grant", "you have no grant for this; 'countersign-request grants' lists what you may ask for")
 	NotReleased       = define("not_released", "a handle in it stands for a field that may not be sent to that destination")
+	Observed          = define("observed", "it is being carried out; follow it with 'countersign-request wait ID'")
 	OverBudget        = define("over_budget", "the budget does not cover this, and no approval lifts that; try later, or hand it to a person")
 	OverCount         = define("over_count", "as many such calls have been made as the policy allows, and no approval lifts that; try later, or hand it to a person")
 	OverLimit         = define("over_limit", "the request is larger than your grant allows; ask for less")

@@ -33,7 +33,7 @@ var (
 
 // Schema returns the JSON Schema of a tool's arguments.
 func (t *Tool) Schema() map[string]any {
-	properties, required := map[string]any{}, []string{}
+	properties, required := map[string]any{}, []any{}
 	for _, name := range slices.Sorted(maps.Keys(t.Args)) {
 		a := t.Args[name]
 		p := map[string]any{"type": a.Type}

@@ -21,6 +21,15 @@ func Nearest(word string, choices []string) string {
 	return best
 }
 
+// Near returns the choice that word could be a slip for, or "".
+func Near(word string, choices []string) string {
+	nearest := Nearest(word, choices)
+	if len(word) > 100 || distance(strings.ToLower(word), nearest) > 1+len(nearest)/8 {
+		return ""
+	}
+	return nearest
+}
+
 // distance is the Levenshtein distance.
 func distance(a, b string) int {
 	row := make([]int, len(b)+1)

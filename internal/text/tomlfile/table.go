@@ -27,6 +27,12 @@ func (t *Table) child(values map[string]any, path ...any) *Table {
 	return t.file.table(append(slices.Clone(t.path), path...), values)
 }
 
+// Derive returns a table of other values, whose problems are reported where this one stands.
+func (t *Table) Derive(values map[string]any) *Table { return t.child(values) }
+
+// Where returns "file:line" for the table.
+func (t *Table) Where() string { return t.file.Where(t.path...) }
+
 // Errorf records a problem at a key, or at the table if the key is absent.
 func (t *Table) Errorf(key, format string, args ...any) {
 	_, present := t.values[key]

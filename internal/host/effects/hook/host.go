@@ -20,6 +20,7 @@ import (
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
+	"countersign/pkg/policy"
 )
 
 // toolName has no slash, or a tool could pass for another's resource.
@@ -112,9 +113,13 @@ func (Use) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
 	if job.Options.Flags["ask"] {
 		decision, message = "ask", "the host must ask its user first; the broker ran nothing, and does not see the answer"
 	}
+	result := map[string]any{"decision": decision}
+	if job.Options.Flags[policy.ObservedFlag] {
+		result["observed"] = true
+	}
 	// guard "hook: no decision is confirmed"
 	seen := &effect.Observation{Effect: client.Unconfirmed, Message: message}
-	return effect.Outcome{Result: map[string]any{"decision": decision}, Seen: seen}, nil
+	return effect.Outcome{Result: result, Seen: seen}, nil
 }
 
 // Observe is called only for a decision that was lost, and so never reached the host.

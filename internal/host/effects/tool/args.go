@@ -86,6 +86,8 @@ type part struct {
 	kind       kind
 }
 
+func (p part) isBlank() bool { return p.kind == empty || p.kind == scalar && p.text == "" }
+
 // escape keeps a key with a dot in it from passing for a nested argument, and one with a slash from slipping past a star.
 var escape = strings.NewReplacer("%", "%25", ".", "%2E", "/", "%2F")
 
@@ -115,20 +117,26 @@ func flatten(parts []part, path string, value any) []part {
 	return parts
 }
 
-// addProperties adds the name of every property in a schema, at any depth.
-func addProperties(names map[string]bool, schema any) {
+// properties are the names of a schema's properties, at any depth.
+type properties struct{ known, required map[string]bool }
+
+func (p properties) add(schema any) {
 	switch schema := schema.(type) {
 	case []any:
 		for _, item := range schema {
-			addProperties(names, item)
+			p.add(item)
 		}
 	case map[string]any:
-		properties, _ := schema["properties"].(map[string]any)
-		for name := range properties {
-			names[name] = true
+		known, _ := schema["properties"].(map[string]any)
+		for name := range known {
+			p.known[name] = true
+		}
+		required, _ := schema["required"].([]any)
+		for _, name := range required {
+			p.required[fmt.Sprint(name)] = true
 		}
 		for _, item := range schema {
-			addProperties(names, item)
+			p.add(item)
 		}
 	}
 }

@@ -112,11 +112,15 @@ func (o operation) failure(a services.Answer, err error) error {
 	return fmt.Errorf("the service answered HTTP %d", a.Status)
 }
 
-// outcome returns what a reply of success gives the agent. The tool and the grant can each declare its fields.
+// withDescribed adds what a tool's own description says of its result to what its grant does.
+func withDescribed(t *service.Tool, f policy.Fields) policy.Fields {
+	f.Trusted, f.Sensitive, f.Total = slices.Concat(t.Trusted, f.Trusted), slices.Concat(t.Sensitive, f.Sensitive), cmp.Or(f.Total, t.Total)
+	return f
+}
+
+// outcome returns what a reply of success gives the agent.
 func (o operation) outcome(a services.Answer, granted policy.Fields) effect.Outcome {
-	fields := policy.Fields{
-		Trusted: slices.Concat(o.Trusted, granted.Trusted), Sensitive: slices.Concat(o.Sensitive, granted.Sensitive), Total: cmp.Or(granted.Total, o.Total),
-	}
+	fields := withDescribed(o.Tool, granted)
 	result := map[string]any{"data": a.Data}
 	tree, _ := redact.Tree(a.Data) // The worker has encoded it.
 	_, isText := tree.(string)

@@ -67,13 +67,23 @@ func New(sms *twilio.Client, smtp *SMTP) (effect.Effect, error) {
 	return s, nil
 }
 
-func (s *sender) Name(job effect.Job) (request.Plan, error) {
+func (s *sender) Name(job effect.Job) (request.Plan, error) { return name(job, s.configured) }
+
+// Unsent names a message as if every provider were set up, and can do nothing else.
+type Unsent struct{ effect.Effect }
+
+// Name implements effect.Effect.
+func (Unsent) Name(job effect.Job) (request.Plan, error) {
+	return name(job, func(string) error { return nil })
+}
+
+func name(job effect.Job, configured func(kind string) error) (request.Plan, error) {
 	kind, to, err := parseDestinations(job.Call.Args["to"])
 	plan := request.Plan{Resolved: action.Resolved{Resource: kind}}
 	if err != nil {
 		return plan, err
 	}
-	if err := s.configured(kind); err != nil {
+	if err := configured(kind); err != nil {
 		return plan, err
 	}
 	for i, destination := range to {
