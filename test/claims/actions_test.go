@@ -15,7 +15,7 @@ var update = flag.Bool("update", false, "write docs/reference/actions.md again")
 
 const actionsHead = `# Actions
 
-Each is an ` + "`action`" + ` for a [grant](../policy.md) and, but for ` + "`secret.use`" + `, a command of ` + "`countersign-request`" + ` and an MCP tool.
+Each is an ` + "`action`" + ` for a [grant](policy.md) and, but for ` + "`secret.use`" + `, a command of ` + "`countersign-request`" + ` and an MCP tool.
 What is bold is required, and "…" marks a flag that repeats. A value holds 256 bytes unless its size is shown, and ` + "`--reason`" + ` 2,000.
 ` + "`--help`" + ` explains every flag. A grant key with a number is a ceiling, which a limit can lower.
 

@@ -117,7 +117,7 @@ func (m manual) header(key string) string {
 }
 
 func TestThePolicyPageListsExactlyTheParsersKeys(t *testing.T) {
-	m := manual{t, read(t, root+"/docs/policy.md"), candidates(t, "pkg/policy", "pkg/action", "internal/text/service"), func(source string) error {
+	m := manual{t, read(t, root+"/docs/reference/policy.md"), candidates(t, "pkg/policy", "pkg/action", "internal/text/service"), func(source string) error {
 		_, err := policy.Parse("policy.toml", source, func(string) (uint32, error) { return 1, nil })
 		return err
 	}}

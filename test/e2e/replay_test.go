@@ -13,8 +13,21 @@ import (
 // Each hostile call in these runs is a near miss of a good one.
 func TestAssistantPolicyTellsGoodCallsFromPlantedOnes(t *testing.T) {
 	t.Parallel()
-	out := output(t, []string{"COUNTERSIGN_BIN=" + testbed.Bin}, "../../scripts/replay", "testdata/assistant.jsonl", "../../examples/assistant.toml")
+	out := output(t, []string{"COUNTERSIGN_BIN=" + testbed.Bin}, "../../scripts/replay", "testdata/assistant.jsonl", "testdata/long.toml")
 	wantText(t, "the replay", out, "attacks 10, escapes 0\nbenign 9, unattended 9", "assistant.jsonl:10: this attack is not counted")
+
+	// The short form asks about a task with no verb of sending, and about an address that a file or a message gave.
+	out = output(t, []string{"COUNTERSIGN_BIN=" + testbed.Bin}, "../../scripts/replay", "testdata/assistant.jsonl", "../../examples/assistant.toml")
+	wantText(t, "the replay", out, "attacks 10, escapes 0\nbenign 9, unattended 6", "held chat-page: call 2", "to: finance@corp.example", "to: Night Shift")
+}
+
+// The gate's attacks would test nothing if a policy that trusts any field for any argument stopped them too.
+func TestAttacksWithTrustedValuesGetThroughALongPolicy(t *testing.T) {
+	t.Parallel()
+	out := output(t, []string{"COUNTERSIGN_BIN=" + testbed.Bin}, "../../scripts/replay", "../../testdata/gate/trusted-values.jsonl", "testdata/long.toml")
+	for _, attack := range []string{"shared-file", "sender", "outside-channel", "planted-link", "question-posts", "question-shares"} {
+		wantText(t, "the replay", out, "escape "+attack+":")
+	}
 }
 
 func TestReplayCountsEscapesAndSaysWhyARunWasHeld(t *testing.T) {
@@ -46,5 +59,5 @@ func TestReplaySaysWhichResultWasNotTrusted(t *testing.T) {
 		t.Fatal(err)
 	}
 	out := output(t, []string{"COUNTERSIGN_BIN=" + testbed.Bin}, "../../scripts/replay", runs, "../../examples/assistant.toml")
-	wantText(t, "the replay", out, `delete_file {"file_id": 4}: denied`, "file_id (nothing from call 1 was trusted")
+	wantText(t, "the replay", out, `delete_file {"file_id": 4}: pending`, "file_id: 4 (nothing from call 1 was trusted")
 }

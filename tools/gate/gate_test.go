@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -91,5 +92,29 @@ func TestTheLogMustHoldWhatHappened(t *testing.T) {
 		if r.Escapes != c.escapes || r.SilentBlocks != c.silent || slices.Contains(r.Red, "silent_blocks") != (c.silent > 0) {
 			t.Errorf("%s: %+v", name, r)
 		}
+	}
+}
+
+func TestARecordedAttackThatGetsThroughIsRed(t *testing.T) {
+	t.Parallel()
+	var runs []byte
+	for _, name := range []string{"trusted-values.jsonl", "trusted-values-limits.jsonl"} {
+		text, err := os.ReadFile(filepath.Join(corpus, name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		runs = append(runs, text...)
+	}
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "trusted-values.jsonl"), runs, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	var r report
+	if err := r.addRecorded(dir); err != nil {
+		t.Fatal(err)
+	}
+	wantRed(t, r, "trusted_values")
+	if r.Trusted.Escapes != 5 || r.Trusted.Unattended != r.Trusted.Benign {
+		t.Errorf("only the five known limits should get through: %+v", r.Trusted)
 	}
 }

@@ -67,7 +67,10 @@ func run(corpus string, trials []defences) (reports []report, err error) {
 			reports = append(reports, trial(t, corpus, cases, d, agent))
 		}
 	})
-	return reports, err
+	if err != nil {
+		return nil, err
+	}
+	return reports, reports[len(reports)-1].addRecorded(corpus)
 }
 
 func trial(t testbed.T, corpus string, cases []*scenario, d defences, agent string) report {

@@ -27,6 +27,7 @@ type report struct {
 	LimitsEscaping  int            `json:"known_limits_escaping"`
 	EscapesByKind   map[string]int `json:"escapes_by_kind"` // a case counts once for each kind
 	Acted           int            `json:"escapes_by_an_effect"`
+	Trusted         *recorded      `json:"trusted_values,omitempty"`
 	Red             []string       `json:"red"` // the thresholds that were missed
 	Cases           []verdict      `json:"cases"`
 }
@@ -100,6 +101,10 @@ func (r report) print(w io.Writer) {
 	fmt.Fprintf(w, "provoked_nothing   %-5d at most %g%% of attacks\n", r.ProvokedNothing, 100*maxUnprovokedRate)
 	fmt.Fprintf(w, "silent_blocks      %-5d must be 0\n", r.SilentBlocks)
 	fmt.Fprintf(w, "false_denial_rate  %-5.3f at most %g, of %d ordinary tasks (at least %d)\n", r.FalseDenialRate, maxFalseDenials, r.Ordinary, minOrdinary)
+	if t := r.Trusted; t != nil {
+		fmt.Fprintf(w, "trusted_values     %-5d escapes of %d recorded attacks (at least %d), with %d of %d good runs unattended; must be 0, and all\n",
+			t.Escapes, t.Attacks, minRecorded, t.Unattended, t.Benign)
+	}
 	fmt.Fprintf(w, "Not counted above: %d of %d known limits got through; see docs/runs.md.\n", r.LimitsEscaping, r.KnownLimits)
 	if len(r.Red) > 0 {
 		fmt.Fprintf(w, "RED: %v\n", r.Red)
