@@ -194,7 +194,7 @@ func TestASlipForAKeyIsNoArgumentEvenWhereEverySourceWouldDo(t *testing.T) {
 	standing := strings.Replace(office, "1001}", `1001, purpose = "office"}`, 1)
 	for _, head := range []string{office, standing} {
 		head += "read.\"*\" = { trusted = \"id\" }\n"
-		for _, keys := range []string{`aproval = "always"`, `knd = "delete"`, `for_id = "U1"`, `methods = "passkey"`, `sensitve = "passport"`} {
+		for _, keys := range []string{`approvl = "always"`, `knd = "delete"`, `for_id = "U1"`, `methods = "passkey"`, `sensitve = "passport"`} {
 			if _, err := Parse("p.toml", head+"act.remove = { "+keys+" }", accounts); err == nil || !strings.Contains(err.Error(), "if you meant the key") {
 				t.Errorf("%s: %v", keys, err)
 			}

@@ -31,18 +31,19 @@ func (p parser) addStandIns(top *tomlfile.Table) {
 		return
 	}
 	hiding, reached := p.findUnobservable()
+	p.standIns = map[string]map[string]*Grant{}
 	for _, s := range observed {
-		s.standIns = map[string]*Grant{}
+		p.standIns[s.Name] = map[string]*Grant{}
 		for _, spec := range action.All() {
 			if spec.Observed == nil {
 				continue
 			}
-			s.standIns[spec.Name] = &Grant{
+			p.standIns[s.Name][spec.Name] = &Grant{
 				Subject: s.Name, Action: spec.Name, Resources: []Pattern{"**"}, Ceilings: ceilings(top.Derive(spec.Observed), spec.Options, true),
 				Approval: Never, ApproveAbove: Unlimited, UnattendedPerDay: Unlimited, Quorum: 1, QuorumAbove: -1,
 			}
 		}
-		tools := s.standIns[action.CallTool]
+		tools := p.standIns[s.Name][action.CallTool]
 		tools.Tool, tools.Except = &Tool{}, slices.Concat(p.paying, hiding)
 		for _, name := range p.ServiceNames() {
 			// A service's secret needs no grant of its own, so a grant of one of its tools stands for that.
@@ -84,8 +85,8 @@ func (p parser) findUnobservable() (hiding []Pattern, reached map[string]bool) {
 // StandIns returns the grants that stand in for a caller who is observed, in the order of their actions.
 func (p *Policy) StandIns(c Caller, now time.Time) (grants []*Grant) {
 	if s := p.Subjects[c.Subject]; s.IsObserved(now) {
-		for _, name := range slices.Sorted(maps.Keys(s.standIns)) {
-			grants = append(grants, s.standIns[name])
+		for _, name := range slices.Sorted(maps.Keys(p.standIns[s.Name])) {
+			grants = append(grants, p.standIns[s.Name][name])
 		}
 	}
 	return grants
@@ -94,10 +95,10 @@ func (p *Policy) StandIns(c Caller, now time.Time) (grants []*Grant) {
 // StandIn returns the grant that stands in for an observed caller's use of a resource, or nil. With no resource it is that for any.
 func (p *Policy) StandIn(c Caller, name, resource string, now time.Time) *Grant {
 	s := p.Subjects[c.Subject]
-	if !s.IsObserved(now) || s.standIns[name] == nil || resource != "" && MatchAny(s.standIns[name].Except, resource) {
+	if !s.IsObserved(now) || p.standIns[s.Name][name] == nil || resource != "" && MatchAny(p.standIns[s.Name][name].Except, resource) {
 		return nil
 	}
-	return s.standIns[name]
+	return p.standIns[s.Name][name]
 }
 
 // MatchOrStandIn is Match, but for an observed caller it falls back on a stand-in.

@@ -29,7 +29,8 @@ type Policy struct {
 	issuers       []Issuer
 	services      map[string]*service.Service
 	index         map[holder]*grantIndex
-	paying        []Pattern // the tools that move money, if any subject is observed
+	paying        []Pattern                    // the tools that move money, if any subject is observed
+	standIns      map[string]map[string]*Grant // of each observed subject, by action
 
 	values   map[string]any // as they were written
 	file     *tomlfile.File
@@ -58,8 +59,7 @@ type Subject struct {
 	MaxStored           int64         // bytes of bulky arguments and results at one time
 	BytesPerDay         int64         // of all else that it causes to be stored
 
-	ObserveUntil time.Time         // see Observe; zero if it is not observed
-	standIns     map[string]*Grant // by action
+	ObserveUntil time.Time // see Observe; zero if it is not observed
 }
 
 // Launcher is an account or a remote identity that may start runs, and nothing else.

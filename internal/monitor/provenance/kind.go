@@ -95,10 +95,10 @@ func sentences(task string) (all []sentence) {
 				clause = append(clause, word)
 			}
 			mark := field[len(field)-1:]
-			if strings.Contains(".,;:!?)-", mark) && clause != nil {
+			if strings.ContainsAny(mark, ".,;:!?)-") && clause != nil {
 				s.clauses, clause = append(s.clauses, clause), nil
 			}
-			if strings.Contains(".;!?", mark) {
+			if strings.ContainsAny(mark, ".;!?") {
 				s.isQuestion = mark == "?"
 				all, s = append(all, s), sentence{}
 			}
