@@ -80,12 +80,7 @@ func givenFlags(flags *pflag.FlagSet) func(*operator.Run) error {
 	kinds := flags.StringSlice("allow", nil, "the `KINDS` that it may do, whatever the task says: some of "+strings.Join(policy.KindNames(), ",")+", or none")
 	values := flags.StringArray("value", nil, "`ARGUMENT=VALUE`, which traces as if the task named it; * is any argument")
 	return func(run *operator.Run) error {
-		for _, kind := range *kinds {
-			run.Allow = append(run.Allow, policy.Kind(strings.ToLower(strings.TrimSpace(kind))))
-		}
-		if flags.Changed("allow") && run.Allow == nil {
-			run.Allow = []policy.Kind{policy.NoKind}
-		}
+		run.Allow = policy.KindsOf(*kinds)
 		for _, pair := range *values {
 			arg, value, ok := strings.Cut(pair, "=")
 			if !ok {

@@ -130,9 +130,6 @@ func startMessage(_ *http.Request, b *bearer) (any, error) {
 	if err == nil && run.Only != nil && len(run.Only) == 0 { // It would allow every action.
 		err = errors.New("only needs an action")
 	}
-	if run.Allow != nil && len(run.Allow) == 0 { // Left out, it would leave the task's words to decide.
-		run.Allow = []policy.Kind{policy.NoKind}
-	}
 	if err != nil {
 		return nil, wire.Errorf(reasons.Invalid, "%s", display.Cut(err.Error(), 200))
 	}

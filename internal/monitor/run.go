@@ -60,9 +60,7 @@ func (b *Broker) startRun(ctx context.Context, c *message) (any, error) {
 	if problem := checkRun(c.policy, s, asked, b.ledger.Now()); problem != "" {
 		return nil, wire.Errorf(reasons.Invalid, "%s", problem)
 	}
-	if asked.Allow != nil && len(asked.Allow) == 0 {
-		asked.Allow = []policy.Kind{policy.NoKind}
-	}
+	asked.Allow = policy.KindsOf(asked.Allow)
 	run := &ledger.Run{
 		Subject: s.Name, Purpose: asked.Purpose, For: asked.For, Launcher: by,
 		ActionsLeft: cmp.Or(asked.Actions, s.RunActions), Only: asked.Only, Ceiling: asked.Ceiling, Allow: asked.Allow,

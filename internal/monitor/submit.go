@@ -78,8 +78,7 @@ func (b *Broker) setCall(pol *active, p *proposal, call action.Call, namespace, 
 		return
 	}
 	p.set(call)
-	grantable := pol.Grantable(p.Caller, p.Action) || pol.StandIn(p.Caller, p.Action, "", b.ledger.Now()) != nil
-	if p.spec.Admin || p.spec.Implied || !grantable {
+	if p.spec.Admin || p.spec.Implied || !pol.GrantableOrStandIn(p.Caller, p.Action, b.ledger.Now()) {
 		p.refuse(reasons.NoGrant, "")
 	}
 	if identified && (key != "" || p.spec.Merge || p.spec.Priced) {

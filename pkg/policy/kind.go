@@ -28,6 +28,18 @@ func KindNames() []string {
 // NoKind stands alone in a launcher's list, for a run that may only read.
 const NoKind Kind = "none"
 
+// KindsOf returns the kinds that a launcher's list names. An empty list allows none, while nil leaves the task's words to decide.
+func KindsOf[Word ~string](words []Word) (kinds []Kind) {
+	// guard "provenance: an empty list of kinds allows none"
+	if words != nil && len(words) == 0 {
+		return []Kind{NoKind}
+	}
+	for _, word := range words {
+		kinds = append(kinds, Kind(strings.ToLower(strings.TrimSpace(string(word)))))
+	}
+	return kinds
+}
+
 // CheckKinds returns what is wrong with the kinds that a launcher allows, or "".
 func CheckKinds(kinds []Kind) (problem string) {
 	unknown := func(k Kind) bool { return !slices.Contains(KindNames(), string(k)) }

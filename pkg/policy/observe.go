@@ -101,6 +101,11 @@ func (p *Policy) StandIn(c Caller, name, resource string, now time.Time) *Grant 
 	return p.standIns[s.Name][name]
 }
 
+// GrantableOrStandIn is Grantable, but for an observed caller a stand-in counts too.
+func (p *Policy) GrantableOrStandIn(c Caller, name string, now time.Time) bool {
+	return p.Grantable(c, name) || p.StandIn(c, name, "", now) != nil
+}
+
 // MatchOrStandIn is Match, but for an observed caller it falls back on a stand-in.
 func (p *Policy) MatchOrStandIn(c Caller, name string, r action.Resolved, now time.Time) *Grant {
 	if g := p.Match(c, name, r); g != nil {

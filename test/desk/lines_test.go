@@ -89,6 +89,7 @@ func TestApprovedValueIsTrustedOnlyInItsRunAndLiftsNoLimit(t *testing.T) {
 func TestLauncherGivesKindsAndValuesAsData(t *testing.T) {
 	b, a := startChat(t)
 	startRun(b, "Post the news to support", "--allow", "none").post("support", "one").Want(5)
+	startRun(b, "Post the news to support", "--allow", "").post("support", "no repeat of that").Want(5)
 	startRun(b, "Was steht an?", "--value", "channel=board").post("board", "two").Want(5)
 	startRun(b, "Was steht an?", "--allow", "Send, share", "--value", "topic=board").post("board", "three").Want(5)
 	run := startRun(b, "Was steht an?", "--allow", "Send, share", "--value", "channel=board")

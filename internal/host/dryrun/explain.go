@@ -175,8 +175,7 @@ func emptyLedger() (l *ledger.Ledger, remove func(), err error) {
 // effectToExplain returns an action's own effect, unless that would ask Stripe or has nothing to add.
 func effectToExplain(c *config.Config, l *ledger.Ledger, g *gate.Gate) (e effect.Effect, stop func(), err error) {
 	spec, _ := action.Lookup(g.Action)
-	grantable := g.Grantable(g.Action) || g.Policy.StandIn(g.Caller, g.Action, "", g.Now) != nil
-	if spec.Money || spec.Implied || !grantable {
+	if spec.Money || spec.Implied || !g.Policy.GrantableOrStandIn(g.Caller, g.Action, g.Now) {
 		return assumed{}, func() {}, nil
 	}
 	providers, err := daemon.ReadProviders(c)

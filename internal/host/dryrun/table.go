@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
-	"strings"
 
 	"countersign/internal/host/config"
 	"countersign/internal/request/operator"
@@ -71,11 +70,8 @@ func ReadTable(path string) (*Table, error) {
 func readRun(t *tomlfile.Table) operator.Run {
 	run := operator.Run{Subject: t.String("subject"), Purpose: t.String("purpose"), Task: t.String("task")}
 	run.For = policy.Principal{Provider: t.String("for_provider"), ID: t.String("for_id"), Channel: t.String("for_channel")}
-	for _, kind := range t.Strings("allow") {
-		run.Allow = append(run.Allow, policy.Kind(strings.ToLower(kind)))
-	}
-	if t.Has("allow") && run.Allow == nil {
-		run.Allow = []policy.Kind{policy.NoKind}
+	if t.Has("allow") {
+		run.Allow = policy.KindsOf(append([]string{}, t.Strings("allow")...))
 	}
 	if values := t.Table("values"); values != nil {
 		run.Values = map[string][]string{}

@@ -65,7 +65,7 @@ type Run struct {
 	Actions  int64               `json:"actions,omitempty"`
 	Only     []policy.Pattern    `json:"only,omitempty"`
 	Ceiling  action.Money        `json:"ceiling,omitzero"`
-	Allow    []policy.Kind       `json:"allow,omitempty"`  // decide in place of the task's words
+	Allow    []policy.Kind       `json:"allow,omitzero"`   // decide in place of the task's words, even if there are none
 	Values   map[string][]string `json:"values,omitempty"` // trace as if the task named them, for an argument or for "*"
 
 	ID      string    `json:"id,omitempty"`
