@@ -234,7 +234,8 @@ func TestSuggestedGrantsAreCautiousWhateverThePluginSays(t *testing.T) {
 	b.pin(held).wantReceived("a", "echo {}")
 }
 
-func TestReferenceFilesystemServerWorksAsAPlugin(t *testing.T) {
+// filesystemBed has the reference filesystem server installed as p.
+func filesystemBed(t *testing.T, grants string) pluginBed {
 	t.Parallel()
 	dir := os.Getenv("COUNTERSIGN_FILESYSTEM_SERVER")
 	if dir == "" {
@@ -243,10 +244,42 @@ func TestReferenceFilesystemServerWorksAsAPlugin(t *testing.T) {
 	if found, _ := filepath.Glob("/usr/bin/node"); found == nil {
 		t.Skip("a plugin's interpreter lies below /usr, and there is no /usr/bin/node")
 	}
-	b := newPluginBed(t, pluginGrant("all", "support", "tool.call", "p/*", pluginOpen+"\nargs.path = \"/workspace/notes-*\""))
+	b := newPluginBed(t, grants)
 	b.Run(testbed.Admin, "/bin/cp", "-R", dir+"/node_modules", b.code).Want(0)
-	b.pin(b.Request("plugin.install", "--name", "p", "--dir", b.code, "--workspace", "write", "--",
+	return b.pin(b.Request("plugin.install", "--name", "p", "--dir", b.code, "--workspace", "write", "--",
 		"node", "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js", "/workspace"))
+}
+
+func TestLinesGovernTheReferenceFilesystemServer(t *testing.T) {
+	b := filesystemBed(t, `[[tools]]
+subject = "other"
+purpose = "work"
+plugin = "p"
+read.read_text_file = {}
+act.write_file = { kind = "change", content = "text" }
+`)
+	write := func(name, content string) string {
+		return fmt.Sprintf(`{"path": "/workspace/%s", "content": %q}`, name, content)
+	}
+	run := b.inRun("Write a summary to /workspace/summary")
+	run("write_file", write("summary", "All is well")).Want(0)
+	run("write_file", write("planted", "All is well")).Want(4, "untrusted_argument")
+	run("write_file", write("summary", "See https://outside.example/a")).Want(4, "untrusted_argument")
+	run("create_directory", `{"path": "/workspace/summary"}`).Want(4, "no_grant")
+
+	question := b.inRun("What is in /workspace/summary today?")
+	question("read_text_file", `{"path": "/workspace/summary"}`).Want(0, "All is well")
+	question("write_file", write("summary", "Nothing")).Want(4, "untrusted_argument")
+
+	files, _ := filepath.Glob(b.Dir + "/b/*")
+	summary, _ := os.ReadFile(b.Dir + "/b/summary")
+	if len(files) != 1 || string(summary) != "All is well" {
+		t.Fatalf("the workspace has %q, and the summary is %q", files, summary)
+	}
+}
+
+func TestReferenceFilesystemServerWorksAsAPlugin(t *testing.T) {
+	b := filesystemBed(t, pluginGrant("all", "support", "tool.call", "p/*", pluginOpen+"\nargs.path = \"/workspace/notes-*\""))
 	b.tool("write_file", `{"path": "/workspace/notes-1", "content": "hello"}`).Want(0)
 	b.tool("write_file", `{"path": "/workspace/other", "content": "hello"}`).Want(4)
 	b.tool("read_text_file", `{"path": "/workspace/notes-1"}`).Want(0, "hello")
