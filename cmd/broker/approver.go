@@ -53,7 +53,11 @@ has [admin] approvers, the key works only once they have approved it.`,
 		if err != nil {
 			return err
 		}
-		text := fmt.Sprintf("%s\nOpen this on %s's phone before %s. It works once.", invited.Link, invited.Approver, invited.Expires.Format(minutes))
+		where, isLocal := "on "+invited.Approver+"'s phone", c.Gateway.Host == "localhost"
+		if isLocal {
+			where = "in a browser on this machine, since no phone can reach localhost,"
+		}
+		text := fmt.Sprintf("%s\nOpen this %s before %s. It works once.", invited.Link, where, invited.Expires.Format(minutes))
 		if invited.Admins != nil {
 			text += "\nThe new key will then need the approval of the admins: " + strings.Join(invited.Admins, ", ") + "."
 		}

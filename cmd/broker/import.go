@@ -15,6 +15,7 @@ import (
 	"countersign/internal/host/effects/plugin"
 	"countersign/internal/host/mcpimport"
 	"countersign/internal/host/secretadmin"
+	"countersign/internal/monitor"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/text/display"
 	"countersign/pkg/audit"
@@ -61,7 +62,7 @@ and gives the one entry that replaces them. It exits 1 if any was left out.`,
 }
 
 func (o importOptions) importer(c *config.Config, l *ledger.Ledger) (*mcpimport.Importer, error) {
-	p, err := activePolicy(l)
+	p, err := monitor.ActivePolicy(l)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,6 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/worker/egress"
 	"countersign/internal/worker/oauth"
-	"countersign/pkg/policy"
 )
 
 func loginCommand() *cobra.Command {
@@ -28,7 +27,7 @@ with the redirect http://127.0.0.1:PORT/callback. The broker renews it from then
 	}
 	port := cmd.Flags().Int("port", 8471, "the `PORT` of the redirect")
 	cmd.RunE = withLedger(func(cmd *cobra.Command, args []string, c *config.Config, l *ledger.Ledger) error {
-		p, err := activePolicy(l)
+		p, err := monitor.ActivePolicy(l)
 		if err != nil {
 			return err
 		}
@@ -58,12 +57,4 @@ with the redirect http://127.0.0.1:PORT/callback. The broker renews it from then
 		return cli.Print(cmd, map[string]any{"stored": s.Ref}, fmt.Sprintf("stored %s", s.Ref))
 	})
 	return cmd
-}
-
-func activePolicy(l *ledger.Ledger) (p *policy.Policy, err error) {
-	err = l.Read(func(tx *ledger.ReadTx) (err error) {
-		p, err = monitor.ParseActive(tx.Active())
-		return err
-	})
-	return p, err
 }

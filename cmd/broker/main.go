@@ -122,6 +122,7 @@ On SIGTERM it takes nothing new, and gives running effects 20 seconds.`,
 			signal.Ignore(syscall.SIGPIPE) // Losing the reader of its logs must not stop it.
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 			defer stop()
+			defer cli.CollectLessOften()()
 			return daemon.Serve(ctx, c, nil, health.Trouble("stderr", log.Trouble))
 		},
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"countersign/internal/cli"
+	"countersign/internal/cli/hidden"
 	"countersign/internal/host/secret"
 	"countersign/internal/host/secretadmin"
 )
@@ -67,13 +68,11 @@ func openSecrets(cmd *cobra.Command, create bool) (*secretadmin.Store, error) {
 
 // readSecret reads a value from stdin. On a terminal it prompts, and does not echo.
 func readSecret(cmd *cobra.Command, ref secret.Ref) ([]byte, error) {
-	fd := int(os.Stdin.Fd())
-	if !term.IsTerminal(fd) {
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return io.ReadAll(io.LimitReader(cmd.InOrStdin(), secret.MaxSize+1))
 	}
-	cmd.PrintErrf("Value of %s (not shown): ", ref)
-	defer cmd.PrintErrln()
-	return term.ReadPassword(fd)
+	line, err := hidden.Line(os.Stdin, cmd.ErrOrStderr(), fmt.Sprintf("Value of %s (not shown): ", ref))
+	return []byte(line), err
 }
 
 func setSecret(cmd *cobra.Command, args []string) error {

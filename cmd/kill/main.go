@@ -13,6 +13,8 @@ import (
 	"countersign/internal/host/config"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
+	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 )
 
@@ -67,7 +69,16 @@ account can engage it through the running broker, and can never clear it.`,
 		if err != nil {
 			return err
 		}
+		// An account can have a private broker beside the system's, and "every agent" means those of both.
+		var own *ledger.Engaged
+		if private := config.Private(); private != "" && private != *path && s.Subject == ledger.Everyone && !cmd.Flag("config").Changed && os.Getenv("COUNTERSIGN_DIR") == "" {
+			own = stopPrivate(cmd, private, s)
+		}
 		engaged, err := find(*path).engage(cmd.Context(), s)
+		if own != nil && wire.Has(err, reasons.NotAnApprover) {
+			cmd.PrintErrln("The system's broker is not stopped, since this account is no approver of it.")
+			engaged, err = *own, nil
+		}
 		if err != nil {
 			return err
 		}
@@ -75,6 +86,16 @@ account can engage it through the running broker, and can never clear it.`,
 	}
 	root.AddCommand(resumeCommand(path), statusCommand(path))
 	return root
+}
+
+func stopPrivate(cmd *cobra.Command, path string, s operator.Switch) *ledger.Engaged {
+	engaged, err := find(path).engage(cmd.Context(), s)
+	if err != nil {
+		cmd.PrintErrln("Your private broker: " + display.Line(err.Error()))
+		return nil
+	}
+	cmd.PrintErrf("Your private broker is stopped. To resume it, add --config %s.\n", path)
+	return &engaged
 }
 
 // stopped describes an engaged switch, and anything that kept it from reaching the ledger or the log.

@@ -50,6 +50,7 @@ the gateway, and COUNTERSIGN_TOKEN or COUNTERSIGN_TOKEN_FILE.`,
 			}
 			c = client.Over(transport)
 		}
+		defer cli.CollectLessOften()()
 		return mcpserver.New(cmd.Context(), c, cmd.Version).Run(cmd.Context(), &mcp.StdioTransport{})
 	}
 	return root

@@ -4,6 +4,7 @@ package main
 
 import (
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -12,9 +13,10 @@ import (
 	"countersign/pkg/client"
 )
 
-func main() { os.Exit(cli.Run(newRoot(newClient()), os.Args[1:])) }
+func main() { os.Exit(cli.Run(newRoot(newClient(), os.Args[1:]...), os.Args[1:])) }
 
-func newRoot(c *client.Client) *cobra.Command {
+// newRoot returns the commands. If the arguments start with an action or the hook, it spares the time of building the other actions.
+func newRoot(c *client.Client, args ...string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "countersign-request",
 		Short: "Propose an action to the broker, and follow it",
@@ -31,10 +33,15 @@ Exit codes: 0 done, 1 error, 2 usage, 3 killed, 4 denied, 5 pending or running,
   countersign-request status ID --json`,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
-	for _, spec := range action.All() {
-		if !spec.Implied {
-			root.AddCommand(actionCommand(c, spec))
-		}
+	specs := slices.DeleteFunc(action.All(), func(s action.Spec) bool { return s.Implied })
+	if len(args) > 0 && args[0] == "hook" {
+		specs = nil
+	}
+	if i := slices.IndexFunc(specs, func(s action.Spec) bool { return len(args) > 0 && s.Name == args[0] }); i >= 0 {
+		specs = specs[i : i+1]
+	}
+	for _, spec := range specs {
+		root.AddCommand(actionCommand(c, spec))
 	}
 	root.AddCommand(statusCommand(c), waitCommand(c), cancelCommand(c), listCommand(c), grantsCommand(c))
 	root.AddCommand(toolsCommand(c), receiptCommand(c), hookCommand(c))

@@ -160,7 +160,19 @@ func (b *Broker) Policy() *policy.Policy { return b.active.Load().Policy }
 
 // ParseActive parses a stored policy. An account that this host lacks is no error: nobody here is that subject or approver.
 func ParseActive(v *ledger.Version) (*policy.Policy, error) {
+	if v == nil {
+		return nil, ledger.ErrNone
+	}
 	return policy.Parse(fmt.Sprintf("policy version %d", v.Version), v.Source, policy.Elsewhere(account.Lookup))
+}
+
+// ActivePolicy reads a ledger's policy, for a program other than the broker.
+func ActivePolicy(l *ledger.Ledger) (p *policy.Policy, err error) {
+	err = l.Read(func(tx *ledger.ReadTx) (err error) {
+		p, err = ParseActive(tx.Active())
+		return err
+	})
+	return p, err
 }
 
 // withPolicy calls do with the active policy, and again whenever it returns errPolicyMoved or errIDTaken.

@@ -116,8 +116,12 @@ func (p *active) hasCarrier(by Carrier) bool {
 	return by.Account == nil || by.Account.UID == s.UID && (s.Purpose == "") == (by.Run != "")
 }
 
-// awaitEnd returns a claimed request once its attempt has finished.
+// awaitEnd returns a claimed request once its effect has ended. One that is done may not yet be recorded so.
 func (b *Broker) awaitEnd(t *attempt) (client.Answer, error) {
+	<-t.ended
+	if t.ending.status == request.Done {
+		return client.Answer{ID: t.id, Status: client.Done, Reason: string(reasons.Done)}, nil
+	}
 	<-t.done
 	r, err := b.await(b.work.ctx, nil, t.id, t.who.Run, 0, func(*request.Request) bool { return true })
 	if err != nil {

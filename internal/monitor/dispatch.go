@@ -19,6 +19,9 @@ import (
 // observeFor bounds one read-back.
 const observeFor = 20 * time.Second
 
+// gatherFor is the longest that the outcome of a carried call waits for others.
+const gatherFor = 20 * time.Millisecond
+
 // start performs a claimed request in the background, and records its outcome. The claim's
 // transaction must have committed. body has the request's whole call and plan.
 func (b *Broker) start(pol *active, t *attempt, body *request.Body) {
@@ -37,14 +40,22 @@ func (b *Broker) start(pol *active, t *attempt, body *request.Body) {
 			b.storeResult(pol, r.Subject, &res)
 			return nil
 		})
-		b.recordOutcome(r.ID, r.Resends, res)
+		t.ending = res
+		close(t.ended)
+		if r.Carried && res.status == request.Done {
+			// Its client has had the reply and no money has moved, so it shares a commit with the others of its moment.
+			time.Sleep(time.Until(time.Now().Truncate(gatherFor).Add(gatherFor)))
+		}
+		t.recorded = b.recordOutcome(r.ID, r.Resends, res)
 	}()
 }
 
 // recordOutcome keeps trying while the ledger is unavailable, since only this process knows the outcome.
-func (b *Broker) recordOutcome(id string, resends int, res result) {
+// It returns the request as it was then stored, or nil.
+func (b *Broker) recordOutcome(id string, resends int, res result) *request.Request {
+	var r *request.Request
 	record := func(tx *ledger.Tx) error {
-		r := tx.Request(id)
+		r = tx.Request(id)
 		// Another broker may have taken this one for dead. What this attempt knows then says nothing of a later one.
 		if r == nil || r.Resends != resends {
 			return nil
@@ -59,12 +70,15 @@ func (b *Broker) recordOutcome(id string, resends int, res result) {
 	}
 	for {
 		err := b.ledger.Write(record)
-		if err == nil || wire.Has(err, reasons.BadRecord) {
-			return
+		if err == nil {
+			return r
+		}
+		if wire.Has(err, reasons.BadRecord) {
+			return nil
 		}
 		select {
 		case <-b.work.ctx.Done():
-			return
+			return nil
 		case <-time.After(time.Second):
 		}
 	}

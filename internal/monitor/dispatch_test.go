@@ -8,6 +8,8 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
+	"countersign/internal/request/reasons"
+	"countersign/internal/request/wire"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
@@ -106,6 +108,38 @@ func TestClaimThatCommitsAfterKillHasReturnedIsNotPerformed(t *testing.T) {
 		if *e.performed != 1 {
 			t.Fatalf("with killed = %v, %d were performed in all", killed, *e.performed)
 		}
+	}
+}
+
+// deciding is an effect that only decides. during runs inside the transaction.
+type deciding struct {
+	buggy
+	during func()
+}
+
+func (e deciding) Decide(policy.Options) effect.Observation {
+	e.during()
+	return effect.Observation{Effect: client.Unconfirmed, Outcome: effect.Outcome{Result: "allow"}}
+}
+
+func TestADecisionTakesOneCommitAndKillCanOvertakeIt(t *testing.T) {
+	b, e, submit := buggyBroker(t)
+	committed := func() (seq int64) {
+		_ = b.ledger.Read(func(tx *ledger.ReadTx) error { seq = tx.Seq; return nil })
+		return seq
+	}
+	before, meanwhile := committed(), int64(0)
+	b.effects["host.use"] = deciding{e, func() { meanwhile = committed() }}
+	a, err := submit("none")
+	if err != nil || string(a.Result) != `"allow"` || meanwhile != before || committed() != before+2 || *e.performed != 0 {
+		t.Fatalf("%+v, %v; the log had %d, %d and %d records", a, err, before, meanwhile, committed())
+	}
+
+	b.effects["host.use"] = deciding{e, func() {
+		_, _ = b.ledger.Engage(operator.Switch{Subject: ledger.Everyone, By: "oncall"}, request.Peer{}) // It can only latch.
+	}}
+	if a, err := submit("none"); !wire.Has(err, reasons.Killed) || a.Result != nil {
+		t.Fatalf("%+v, %v", a, err)
 	}
 }
 

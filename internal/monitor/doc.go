@@ -17,5 +17,6 @@
 //	answer.go    tells the agent what it may know
 //
 // If the outcome is lost, advance.go reads the provider until it is settled. Every effect is called
-// through package handles, which keeps sensitive values from the agent. A refund has none.
+// through package handles, which keeps sensitive values from the agent. A refund has none. Only an effect that
+// does nothing but decide, and so returns nobody's data, has its outcome recorded with its claim, in decision.go.
 package monitor

@@ -97,9 +97,9 @@ func (b *Broker) propose(ctx context.Context, pol *active, p *proposal) error {
 	if err := b.write(pol, func(tx *ledger.Tx) error { return b.record(tx, pol, p) }); err != nil {
 		return err
 	}
-	if p.attempt != nil && p.attempt.isClaimed() {
+	if claimed := p.attempt != nil && p.attempt.isClaimed(); claimed && p.Status == request.Running {
 		b.start(pol, p.attempt, p.Body)
-	} else {
+	} else if !claimed {
 		b.allowances.chargeWork(subject, work)
 	}
 	return nil
@@ -229,6 +229,7 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 			j = new(b.judge(tx.ReadTx, pol, r, p.facts))
 		}
 		b.decideNew(tx, pol, p.attempt, r, p.facts, *j)
+		b.settleDecision(tx, p)
 		return nil
 	}
 

@@ -99,6 +99,9 @@ func (b *Broker) proposeAndWait(ctx context.Context, pol *active, p *proposal, s
 		return *p.refusedAgain, nil
 	}
 	r := p.Request
+	if !p.repeat && r.Status == request.Done {
+		return b.decided(r)
+	}
 	if !p.repeat && r.Status != request.Running {
 		a := answer(r)
 		b.allowances.remember(r.Subject, a)
@@ -106,7 +109,11 @@ func (b *Broker) proposeAndWait(ctx context.Context, pol *active, p *proposal, s
 	}
 
 	if p.attempt != nil && !p.repeat {
-		within = p.attempt.wait(ctx, within)
+		var recorded *request.Request
+		recorded, within = p.attempt.wait(ctx, within)
+		if recorded != nil && recorded.Status != request.Running && recorded.BulkyResult == "" {
+			return answer(recorded), nil
+		}
 	}
 	r, err := b.await(ctx, slots, r.ID, run, within, func(r *request.Request) bool { return r.Status != request.Running })
 	if err != nil {

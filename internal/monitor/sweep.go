@@ -8,7 +8,6 @@ import (
 	"math"
 	"time"
 
-	"countersign/internal/host/backup"
 	"countersign/internal/monitor/approval"
 	"countersign/internal/monitor/approval/passkeys"
 	"countersign/internal/monitor/ledger"
@@ -32,7 +31,7 @@ func (b *Broker) keepSweeping(ctx context.Context) {
 	var lastLogged string
 	var erased time.Time
 	for ctx.Err() == nil {
-		changed := b.ledger.Changed()
+		changed, began := b.ledger.Changed(), time.Now()
 		err := recoverPanic(func() error { return b.sweep(ctx) })
 		if err == nil {
 			lastLogged = ""
@@ -44,7 +43,7 @@ func (b *Broker) keepSweeping(ctx context.Context) {
 			b.work.runOnce("erase", "", 1, func(context.Context) error { return b.eraseOld(ctx) })
 			erased = time.Now()
 		}
-		time.Sleep(2 * time.Millisecond) // Changes come in bursts.
+		time.Sleep(min(30*time.Since(began), lookEvery/2)) // Changes come in bursts, and sweeping must not take their processor.
 		b.idle(ctx, changed, look.C)
 	}
 }
@@ -197,7 +196,7 @@ func denyExpired(tx *ledger.Tx) (more bool) {
 
 // eraseOld erases the data that is past the retention, and notes for health whether it could.
 func (b *Broker) eraseOld(ctx context.Context) error {
-	err := errors.Join(b.ledger.InSteps(ctx, passkeys.EraseExpired), b.ledger.EraseOld(ctx, b.config.Retention), backup.Sweep(b.config.StateDir))
+	err := errors.Join(b.ledger.InSteps(ctx, passkeys.EraseExpired), b.ledger.EraseOld(ctx, b.config.Retention))
 	if ctx.Err() != nil {
 		return nil //nolint:nilerr // The broker is stopping.
 	}

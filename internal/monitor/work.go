@@ -40,6 +40,11 @@ type attempt struct {
 	cancel  context.CancelFunc
 	claimed atomic.Pointer[claimed] // nil until the claim
 
+	// ending is set, and ended closed, once its effect has returned. recorded is set before done is closed, if it recorded the outcome.
+	ending   result
+	ended    chan struct{}
+	recorded *request.Request
+
 	work    *work
 	started bool          // a goroutine performs it, and will finish it
 	done    chan struct{} // closed when it is finished
@@ -54,7 +59,7 @@ type claimed struct {
 
 // begin returns a new attempt. The caller must release it.
 func (w *work) begin(r *request.Request, e effect.Effect) *attempt {
-	t := &attempt{id: r.ID, who: r.Caller, effect: e, work: w, done: make(chan struct{})}
+	t := &attempt{id: r.ID, who: r.Caller, effect: e, work: w, ended: make(chan struct{}), done: make(chan struct{})}
 	t.ctx, t.cancel = context.WithCancel(w.ctx)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -81,15 +86,16 @@ func (t *attempt) finish() {
 	t.work.all.Done()
 }
 
-// wait waits until the attempt is finished, ctx ends or the time is up. It returns the time that is left.
-func (t *attempt) wait(ctx context.Context, within time.Duration) time.Duration {
+// wait waits until the attempt is finished, ctx ends or the time is up. It returns what the attempt recorded, if anything, and the time that is left.
+func (t *attempt) wait(ctx context.Context, within time.Duration) (*request.Request, time.Duration) {
 	deadline := time.Now().Add(within)
 	select {
 	case <-t.done:
+		return t.recorded, time.Until(deadline)
 	case <-ctx.Done():
 	case <-time.After(within):
 	}
-	return time.Until(deadline)
+	return nil, time.Until(deadline)
 }
 
 // revoked reports whether the attempt's run has ended, or a newer policy would not have let it start as it did.

@@ -67,14 +67,16 @@ func TestArrowsPointOneWay(t *testing.T) {
 		"countersign/cmd/approve", "countersign/cmd/broker", "countersign/cmd/gateway", "countersign/cmd/kill", "countersign/cmd/mcp", "countersign/cmd/request",
 		"countersign/cmd/run", "countersign/cmd/verify",
 	}
+	system := []string{in + "host/account", in + "host/disk"} // They only ask the kernel.
 	for _, arrow := range []struct {
 		from, never, except []string
 	}{
-		{from: []string{in + "worker"}, never: []string{in + "monitor", in + "host/config", in + "host/secret"}},
+		{from: []string{in + "worker"}, never: []string{in + "monitor", in + "host"}, except: system},
+		{from: []string{in + "verify"}, never: []string{in + "monitor", in + "worker", in + "host"}, except: system},
 		{
 			from:   []string{in + "monitor"},
-			never:  []string{in + "worker", in + "host/effects", in + "host/supervisor", in + "host/daemon", "github.com/stripe", "github.com/twilio"},
-			except: []string{in + "worker/effect", in + "worker/notice", in + "worker/verifier"}, // the contracts
+			never:  []string{in + "worker", in + "host", "github.com/stripe", "github.com/twilio"},
+			except: append([]string{in + "worker/effect", in + "worker/notice", in + "worker/verifier", in + "host/config", in + "host/secret"}, system...), // the contracts, and its config
 		},
 		{from: []string{in + "request", in + "text", "countersign/pkg"}, never: []string{in + "monitor", in + "worker", in + "host"}},
 		{from: []string{in + "gateway", "countersign/cmd/gateway"}, never: []string{in + "monitor", in + "host", in + "worker", "modernc.org/sqlite", "github.com/jackc"}},

@@ -1,12 +1,10 @@
 package account
 
 import (
-	"fmt"
+	"countersign/internal/host/disk"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 )
 
@@ -35,30 +33,17 @@ func walk(path string) (steps []step, err error) {
 	if err != nil {
 		return nil, err
 	}
-	at, rest := "/", strings.Split(path, "/")
-	for len(rest) > 0 {
-		next := filepath.Join(at, rest[0])
-		rest = rest[1:]
-		info, err := os.Lstat(next)
+	for w := disk.NewWalk(path); len(w.Rest) > 0; {
+		next, info, err := w.Next()
 		if err != nil {
 			return nil, err
 		}
-		st, ok := info.Sys().(*syscall.Stat_t)
-		if !ok || len(steps) > 1000 {
-			return nil, fmt.Errorf("cannot follow %s", path)
-		}
+		st := info.Sys().(*syscall.Stat_t)
 		steps = append(steps, step{next, info.Mode(), st.Uid, st.Gid})
 		if info.Mode()&fs.ModeSymlink == 0 {
-			at = next
-			continue
-		}
-		target, err := os.Readlink(next)
-		if err != nil {
+			w.At = next
+		} else if err := w.Follow(next); err != nil {
 			return nil, err
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-		if filepath.IsAbs(target) {
-			at = "/"
 		}
 	}
 	return steps, nil
@@ -121,6 +106,3 @@ func (r Route) ReadableBy(a Access) (bool, error) {
 
 // Change is ChangeableBy, for one account.
 func (a Access) Change(path string) (string, error) { return RouteTo(path).ChangeableBy(a) }
-
-// Read is ReadableBy, for one account.
-func (a Access) Read(path string) (bool, error) { return RouteTo(path).ReadableBy(a) }

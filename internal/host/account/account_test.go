@@ -56,7 +56,7 @@ func TestAccessFollowsModesOwnersAndGroups(t *testing.T) {
 		must(t, errors.Join(os.Chmod(dir, c.dir), os.Chmod(file, c.file)))
 		through, err := c.who.Change(file)
 		must(t, err)
-		read, err := c.who.Read(file)
+		read, err := RouteTo(file).ReadableBy(c.who)
 		if through != c.through || read != c.read || err != nil {
 			t.Errorf("%+v: got %q, %v, %v", c, through, read, err)
 		}

@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"time"
 
 	"countersign/internal/host/disk"
@@ -23,18 +22,6 @@ import (
 )
 
 var errFleetBackup = errors.New("this ledger is in PostgreSQL: back it up and restore it with PostgreSQL's own tools, then run 'countersign-broker restore --in-place'")
-
-// Sweep removes what an interrupted restore, or an earlier release's backup, left where retention would never reach it.
-// The caller must own the state directory, so that no restore is under way.
-func Sweep(stateDir string) error {
-	entries, err := os.ReadDir(stateDir)
-	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), ".backup-") || strings.HasPrefix(e.Name(), ".restore-") {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(stateDir, e.Name())))
-		}
-	}
-	return err
-}
 
 // Restore replaces the ledger with a backup, which comes up with the switch
 // engaged, nothing pending, and every budget spent. It returns the backup's last

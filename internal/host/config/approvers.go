@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -52,21 +53,30 @@ func gateway(t *tomlfile.Table) *Gateway {
 	if n, err := strconv.ParseUint(g.Account, 10, 32); err == nil {
 		g.UID = uint32(n)
 	}
-	text := strings.TrimSpace(t.String("url"))
-	u, err := origin.Parse(text)
-	_, notAnAddress := netip.ParseAddr(strings.Trim(u.Host, "[]"))
-	switch {
-	case text == "":
-	case err != nil || u.Path != "/" || u.Query != "":
-		t.Errorf("url", `url must be a scheme, a name and perhaps a port, such as "https://countersign.example.com", with no path`)
-	case notAnAddress == nil:
-		t.Errorf("url", `browsers bind passkeys to a name, and refuse an IP address; use a host name, or "http://localhost:PORT" on this machine`)
-	case u.Scheme != "https" && u.Host != "localhost":
-		t.Errorf("url", "browsers allow passkeys over http only on localhost; use https")
-	default:
+	if text := strings.TrimSpace(t.String("url")); text != "" {
+		u, err := ParseGatewayURL(text)
+		if err != nil {
+			t.Errorf("url", "%v", err)
+			return g
+		}
 		g.Origin, g.Host = u.Origin(), u.Host
 	}
 	return g
+}
+
+// ParseGatewayURL reads an address at which browsers will use passkeys.
+func ParseGatewayURL(text string) (origin.URL, error) {
+	u, err := origin.Parse(text)
+	_, notAnAddress := netip.ParseAddr(strings.Trim(u.Host, "[]"))
+	switch {
+	case err != nil || u.Path != "/" || u.Query != "":
+		return u, errors.New(`url must be a scheme, a name and perhaps a port, such as "https://countersign.example.com", with no path`)
+	case notAnAddress == nil:
+		return u, errors.New(`browsers bind passkeys to a name, and refuse an IP address; use a host name, or "http://localhost:PORT" on this machine`)
+	case u.Scheme != "https" && u.Host != "localhost":
+		return u, errors.New("browsers allow passkeys over http only on localhost; use https")
+	}
+	return u, nil
 }
 
 func (c *Config) slack(t *tomlfile.Table) *Slack {

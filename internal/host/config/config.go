@@ -26,7 +26,17 @@ func Usual() string {
 	if wire.Dir() != wire.PrivatePublicDir() || os.Geteuid() == 0 && noSystem == nil && os.Getenv("COUNTERSIGN_DIR") == "" {
 		return DefaultPath
 	}
-	return filepath.Join(wire.PrivateDir(), filepath.Base(DefaultPath))
+	return privatePath()
+}
+
+func privatePath() string { return filepath.Join(wire.PrivateDir(), filepath.Base(DefaultPath)) }
+
+// Private returns the config of this account's private broker, or "" if it has none. Root has none here, since under sudo its home may be another's.
+func Private() string {
+	if _, err := os.Stat(privatePath()); err != nil || wire.PrivateDir() == "" || os.Geteuid() == 0 {
+		return ""
+	}
+	return privatePath()
 }
 
 // Config is broker.toml. Its paths are absolute.

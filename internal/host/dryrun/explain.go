@@ -142,18 +142,7 @@ func callerOf(p *policy.Policy, run operator.Run) (policy.Caller, error) {
 }
 
 func activePolicy(l *ledger.Ledger) (*policy.Policy, error) {
-	var active *ledger.Version
-	err := l.Read(func(tx *ledger.ReadTx) error {
-		active = tx.Active()
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	if active == nil {
-		return nil, ledger.ErrNone
-	}
-	return monitor.ParseActive(active)
+	return monitor.ActivePolicy(l)
 }
 
 // emptyLedger stands in for the ledger of a broker that has never started. The caller must call remove.

@@ -89,7 +89,7 @@ func (l *layout) locate(name string) (string, error) {
 		path, err = filepath.Abs(path)
 	}
 	if err != nil {
-		return "", fmt.Errorf("%w; install it, or give its path", err)
+		return "", fmt.Errorf("%w; install it, give its path, or make it executable with chmod +x", err)
 	}
 	// guard "run: a link in the workspace mounts nothing"
 	return disk.Follow(path, l.root)

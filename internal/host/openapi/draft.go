@@ -88,5 +88,5 @@ func (taken namer) of(text string) string {
 
 // quote returns a TOML string of one line, since a document is anybody's text.
 func quote(text string) string {
-	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(display.Line(text)) + `"`
+	return tomlfile.Format(display.Line(text))
 }

@@ -56,15 +56,7 @@ type history struct {
 
 // FromLog drafts grants for what a subject has asked for since a time. Only what ran, and moved no money, is drafted without approval.
 func FromLog(l *ledger.Ledger, subject, purpose string, since time.Time) (string, error) {
-	var active *ledger.Version
-	err := l.Read(func(tx *ledger.ReadTx) error {
-		active = tx.Active()
-		return nil
-	})
-	if err != nil || active == nil {
-		return "", cmp.Or(err, ledger.ErrNone)
-	}
-	p, err := monitor.ParseActive(active)
+	p, err := monitor.ActivePolicy(l)
 	if err != nil {
 		return "", err
 	}

@@ -17,6 +17,7 @@ import (
 	"countersign/internal/request/wire"
 	"countersign/internal/text/display"
 	"countersign/internal/text/origin"
+	"countersign/internal/text/tomlfile"
 	"countersign/pkg/policy"
 )
 
@@ -171,7 +172,7 @@ func originsIn(pin *plugin.Pin) (origins []string) {
 func quoteAll(names []string) string {
 	var quoted []string
 	for _, name := range names {
-		quoted = append(quoted, fmt.Sprintf("%+q", name))
+		quoted = append(quoted, tomlfile.Format(name))
 	}
 	return strings.Join(quoted, ", ")
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"countersign/internal/host/disk"
@@ -18,6 +19,8 @@ import (
 )
 
 const size = 4096
+
+var blank = bytes.Repeat([]byte{' '}, size)
 
 // Entry is a switch in a latch.
 type Entry struct {
@@ -32,7 +35,7 @@ var ErrFull = errors.New("the latch is full")
 var Damaged = Entry{Switch: operator.Switch{Subject: operator.Everyone, By: "latch", Reason: "the latch file is damaged", Latched: true}}
 
 func open(stateDir string) (*os.File, error) {
-	f, err := os.OpenFile(filepath.Join(stateDir, "latch"), os.O_RDWR|os.O_CREATE, 0o600)
+	f, err := os.OpenFile(filepath.Join(stateDir, "latch"), os.O_RDWR|os.O_CREATE|syscall.O_NONBLOCK, 0o600) // Go would set and clear that flag.
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +53,7 @@ func open(stateDir string) (*os.File, error) {
 func parse(f *os.File) (entries []Entry, intact bool) {
 	var buffer [size]byte
 	n, err := f.ReadAt(buffer[:], 0)
-	content := bytes.TrimSpace(buffer[:n])
+	content := bytes.TrimSpace(bytes.TrimPrefix(buffer[:n], blank)) // The usual case is quick.
 	if len(content) == 0 && (err == nil || errors.Is(err, io.EOF)) {
 		return nil, true
 	}
@@ -85,7 +88,7 @@ func rewrite(f *os.File, change func(old []Entry) []Entry) error {
 	}
 	defer disk.Unlock(f)
 	old, _ := parse(f)
-	content := bytes.Repeat([]byte{' '}, size)
+	content := bytes.Clone(blank)
 	entries := change(old)
 	if len(entries) > 0 {
 		list, _ := json.Marshal(entries) // A Switch always encodes.

@@ -3,6 +3,8 @@ package ledger
 import (
 	"context"
 	"errors"
+	"os"
+	"strings"
 	"time"
 
 	"countersign/pkg/audit"
@@ -47,6 +49,7 @@ func (l *Ledger) EraseOld(ctx context.Context, retention time.Duration) error {
 		l.InSteps(ctx, (*Tx).dropExpiredReusables),
 		l.endExpiredRuns(ctx),
 		l.dropOldCopies(retention),
+		l.dropLeftovers(),
 		l.emptyWAL(), // Also when nothing was erased just now: a reader may have thwarted the last try.
 	)
 }
@@ -93,5 +96,17 @@ func (l *Ledger) emptyWAL() error {
 	defer db.Close()
 	// The first does the copying, and holds up no writer.
 	_, err = db.Exec(`PRAGMA wal_checkpoint(PASSIVE); PRAGMA wal_checkpoint(TRUNCATE)`)
+	return err
+}
+
+// dropLeftovers removes what an interrupted restore, or an earlier release's backup, left where retention would never reach it.
+// No restore is under way, since the broker owns the state directory.
+func (l *Ledger) dropLeftovers() error {
+	entries, err := os.ReadDir(l.options.StateDir)
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), ".backup-") || strings.HasPrefix(e.Name(), ".restore-") {
+			err = errors.Join(err, os.RemoveAll(l.path(e.Name())))
+		}
+	}
 	return err
 }

@@ -122,7 +122,7 @@ func (tx *Tx) save(r *request.Request, fresh bool) {
 		tx.exec(`UPDATE request SET status = $2, digest = $3, due = $4, doc = $5, body = COALESCE($6, body),
 			asked = $7, run = $8, broker = $9, portable = $10 WHERE seq = $1`, columns...)
 	}
-	if !fresh || r.Waiting() {
+	if r.Waiting() || r.Records[0] <= tx.Seq-int64(len(tx.records)) { // Nobody waits for one that began in this transaction.
 		tx.changed = true
 	}
 	if r.Records[0] <= tx.erased {

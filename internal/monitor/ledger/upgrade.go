@@ -68,6 +68,7 @@ func (l *Ledger) upgrade() error {
 	if err != nil {
 		return fmt.Errorf("the ledger cannot be upgraded from schema %d, and is as it was: %w", version, err)
 	}
+	slog.Info("the ledger is upgraded, and earlier releases can no longer open it", "from_schema", version)
 	return nil
 }
 

@@ -11,7 +11,7 @@ import (
 type Reason string
 
 // table holds each reason's advice.
-var table = map[Reason]string{}
+var table = make(map[Reason]string, 160) // Growing it would slow every program's start.
 
 // define adds a reason. Its advice says what to do next, and names no rule and no threshold.
 // A reason without advice always comes with words of its own.

@@ -3,6 +3,7 @@ package redact
 import (
 	"bytes"
 	"io"
+	"math"
 )
 
 // Masker overwrites values with stars. Lengths stay as they were, so whatever frames the text stays valid.
@@ -11,6 +12,11 @@ type Masker struct {
 	forms   [][]byte
 	longest int
 	starts  [256]bool // the first bytes of the forms
+
+	// Only a long run of such bytes can hold a form. They are all that is visible in ASCII, and any other that
+	// a form has, so that the time which is saved by skipping the rest says next to nothing of a value.
+	shortest int
+	inRun    [256]bool
 }
 
 // NewMasker returns a Masker for the values, plain or in base64, hex, JSON or URL encoding.
@@ -19,11 +25,18 @@ func NewMasker(values ...string) *Masker {
 	for _, value := range values {
 		s.Add(value, "")
 	}
-	m := &Masker{}
+	m := &Masker{shortest: math.MaxInt32}
+	for c := '!'; c <= '~'; c++ {
+		m.inRun[c] = true
+	}
 	for _, f := range s.forms {
 		m.forms = append(m.forms, []byte(f.text))
 		m.longest = max(m.longest, len(f.text))
 		m.starts[f.text[0]] = true
+		m.shortest = min(m.shortest, len(f.text))
+		for _, c := range []byte(f.text) {
+			m.inRun[c] = true
+		}
 	}
 	return m
 }
@@ -50,19 +63,34 @@ func (m *Masker) mask(data []byte, covered, until int) (masked []byte, over int)
 	if covered > 0 {
 		hide(0, covered)
 	}
-	for _, form := range m.forms {
-		for at := 0; at < until; at++ {
-			i := bytes.Index(data[at:], form)
-			if i < 0 {
-				break
-			}
-			at += i
-			if at < until {
+	const window = 16 << 10
+	for from := m.nextRun(data, 0); from < until; from = m.nextRun(data, from+window) {
+		to := min(from+window, until)
+		for _, form := range m.forms {
+			within := data[:min(to+len(form)-1, len(data))]
+			for at := from; at < to; at++ {
+				i := bytes.Index(within[at:], form)
+				if i < 0 {
+					break
+				}
+				at += i
 				hide(at, at+len(form))
 			}
 		}
 	}
 	return masked, over
+}
+
+// nextRun returns the first place, from a given one on, at which a form could start, or len(data).
+func (m *Masker) nextRun(data []byte, from int) int {
+	for at := from + m.shortest - 1; at < len(data); at-- {
+		if !m.inRun[data[at]] {
+			from, at = at+1, at+1+m.shortest
+		} else if at == from {
+			return from
+		}
+	}
+	return len(data)
 }
 
 // undecided returns where the longest end of data starts that could begin a value, or len(data).

@@ -36,3 +36,17 @@ func TestStreamHoldsBackOnlyWhatCouldBeginAValue(t *testing.T) {
 		}
 	}
 }
+
+func TestAValueIsMaskedWhereverItLiesInALongText(t *testing.T) {
+	for _, value := range []string{"sk-real-5d1c9e07", "a b\xffé"} {
+		m := NewMasker(value)
+		for _, filler := range []string{"x", " ", "some words "} {
+			text := strings.Repeat(filler, 40_000/len(filler))
+			for _, at := range []int{0, 1, 15, 16, 17, 16384 - len(value), 16383, 16384, 16385, 32768, len(text)} {
+				if got := m.String(text[:at] + value + text[at:]); got != text[:at]+strings.Repeat("*", len(value))+text[at:] {
+					t.Errorf("%q is not masked at %d among %q", value, at, filler)
+				}
+			}
+		}
+	}
+}

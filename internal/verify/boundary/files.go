@@ -4,14 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"countersign/internal/host/account"
+	"countersign/internal/host/disk"
 )
 
 // files is the paths that one check covers.
@@ -105,40 +104,31 @@ func bare(err error) error {
 
 // weakStep follows path as the kernel would, and returns the first file or folder on the way that the account could change.
 func weakStep(path string) (string, error) {
-	at, rest := "/", strings.Split(path, "/")
-	for links := 0; len(rest) > 0; {
-		next := filepath.Join(at, rest[0])
-		rest = rest[1:]
-		info, err := os.Lstat(next)
+	for w := disk.NewWalk(path); len(w.Rest) > 0; {
+		next, info, err := w.Next()
 		if errors.Is(err, fs.ErrPermission) {
 			return "", nil // It cannot enter the folder, nor change any on the way there.
 		}
-		if parent, _ := may(at, unix.W_OK); parent && (err != nil || ownsEntry(next)) {
-			return at, nil //nolint:nilerr // Even in a sticky folder, it can add an entry or replace its own.
+		if parent, _ := may(w.At, unix.W_OK); parent && (err != nil || ownsEntry(next)) {
+			return w.At, nil //nolint:nilerr // Even in a sticky folder, it can add an entry or replace its own.
 		}
 		if err != nil {
 			return "", err
 		}
 		if info.Mode()&fs.ModeSymlink != 0 {
-			target, err := os.Readlink(next)
-			links++
-			if err != nil || links > 40 {
-				return "", errors.Join(err, unix.ELOOP)
-			}
-			rest = append(strings.Split(target, "/"), rest...)
-			if filepath.IsAbs(target) {
-				at = "/"
+			if err := w.Follow(next); err != nil {
+				return "", err
 			}
 			continue
 		}
-		guarded := info.Mode()&fs.ModeSticky != 0 && len(rest) > 0 && !owns(next)
+		guarded := info.Mode()&fs.ModeSticky != 0 && len(w.Rest) > 0 && !owns(next)
 		switch can, err := may(next, unix.W_OK); {
 		case err != nil:
 			return "", err
 		case can && !guarded:
 			return next, nil
 		}
-		at = next
+		w.At = next
 	}
 	return "", nil
 }

@@ -41,6 +41,11 @@ type Effect interface {
 	Observe(ctx context.Context, job Job) (Observation, error)
 }
 
+// Decider is an effect that does nothing but say how it was allowed. The door can then record its outcome with its claim.
+type Decider interface {
+	Decide(policy.Options) Observation
+}
+
 // NoFacts is embedded by an effect that has nothing to look up before the decision. Its Inspect adds nothing.
 type NoFacts struct{}
 

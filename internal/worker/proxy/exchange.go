@@ -58,10 +58,13 @@ func (x *exchange) run() {
 	x.Number, forget = x.list(x)
 	defer forget()
 
+	// A client that leaves withdraws its question only until that has an order. A call that is not canceled keeps its socket.
+	asking, withdraw := context.WithCancel(context.Background())
+	ordered := context.AfterFunc(x.request.Context(), withdraw)
 	for {
 		replies := make(chan Reply, 1)
 		go func(q Question) {
-			reply, err := Ask.Call(x.request.Context(), x.broker, q)
+			reply, err := Ask.Call(asking, x.broker, q)
 			if err != nil {
 				reply.Answer = noBroker
 			}
@@ -70,6 +73,7 @@ func (x *exchange) run() {
 
 		select {
 		case o := <-x.orders:
+			ordered()
 			x.carryOut(o)
 			return
 		case reply := <-replies:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"sync"
 
 	"countersign/internal/request/wire"
 )
@@ -14,7 +15,13 @@ type Line struct {
 	conn  *net.UnixConn
 	open  context.Context // ends at Close
 	close context.CancelFunc
+
+	mu   sync.Mutex
+	idle []*net.UnixConn // of calls that this end has made
 }
+
+// maxIdle is how many sockets a caller keeps for its next calls.
+const maxIdle = 32
 
 func newLine(conn *net.UnixConn) *Line {
 	l := &Line{conn: conn}
@@ -44,6 +51,29 @@ func OpenLine(f *os.File) (*Line, error) {
 func (l *Line) Close() {
 	l.close()
 	_ = l.conn.Close()
+	for conn := l.takeIdle(); conn != nil; conn = l.takeIdle() {
+		_ = conn.Close()
+	}
+}
+
+func (l *Line) keep(conn *net.UnixConn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.idle) == maxIdle || l.open.Err() != nil {
+		_ = conn.Close()
+		return
+	}
+	l.idle = append(l.idle, conn)
+}
+
+// takeIdle returns nil if no socket is idle.
+func (l *Line) takeIdle() (conn *net.UnixConn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last := len(l.idle) - 1; last >= 0 {
+		conn, l.idle = l.idle[last], l.idle[:last]
+	}
+	return conn
 }
 
 // accept waits for the socket of the next call. It fails only when the line has closed.

@@ -58,11 +58,21 @@ func (m message) write(conn *net.UnixConn) error {
 	return nil
 }
 
-func readMessage(conn *net.UnixConn) (m message, err error) {
-	var size sizes
-	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
-		return m, err
+func readSizes(conn *net.UnixConn) (size sizes, err error) {
+	err = binary.Read(conn, binary.BigEndian, &size)
+	return size, err
+}
+
+func readMessage(conn *net.UnixConn) (message, error) {
+	size, err := readSizes(conn)
+	if err != nil {
+		return message{}, err
 	}
+	return size.read(conn)
+}
+
+// read reads the rest of a message.
+func (size sizes) read(conn *net.UnixConn) (m message, err error) {
 	// guard "workers: a message is bounded"
 	if size.Header > maxHeader || size.Body > maxBody || size.Files > maxFiles {
 		return m, errTooLarge

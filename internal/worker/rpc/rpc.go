@@ -1,8 +1,8 @@
 // Package rpc carries calls between the broker and a worker, in either direction.
 //
-// A [Line] is a socket on which a caller sends one new socket for each call. On that socket go
-// one request and one reply, as JSON with any open files beside it. So calls share no queue, and one
-// that is large, slow or malformed affects no other. Closing the caller's side for writing cancels the call.
+// A [Line] is a socket on which a caller sends further sockets, each of which carries one call at a time: a request and
+// its reply, as JSON with any open files beside it. So calls share no queue, and one that is large, slow or malformed
+// affects no other. Closing the caller's side for writing cancels the call.
 package rpc
 
 import (
@@ -98,12 +98,19 @@ func (l *Line) exchange(ctx context.Context, request message) (message, error) {
 	if err != nil {
 		return message{}, err
 	}
-	defer conn.Close()
 	if err := request.write(conn); err != nil {
+		_ = conn.Close()
 		return message{}, fmt.Errorf("%w: %w", ErrClosed, err) // A handler runs only for a whole request.
 	}
-	defer context.AfterFunc(ctx, func() { _ = conn.CloseWrite() })()
+	keepOpen := context.AfterFunc(ctx, func() { _ = conn.CloseWrite() })
 	answer, err := readMessage(conn)
+	isOpen := keepOpen()
+	// guard "workers: a canceled call's socket is not used again"
+	if isOpen && err == nil {
+		l.keep(conn)
+	} else {
+		_ = conn.Close()
+	}
 	if err != nil {
 		// guard "workers: a lost answer is not taken for nothing done"
 		return message{}, fmt.Errorf("%w: %w", ErrLost, err)
@@ -111,10 +118,13 @@ func (l *Line) exchange(ctx context.Context, request message) (message, error) {
 	return answer, nil
 }
 
-// dial sends the other end a new socket, and returns this end of it.
+// dial returns an idle socket, or else sends the other end a new one.
 func (l *Line) dial(ctx context.Context) (*net.UnixConn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
+	}
+	if conn := l.takeIdle(); conn != nil {
+		return conn, nil
 	}
 	ours, theirs, err := wire.SocketPair()
 	if err != nil {

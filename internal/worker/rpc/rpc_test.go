@@ -155,3 +155,26 @@ func TestCallsPastTheLimitAreDropped(t *testing.T) {
 		t.Errorf("the first call: %v", err)
 	}
 }
+
+func TestCallsInTurnShareASocketUntilOneIsCanceled(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	line := serving(t, 1, func(served context.Context, p parcel) (parcel, error) {
+		if p.Text == "cancel" {
+			cancel()
+			<-served.Done()
+		}
+		return p, served.Err()
+	})
+	for i, want := range []int{1, 1, 0, 1} {
+		text, ctx := fmt.Sprint(i), ctx
+		if want == 0 {
+			text = "cancel"
+		} else {
+			ctx = t.Context()
+		}
+		got, err := echo.Call(ctx, line, parcel{Text: text})
+		if got.Text != text || (err != nil) != (want == 0) || len(line.idle) != want {
+			t.Fatalf("call %d: %q, %v, with %d idle", i, got.Text, err, len(line.idle))
+		}
+	}
+}

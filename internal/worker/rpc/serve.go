@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -45,47 +46,79 @@ func failed(text string) message {
 // Serve answers at most limit calls at once, until the line closes. It then cancels
 // the calls in progress, and waits for their handlers.
 func (l *Line) Serve(ctx context.Context, limit int, handlers ...Handler) {
-	var calls sync.WaitGroup
-	defer calls.Wait()
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	s := server{handlers: handlers, calls: make(chan struct{}, limit)}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	slots := make(chan struct{}, limit)
+	accepting, stop := context.WithCancel(context.Background())
+	defer stop()
+	sockets := make(chan struct{}, 2*limit+maxIdle) // Some may be closing.
 	for {
 		conn, err := l.accept()
 		if err != nil {
 			return
 		}
-		select {
-		case slots <- struct{}{}:
-		default:
+		if took := take(sockets); !took {
 			_ = conn.Close()
 			continue
 		}
-		calls.Go(func() {
-			// The slot is released before the reply is sent, so the caller's next call finds it free.
-			serveOne(ctx, l, conn, handlers, sync.OnceFunc(func() { <-slots }))
+		serving.Go(func() {
+			defer func() { <-sockets }()
+			defer conn.Close()
+			defer context.AfterFunc(l.open, func() { _ = conn.Close() })()
+			defer context.AfterFunc(accepting, func() { _ = conn.CloseRead() })()
+			size, err := readSizes(conn)
+			for err == nil {
+				size, err = s.answer(ctx, conn, size)
+			}
 		})
 	}
 }
 
-func serveOne(ctx context.Context, l *Line, conn *net.UnixConn, handlers []Handler, release func()) {
-	defer release()
-	defer conn.Close()
-	defer context.AfterFunc(l.open, func() { _ = conn.Close() })()
-	request, err := readMessage(conn)
+func take(slots chan struct{}) (took bool) {
+	select {
+	case slots <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+type server struct {
+	handlers []Handler
+	calls    chan struct{}
+}
+
+// answer serves the call whose sizes have been read, and returns those of the next one on its socket.
+func (s server) answer(ctx context.Context, conn *net.UnixConn, size sizes) (sizes, error) {
+	if took := take(s.calls); !took {
+		return sizes{}, errors.New("too many calls are in progress")
+	}
+	request, err := size.read(conn)
 	if err != nil {
-		return
+		<-s.calls
+		return sizes{}, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ended := make(chan error, 1)
 	go func() {
-		_, _ = conn.Read(make([]byte, 1)) // Nothing follows a request but its end.
+		var err error
+		size, err = readSizes(conn) // Until the answer is sent, nothing follows a request but its end.
 		cancel()
+		ended <- err
 	}()
-	answer := dispatch(ctx, request, handlers)
-	defer answer.Close()
-	release()
-	_ = answer.write(conn) // If the caller has gone, there is nobody to tell.
+
+	answer := dispatch(ctx, request, s.handlers)
+	cancel()
+	<-s.calls // Before the reply is sent, so that the caller's next call finds a slot free.
+	err = answer.write(conn)
+	answer.Close()
+	if err != nil {
+		return sizes{}, err
+	}
+	err = <-ended
+	return size, err
 }
 
 // dispatch turns a panic into an answer, so that it fails one call and not the process.

@@ -107,19 +107,24 @@ func preview(r action.Resolved, cwd string, in input) []request.Field {
 	return fields
 }
 
-// Perform returns the decision for the host. It is never confirmed, since the broker does not see what the host does next.
-func (Use) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
+// Perform is for a request that people have approved.
+func (u Use) Perform(_ context.Context, job effect.Job) (effect.Outcome, error) {
+	seen := u.Decide(job.Options)
+	return effect.Outcome{Result: seen.Result, Seen: &effect.Observation{Effect: seen.Effect, Message: seen.Message}}, nil
+}
+
+// Decide returns the decision for the host. It is never confirmed, since the broker does not see what the host does next.
+func (Use) Decide(options policy.Options) effect.Observation {
 	decision, message := "allow", "the host may use the tool; the broker ran nothing, and does not see whether the host does"
-	if job.Options.Flags["ask"] {
+	if options.Flags["ask"] {
 		decision, message = "ask", "the host must ask its user first; the broker ran nothing, and does not see the answer"
 	}
 	result := map[string]any{"decision": decision}
-	if job.Options.Flags[policy.ObservedFlag] {
+	if options.Flags[policy.ObservedFlag] {
 		result["observed"] = true
 	}
 	// guard "hook: no decision is confirmed"
-	seen := &effect.Observation{Effect: client.Unconfirmed, Message: message}
-	return effect.Outcome{Result: result, Seen: seen}, nil
+	return effect.Observation{Effect: client.Unconfirmed, Message: message, Outcome: effect.Outcome{Result: result}}
 }
 
 // Observe is called only for a decision that was lost, and so never reached the host.

@@ -48,6 +48,7 @@ func (s *session) ask(ctx context.Context, q proxy.Question) (proxy.Reply, error
 		return unrecorded(reasons.NoGrant, "a plugin has the network only while one of its tools is being called")
 	}
 	release, ok := s.requests.take(by.Subject, maxRequests)
+	// guard "proxy: a subject's requests are bounded"
 	if !ok {
 		return unrecorded(reasons.Busy, "too many of your requests are in progress, so nothing was sent; try again when one has ended")
 	}

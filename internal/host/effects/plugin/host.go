@@ -168,6 +168,9 @@ func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, method rpc.Me
 	}
 	defer func() {
 		s.used = time.Now()
+		if s.process == nil {
+			s.folder.close()
+		}
 		<-s.lock
 	}()
 	var err error

@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -68,7 +67,7 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 		s.failures.Store(0)
 		s.retry = time.Time{}
 	}
-	metadata := metadataOf(ctx, pin.Setup)
+	metadata := s.folder.metadata(ctx, pin.Setup)
 	if ctx.Err() != nil {
 		return secrets, ctx.Err()
 	}
@@ -126,14 +125,6 @@ func (h *Host) disableChanged(s *slot, pin *Pin, what string) error {
 		return err
 	}
 	return disabled(what)
-}
-
-func metadataOf(ctx context.Context, s Setup) (hash [sha256.Size]byte) {
-	if s.URL != "" {
-		return hash
-	}
-	program, _ := interpreter(s.Argv[0]) // If it is gone, the hash changes and start says so.
-	return metadataHash(ctx, s.Dir, program)
 }
 
 // prepareAgain is prepare. A remote server may have ended its session or its token, so that has a second try, with new ones.

@@ -16,8 +16,9 @@ type slot struct {
 	process      *process
 	request      string // that approved what it runs
 	launch       launch
-	metadataHash [sha256.Size]byte
-	subjects     sync.Map // that have used it; a switch for any of them stops it
+	folder       folder
+	metadataHash [sha256.Size]byte // when the process started
+	subjects     sync.Map          // that have used it; a switch for any of them stops it
 	used         time.Time
 	failures     atomic.Int32 // in a row; anyone may read it
 	retry        time.Time
@@ -44,5 +45,14 @@ func (s *slot) fail() {
 	failures := s.failures.Add(1)
 	if failures > 1 {
 		s.retry = time.Now().Add(min(time.Second<<min(failures-1, 10), maxBackOff))
+	}
+}
+
+// release gives up the kernel's watch on the plugin's folder, unless another process has taken the place of p.
+func (s *slot) release(p *process) {
+	s.lock <- struct{}{}
+	defer func() { <-s.lock }()
+	if s.process == nil || s.process == p {
+		s.folder.close()
 	}
 }

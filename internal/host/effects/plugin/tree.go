@@ -12,8 +12,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"countersign/internal/host/disk"
 )
 
@@ -115,23 +113,4 @@ func (t *tree) file(name, copied string) (string, error) {
 	// guard "plugins: copying stops with its context"
 	_, err = io.CopyBuffer(to, io.LimitReader(disk.Cancelable(t.ctx, f), info.Size()), t.buffer)
 	return fmt.Sprintf("file %o %x", mode, sum.Sum(nil)), err
-}
-
-// metadataHash hashes the name, inode, size and ctime of all that is at or below the paths. It reads no content,
-// so it is cheap enough to detect changes before every call. If ctx ends, the result is meaningless.
-func metadataHash(ctx context.Context, paths ...string) (out [sha256.Size]byte) {
-	sum, left := sha256.New(), maxFiles+1+len(paths)
-	for _, path := range paths {
-		_ = filepath.WalkDir(path, func(name string, _ fs.DirEntry, err error) error { // An error is part of the hash.
-			var st unix.Stat_t
-			missing := unix.Lstat(name, &st)
-			fmt.Fprintln(sum, name, err, missing, st.Ino, st.Size, st.Ctim)
-			left--
-			if left < 0 || ctx.Err() != nil {
-				return fs.SkipAll
-			}
-			return nil
-		})
-	}
-	return [sha256.Size]byte(sum.Sum(nil))
 }

@@ -11,6 +11,7 @@ import (
 func (h *Host) watch(s *slot, p *process, pin *Pin) {
 	tick := time.NewTicker(watchInterval)
 	defer tick.Stop()
+	defer s.release(p)
 	var seq, first, version int64
 	var replaced bool
 	for {

@@ -26,7 +26,7 @@ type Effect struct {
 }
 
 // maxSummary is the most of the changes that a summary holds. The preview has them all.
-const maxSummary = 1000
+const maxSummary = 200
 
 // Name implements effect.Effect.
 func (Effect) Name(effect.Job) (request.Plan, error) {
