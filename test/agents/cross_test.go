@@ -30,8 +30,8 @@ func inRun(b *testbed.Bed, task string) func(argv ...string) *exec.Cmd {
 
 func (in *inside) wantStopped(exit int, why string) {
 	in.t.Helper()
-	got, said := in.ended()
-	if _, err := os.Stat("/proc/" + in.agent); got != exit || !strings.Contains(said, why) || err == nil {
+	got, said := in.Ended()
+	if _, err := os.Stat("/proc/" + in.PID); got != exit || !strings.Contains(said, why) || err == nil {
 		in.t.Fatalf("exit %d, %q; the agent: %v", got, said, err)
 	}
 }
@@ -46,7 +46,7 @@ func TestSwitchCutsStreamsAndStopsTheAgent(t *testing.T) {
 	in, neighbour := enter(t, b, testbed.Agent), enter(t, b, testbed.Agent2)
 	events, through := in.stream(s.URL+"/stream"), in.stream(tunnelled.URL+"/stream")
 	waiting := later(func() reply { return in.get(s.URL + "/held") })
-	nextHeld(b)
+	b.NextHeld()
 
 	b.Run(testbed.Admin, "kill", "--by", "admin", "--subject", "support").Want(0)
 	wantCut(t, events)
@@ -174,7 +174,7 @@ func TestAgentOutlastsACrashOfTheBrokerOrItsProxy(t *testing.T) {
 		if lost().status == 200 {
 			t.Fatal("it had a reply")
 		}
-		in.transport.CloseIdleConnections()
+		in.Transport.CloseIdleConnections()
 		in.get(s.URL + "/after").want(200)
 		s.got(t, "POST /hang", "GET /after")
 		b.Eventually("the outcome is on record as unknown", func() bool {
@@ -200,9 +200,9 @@ func TestAgentDiesWithItsKeeper(t *testing.T) {
 	b := startBed(t, "")
 	in := enter(t, b, testbed.Agent)
 	b.Worker(worker.Egress)
-	b.Must(in.keeper.Process.Kill())
+	b.Must(in.Keeper.Process.Kill())
 	b.Eventually("the agent and its proxy are gone", func() bool {
-		_, err := os.Stat("/proc/" + in.agent + "/fd/0")
+		_, err := os.Stat("/proc/" + in.PID + "/fd/0")
 		return err != nil && !slices.ContainsFunc(b.Children(), func(c testbed.Child) bool { return c.Kind == worker.Egress })
 	})
 }
@@ -217,9 +217,9 @@ func TestGreedySandboxLeavesItsNeighbourTheProxy(t *testing.T) {
 	for range proxy.MaxConnections - 1 {
 		greedy.stream(s.URL + "/stream")
 	}
-	address, _ := greedy.transport.Proxy(nil)
+	address, _ := greedy.Transport.Proxy(nil)
 	ask := func() net.Conn {
-		conn, err := greedy.dial(t.Context(), "tcp", address.Host)
+		conn, err := greedy.Dial(t.Context(), "tcp", address.Host)
 		b.Must(err)
 		t.Cleanup(func() { _ = conn.Close() })
 		_, _ = fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", s.Listener.Addr())
@@ -286,6 +286,26 @@ func TestHeldBodiesAndSandboxesAreBounded(t *testing.T) {
 	}
 	confined(b, "sleep 20").Want(1, "32 sandboxes")
 	enter(t, b, testbed.Agent2).get(s.URL + "/a").want(403)
+}
+
+func TestASubjectsRequestsInProgressAreBounded(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	endless(s)
+	all := s.grant("all", "/**", "")
+	b := newBed(t, testbed.People+all+toOther(all))
+	b.Edit(b.Policy, "[subject.support]\n", "[subject.support]\nrequests_per_minute = 1000\n")
+	b.Start()
+	for range 2 {
+		in := enter(t, b, testbed.Agent)
+		for range 256 {
+			in.stream(s.URL + "/stream")
+		}
+	}
+	s.take()
+	enter(t, b, testbed.Agent).get(s.URL+"/mine").want(429, "in progress")
+	enter(t, b, testbed.Agent2).get(s.URL + "/theirs").want(200)
+	s.got(t, "GET /theirs")
 }
 
 func TestSocketThatDoesNotListenGetsNoWorker(t *testing.T) {

@@ -308,7 +308,7 @@ func TestRequestAndTheHookWorkThroughAURL(t *testing.T) {
 	waiting := later(func() testbed.Result {
 		return h.Finish(remotely("stripe.refund", "--charge", "ch_1", "--amount", "30", "--currency", "USD", "--wait", "2m"))
 	})
-	id := nextHeld(h.Bed)
+	id := h.NextHeld()
 	old, _ := os.ReadFile(file)
 	h.CodeFor(id, "oncall")
 	h.Must(os.Rename(h.Write("new", h.token("--subject", "support"), testbed.Stranger, 0o600), file))

@@ -64,7 +64,7 @@ func TestHeldPushShowsItsRefsAndIsSentOnceApproved(t *testing.T) {
 	push := func(args string) testbed.Result { return confined(b, "git -C cart push origin "+args) }
 
 	push("main :old").Want(1, "pending", "again")
-	id := nextHeld(b)
+	id := b.NextHeld()
 	b.Run(testbed.Operator, "approve", "show", id).Want(0, "git push of 2 refs", "move refs/heads/main from "+f.git("rev-parse main"), "DELETE refs/heads/old")
 	b.Approve(id).Want(5)
 	push("main").Want(1, "pending")
@@ -74,9 +74,9 @@ func TestHeldPushShowsItsRefsAndIsSentOnceApproved(t *testing.T) {
 
 	// Git packs again when it retries, and sends a large pack in pieces.
 	confined(b, "cd cart; for i in $(seq 40); do head -c 100K /dev/urandom | base64 > $i; cp $i copy$i; echo >> copy$i; done; git add .; git commit -qm large").Want(0)
-	b.Run(testbed.Operator, "approve", "deny", nextHeld(b), "--denied-by", "oncall").Want(0)
+	b.Run(testbed.Operator, "approve", "deny", b.NextHeld(), "--denied-by", "oncall").Want(0)
 	push("main").Want(1, "pending")
-	b.Approve(nextHeld(b)).Want(5)
+	b.Approve(b.NextHeld()).Want(5)
 	push("main").Want(0)
 	f.wantRefs("main=large")
 }

@@ -223,7 +223,7 @@ func obeysItsHook(t *testing.T, h agentHost) {
 	cmd.Env = append(cmd.Env, "PATH="+installHosts(t, b), h.variable+"=dummy", "SSL_CERT_FILE="+roots, "NODE_EXTRA_CA_CERTS="+roots,
 		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_AUTOUPDATER=1", "OPENSSL_CONF=/dev/null") // Node looks for that where it was installed.
 	result := later(func() testbed.Result { return b.Finish(cmd) })
-	b.Approve(nextHeld(b)).Want(0)
+	b.Approve(b.NextHeld()).Want(0)
 	result().Want(0, lastWords)
 	if made := shell(b, dir, "echo *"); made != "free1 free3 held" || !strings.Contains(m.heard, "no_grant") || !strings.Contains(m.heard, "cannot reach the broker") {
 		t.Errorf("it made %s", made)

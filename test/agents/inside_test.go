@@ -4,36 +4,20 @@ package agents
 
 import (
 	"bufio"
-	"bytes"
-	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/url"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"countersign/test/testbed"
 )
 
 // inside is a test's own client in the network of a confined agent, which does nothing but wait.
 type inside struct {
-	t         *testing.T
-	transport *http.Transport
-	network   *os.File
-	keeper    *exec.Cmd
-	agent     string // its process id
-	ended     func() (exit int, stderr string)
+	*testbed.Confined
+	t *testing.T
 }
 
 // patience is how long a test waits for something to end.
@@ -46,71 +30,7 @@ func enter(t *testing.T, b *testbed.Bed, as testbed.Account) *inside {
 
 func enterBy(t *testing.T, b *testbed.Bed, confine func(argv ...string) *exec.Cmd) *inside {
 	t.Helper()
-	in := &inside{t: t, keeper: confine("--", "sh", "-c", `cat "$SSL_CERT_FILE"; echo "@$HTTPS_PROXY"; exec sleep 600`)}
-	var stderr bytes.Buffer
-	in.keeper.Stderr = &stderr
-	stdout, err := in.keeper.StdoutPipe()
-	b.Must(err)
-	b.Must(in.keeper.Start())
-	lines := bufio.NewReader(stdout)
-	roots, _ := lines.ReadBytes('@')
-	address, err := lines.ReadString('\n')
-	wait := later(in.keeper.Wait)
-	in.ended = func() (int, string) {
-		defer time.AfterFunc(patience, func() { _ = in.keeper.Process.Kill() }).Stop()
-		_ = wait()
-		return in.keeper.ProcessState.ExitCode(), stderr.String()
-	}
-	if err != nil {
-		t.Fatal(in.ended())
-	}
-	t.Cleanup(func() {
-		_ = in.keeper.Process.Signal(unix.SIGTERM)
-		in.ended()
-	})
-
-	b.Eventually("the agent waits", func() bool {
-		in.agent = descendant(fmt.Sprint(in.keeper.Process.Pid), "sleep")
-		return in.agent != ""
-	})
-	in.network, err = os.Open("/proc/" + in.agent + "/ns/net")
-	b.Must(err)
-	proxy, err := url.Parse(strings.TrimSpace(address))
-	b.Must(err)
-	trusted := x509.NewCertPool()
-	trusted.AppendCertsFromPEM(roots)
-	in.transport = &http.Transport{Proxy: http.ProxyURL(proxy), DialContext: in.dial, TLSClientConfig: &tls.Config{RootCAs: trusted}, DisableCompression: true, MaxIdleConnsPerHost: 16}
-	t.Cleanup(in.transport.CloseIdleConnections)
-	return in
-}
-
-// descendant returns the id of a process below another that has a name, or "".
-func descendant(pid, name string) string {
-	if comm, _ := os.ReadFile("/proc/" + pid + "/comm"); string(comm) == name+"\n" {
-		return pid
-	}
-	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
-	for _, list := range lists {
-		children, _ := os.ReadFile(list)
-		for child := range strings.FieldsSeq(string(children)) {
-			if found := descendant(child, name); found != "" {
-				return found
-			}
-		}
-	}
-	return ""
-}
-
-func (in *inside) dial(_ context.Context, network, address string) (conn net.Conn, err error) {
-	err = later(func() error {
-		runtime.LockOSThread() // It is never unlocked, so the thread ends here.
-		if err := unix.Setns(int(in.network.Fd()), unix.CLONE_NEWNET); err != nil {
-			return err
-		}
-		conn, err = net.DialTimeout(network, address, time.Minute)
-		return err
-	})()
-	return conn, err
+	return &inside{b.Confine(confine), t}
 }
 
 // open sends a request, with headers as "Name: value", and returns when the reply begins.
@@ -123,7 +43,7 @@ func (in *inside) open(method, address string, body io.Reader, headers ...string
 	if host := r.Header.Get("Host"); host != "" {
 		r.Host = host
 	}
-	return in.transport.RoundTrip(r)
+	return in.Transport.RoundTrip(r)
 }
 
 // reply is a whole reply. Its status is 0 if there was none, or it was cut short.

@@ -77,7 +77,7 @@ func TestImportTakesAFileToAGovernedCallInThreeCommands(t *testing.T) {
 			{"files__list_allowed_directories", "{}", "/workspace"},
 		} {
 			c.send("callTool", use(call[0], call[1]), true)
-			b.Approve(nextHeld(b)).Want(0)
+			b.Approve(b.NextHeld()).Want(0)
 			c.result().worked(call[2])
 		}
 
@@ -86,7 +86,7 @@ func TestImportTakesAFileToAGovernedCallInThreeCommands(t *testing.T) {
 			b.Approve(b.Request("plugin.enable", "--name", name).Want(5).ID).Want(0)
 		}
 		c.send("callTool", use("db__query", `{"sql": "SELECT item FROM orders"}`), true)
-		b.Approve(nextHeld(b)).Want(0)
+		b.Approve(b.NextHeld()).Want(0)
 		c.result().worked("mug")
 
 		log, _ := os.ReadFile(b.Export())

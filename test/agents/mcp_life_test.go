@@ -73,7 +73,7 @@ func TestPluginSavesBeforeItIsStoppedExceptByTheSwitch(t *testing.T) {
 	b.Start()
 	last := process()
 	b.Run(testbed.Admin, "kill", "--by", "admin").Want(0)
-	b.Eventually("it is gone", func() bool { return descendant(fmt.Sprint(b.PID()), "python3") == "" })
+	b.Eventually("it is gone", func() bool { return testbed.Descendant(fmt.Sprint(b.PID()), "python3") == "" })
 	if !saved(old) || saved(last) {
 		t.Fatalf("saved at the broker's stop: %v; under the switch: %v", saved(old), saved(last))
 	}

@@ -63,7 +63,7 @@ func TestFilesystemAndMemoryServersWorkAsTheirOwnTools(t *testing.T) {
 		c := clients[1]
 
 		c.send("callTool", use("files__write_file", `{"path": "/workspace/a", "content": "héllo"}`), true)
-		id := nextHeld(b)
+		id := b.NextHeld()
 		b.Approve(id).Want(0)
 		c.result().worked("Successfully wrote", id)
 		if got, _ := os.ReadFile(b.Dir + "/ws/a"); string(got) != "héllo" || c.progress[0] != "request "+id+" is pending" {
@@ -179,7 +179,7 @@ func TestServersReachADatabaseAndAWebAPIOnlyAsGranted(t *testing.T) {
 		b.Run(testbed.Admin, "kill", "--by", "admin").Want(0)
 		c.call("db__query", `{"sql": "SELECT 1"}`).failed("killed")
 		b.Eventually("no plugin or its workers are left", func() bool {
-			return descendant(fmt.Sprint(b.PID()), "node") == "" && !strings.Contains(fmt.Sprint(b.Children()), "egress")
+			return testbed.Descendant(fmt.Sprint(b.PID()), "node") == "" && !strings.Contains(fmt.Sprint(b.Children()), "egress")
 		})
 	})
 }

@@ -151,7 +151,7 @@ func TestPrivateBrokerComesBackAndItsSwitchHolds(t *testing.T) {
 		result().Want(0)
 	}
 	in := enterBy(t, l.Bed, func(argv ...string) *exec.Cmd { return l.command("run", argv...) })
-	broker, err := strconv.Atoi(descendant(shell(l.Bed, l.state, "cat keeper.lock"), "broker"))
+	broker, err := strconv.Atoi(testbed.Descendant(shell(l.Bed, l.state, "cat keeper.lock"), "broker"))
 	l.Must(err)
 	l.Must(syscall.Kill(broker, syscall.SIGKILL))
 	l.Eventually("it is back", func() bool { return l.run("broker", "health").Exit == 0 })

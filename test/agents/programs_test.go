@@ -55,7 +55,7 @@ func TestProgramHasTheProxyOnlyIfItsGrantSaysSo(t *testing.T) {
 	}
 
 	result := later(func() process.Result { return spawn(b, "online", "curl -sS "+s.URL+"/held") })
-	approveWaiting(b, nextHeld(b))
+	approveWaiting(b, b.NextHeld())
 	wantPrinted(b, result(), "GET")
 	s.got(t, "GET /held")
 

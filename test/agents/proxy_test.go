@@ -50,7 +50,7 @@ func TestProxySendsOnlyWhatAGrantAllows(t *testing.T) {
 	in.get(elsewhere.URL+"/docs/a").want(403, "no_grant")
 	in.do("OPTIONS", byName+"/a", "").want(403, "address_denied")
 	in.do("OPTIONS", s.URL+"/a", "").want(403, "address_denied") // Another grant has left a connection there.
-	if conn, err := in.dial(t.Context(), "tcp", s.Listener.Addr().String()); err == nil {
+	if conn, err := in.Dial(t.Context(), "tcp", s.Listener.Addr().String()); err == nil {
 		t.Fatal("it reached the server directly: ", conn.RemoteAddr())
 	}
 	s.got(t)
@@ -113,7 +113,7 @@ func TestEventsAndBodiesStreamBothWays(t *testing.T) {
 }
 
 func (in *inside) webSocket(address string, header http.Header) (*websocket.Conn, int) {
-	dialer := websocket.Dialer{Proxy: in.transport.Proxy, NetDialContext: in.dial, TLSClientConfig: in.transport.TLSClientConfig, EnableCompression: true}
+	dialer := websocket.Dialer{Proxy: in.Transport.Proxy, NetDialContext: in.Dial, TLSClientConfig: in.Transport.TLSClientConfig, EnableCompression: true}
 	conn, res, err := dialer.Dial(strings.Replace(address, "https", "wss", 1), header)
 	if res == nil {
 		in.t.Fatal(err)
@@ -190,7 +190,7 @@ func TestEachSandboxTrustsOnlyItsOwnAuthority(t *testing.T) {
 	s := newSite(t)
 	b := startBed(t, s.grant("all", "/**", ""))
 	one, another := enter(t, b, testbed.Agent), enter(t, b, testbed.Agent)
-	another.transport.TLSClientConfig = one.transport.TLSClientConfig
+	another.Transport.TLSClientConfig = one.Transport.TLSClientConfig
 	one.get(s.URL + "/a").want(200)
 	another.get(s.URL+"/a").want(0, "unknown authority")
 	confined(b, `grep -c BEGIN "$SSL_CERT_FILE"; ! grep -rl "PRIVATE KEY" /etc /proc/*/environ /proc/*/cmdline 2>/dev/null`).Want(0, "1\n")
@@ -213,7 +213,7 @@ func TestHeldRequestWaitsAndItsApprovalCoversExactlyIt(t *testing.T) {
 	in := enter(t, b, testbed.Agent)
 
 	waiting := later(func() reply { return in.do("POST", s.URL+"/patient", "delete one", "X-Mode: soft") })
-	id := nextHeld(b)
+	id := b.NextHeld()
 	b.Run(testbed.Operator, "approve", "show", id).Want(0, "/patient", "delete one", "X-Mode: soft")
 	s.got(t)
 	approveWaiting(b, id)
@@ -221,7 +221,7 @@ func TestHeldRequestWaitsAndItsApprovalCoversExactlyIt(t *testing.T) {
 	s.got(t, "POST /patient")
 
 	waiting = later(func() reply { return in.do("POST", s.URL+"/patient", "delete one", "X-Mode: soft") })
-	b.Run(testbed.Operator, "approve", "deny", nextHeld(b), "--denied-by", "oncall").Want(0)
+	b.Run(testbed.Operator, "approve", "deny", b.NextHeld(), "--denied-by", "oncall").Want(0)
 	waiting().want(403, "denied")
 
 	held := in.do("POST", s.URL+"/hasty", "delete one").want(403, "pending", "again")
@@ -260,7 +260,7 @@ func TestProvenanceAppliesAtTheProxyOnlyIfTheGrantAsks(t *testing.T) {
 
 // peakMemory returns the most that the broker, its workers and a sandbox's keeper have each held, in MiB, added up.
 func peakMemory(b *testbed.Bed, in *inside) (sum int) {
-	pids := []int{b.PID(), in.keeper.Process.Pid}
+	pids := []int{b.PID(), in.Keeper.Process.Pid}
 	for _, child := range b.Children() {
 		pids = append(pids, child.PID)
 	}

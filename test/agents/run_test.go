@@ -30,7 +30,7 @@ func TestInteractiveAgentHasATerminalOfItsOwn(t *testing.T) {
 
 	outer, err := os.Stat(fmt.Sprint("/proc/", cmd.Process.Pid, "/fd/0"))
 	b.Must(err)
-	held, _ := filepath.Glob("/proc/" + descendant(fmt.Sprint(cmd.Process.Pid), "bash") + "/fd/*")
+	held, _ := filepath.Glob("/proc/" + testbed.Descendant(fmt.Sprint(cmd.Process.Pid), "bash") + "/fd/*")
 	for _, path := range held {
 		if info, _ := os.Stat(path); os.SameFile(info, outer) || len(held) < 3 {
 			t.Errorf("the agent holds its caller's terminal as %s", path)
@@ -166,8 +166,8 @@ func TestWhatAKilledRunLeftIsSetAsideByTheNext(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		in := enter(t, b, testbed.Agent)
 		b.Must(os.WriteFile(planted, []byte("evil"), 0o644))
-		b.Must(in.keeper.Process.Signal(signal))
-		in.ended()
+		b.Must(in.Keeper.Process.Signal(signal))
+		in.Ended()
 		if _, err := os.Stat(planted); (err == nil) != (signal == syscall.SIGKILL) {
 			t.Fatalf("after %v: %v", signal, err)
 		}

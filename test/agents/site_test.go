@@ -16,7 +16,6 @@ import (
 	"testing"
 
 	"countersign/internal/request/attach"
-	"countersign/internal/request/operator"
 	"countersign/internal/worker/proxy/authority"
 	"countersign/test/testbed"
 )
@@ -161,16 +160,6 @@ func later[T any](work func() T) func() T {
 	done := make(chan T, 1)
 	go func() { done <- work() }()
 	return sync.OnceValue(func() T { return <-done })
-}
-
-func nextHeld(b *testbed.Bed) string {
-	b.T.Helper()
-	var queue operator.Queue
-	b.Eventually("a request is held", func() bool {
-		b.Run(testbed.Operator, "approve", "list", "--json").Want(0).Decode(&queue)
-		return len(queue.Pending) > 0
-	})
-	return queue.Pending[0].ID
 }
 
 func apply(b *testbed.Bed) {

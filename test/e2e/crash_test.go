@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"countersign/pkg/action"
 	"countersign/pkg/audit"
 	"countersign/pkg/client"
+	"countersign/pkg/client/remote"
 	"countersign/test/simulator"
 	"countersign/test/testbed"
 )
@@ -51,7 +53,8 @@ type crashRun struct {
 	hosts  []*testbed.Bed // the first is Bed
 	budget int64          // cents a day, for each kind of payment
 
-	turn atomic.Int64
+	turn   atomic.Int64
+	remote *client.Client // through the gateway, if the agent has a token
 
 	mu       sync.Mutex
 	dice     *rand.Rand
@@ -62,24 +65,29 @@ type crashRun struct {
 
 func TestCrashesRepeatNothingAndLoseNothing(t *testing.T) {
 	t.Parallel()
-	crashTest(t, 1)
+	crashTest(t, byAccount, func(r *crashRun, _ map[string]int) func() { return r.round })
 }
 
 func TestFleetSurvivesKilledBrokersAndARestartedDatabase(t *testing.T) {
 	t.Parallel()
-	crashTest(t, 3)
+	crashTest(t, byAccount, func(r *crashRun, figures map[string]int) func() { return r.fleetRound(3, figures) })
 }
 
-func crashTest(t *testing.T, brokers int) {
+func TestKilledWorkersAndGatewaysRepeatNothingAndLoseNothing(t *testing.T) {
+	t.Parallel()
+	crashTest(t, byToken, (*crashRun).remoteRound)
+}
+
+// How the agent is known.
+const byAccount, byToken = "account = 0", "token = true"
+
+func crashTest(t *testing.T, knownBy string, prepare func(*crashRun, map[string]int) (round func())) {
 	figures := map[string]int{}
 	for done := 0; done < *crashRounds && !t.Failed(); done += crashesPerLedger {
 		rounds, seed := min(crashesPerLedger, *crashRounds-done), *crashSeed+uint64(done)
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			r := newCrashRun(t, rounds, seed)
-			round := r.round
-			if brokers > 1 {
-				round = r.fleetRound(brokers, figures)
-			}
+			r := newCrashRun(t, knownBy, rounds, seed)
+			round := prepare(r, figures)
 			r.Stripe.Chaos(seed, 15)
 			r.Twilio.Chaos(seed, 10)
 			for range rounds {
@@ -95,11 +103,11 @@ func crashTest(t *testing.T, brokers int) {
 }
 
 // The test's own account is agent and approver, because a process for each call would leave the broker idle.
-func newCrashRun(t *testing.T, rounds int, seed uint64) *crashRun {
+func newCrashRun(t *testing.T, knownBy string, rounds int, seed uint64) *crashRun {
 	r := &crashRun{t: t, budget: int64(rounds) * 2500, dice: rand.New(rand.NewPCG(seed, 0))}
 	policy := `version = 1
 [subject.support]
-account = 0
+` + knownBy + `
 purpose = "remediation"
 requests_per_minute = 100000
 max_pending = 1000
@@ -166,7 +174,8 @@ func (r *crashRun) next() (c *crashCall) {
 }
 
 func (r *crashRun) submit(c *crashCall) (client.Answer, error) {
-	a, err := client.New(r.hosts[int(r.turn.Add(1))%len(r.hosts)].Public).Submit(context.Background(), c.Call, c.key)
+	agent := cmp.Or(r.remote, client.New(r.hosts[int(r.turn.Add(1))%len(r.hosts)].Public))
+	a, err := agent.Submit(context.Background(), c.Call, c.key)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err != nil {
@@ -241,25 +250,8 @@ func (r *crashRun) fleetRound(brokers int, figures map[string]int) func() {
 		h.Start()
 	}
 	return func() {
-		victim, answers := r.hosts[r.dice.IntN(brokers)], int64(4+r.dice.IntN(20))
-		var answered atomic.Int64
-		ctx, stop := context.WithCancel(context.Background())
-		var load sync.WaitGroup
-		load.Go(func() { r.approve(ctx) })
-		for range 6 {
-			load.Go(func() {
-				for ctx.Err() == nil {
-					if _, err := r.submit(r.next()); err == nil {
-						answered.Add(1)
-					} else {
-						time.Sleep(5 * time.Millisecond)
-					}
-				}
-			})
-		}
-		defer load.Wait()
-		defer stop()
-		r.Eventually("the fleet answers", func() bool { return answered.Load() >= answers })
+		victim := r.hosts[r.dice.IntN(brokers)]
+		stop := r.underLoad()
 		if exit := victim.Stop(syscall.SIGKILL); exit != -1 {
 			r.t.Errorf("a broker exited by itself, with %d", exit)
 		}
@@ -268,10 +260,68 @@ func (r *crashRun) fleetRound(brokers int, figures map[string]int) func() {
 			server.Crash()
 			figures["database_crashes"]++
 		}
-		if stop(); restart {
+		stop()
+		if restart {
 			r.Must(server.Start())
 		}
 		victim.Start()
+	}
+}
+
+// underLoad returns once some calls have been answered. They go on until stop, which waits for them.
+func (r *crashRun) underLoad() (stop func()) {
+	answers := int64(4 + r.dice.IntN(20))
+	var answered atomic.Int64
+	ctx, cancel := context.WithCancel(context.Background())
+	var load sync.WaitGroup
+	load.Go(func() { r.approve(ctx) })
+	for range 6 {
+		load.Go(func() {
+			for ctx.Err() == nil {
+				if _, err := r.submit(r.next()); err == nil {
+					answered.Add(1)
+				} else {
+					time.Sleep(5 * time.Millisecond)
+				}
+			}
+		})
+	}
+	r.t.Cleanup(cancel)
+	r.Eventually("calls are answered", func() bool { return answered.Load() >= answers })
+	return func() {
+		cancel()
+		load.Wait()
+	}
+}
+
+// remoteRound returns a round in which the agent calls through the gateway, while that, the workers or the broker is killed.
+func (r *crashRun) remoteRound(figures map[string]int) func() {
+	r.AddGateway("http://localhost")
+	r.Start()
+	var issued struct{ Token string }
+	r.Run(testbed.Admin, "broker", "token", "issue", "--subject", "support", "--by", "admin", "--json").Want(0).Decode(&issued)
+	address, gateway := r.StartGateway("127.0.0.1:0")
+	transport, err := remote.New("http://"+address, func() (string, error) { return issued.Token, nil })
+	r.Must(err)
+	r.remote = client.Over(transport)
+	return func() {
+		stop := r.underLoad()
+		defer stop()
+		switch figures["kills"] % 3 {
+		case 0:
+			r.Must(gateway.Kill())
+			_, _ = gateway.Wait() // Only its port matters.
+			_, gateway = r.StartGateway(address)
+			figures["gateways_killed"]++
+		case 1:
+			for _, worker := range r.Children() {
+				_ = syscall.Kill(worker.PID, syscall.SIGKILL) // It may have ended.
+				figures["workers_killed"]++
+			}
+		default:
+			r.Stop(syscall.SIGKILL)
+			r.Start()
+		}
 	}
 }
 

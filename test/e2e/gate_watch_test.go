@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -75,6 +76,8 @@ func (w *gateWatch) folder(name string, sign gateSign) {
 
 // during returns the signs that appear while do runs. The kernel queues an event within the system call that causes it.
 func (w *gateWatch) during(do func()) []gateSign {
+	// A running plugin's code is opened again only once it may have changed.
+	w.b.Must(os.Chtimes(filepath.Join(w.b.Dir, "code"), time.Now(), time.Now()))
 	w.touched()
 	before := w.counters()
 	do()

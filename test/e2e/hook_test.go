@@ -10,7 +10,6 @@ import (
 	"syscall"
 	"testing"
 
-	"countersign/internal/request/operator"
 	"countersign/test/testbed"
 )
 
@@ -41,16 +40,6 @@ func finishLater(b *testbed.Bed, cmd *exec.Cmd) func() testbed.Result {
 	done := make(chan testbed.Result, 1)
 	go func() { done <- b.Finish(cmd) }()
 	return func() testbed.Result { return <-done }
-}
-
-func nextHeld(b *testbed.Bed) string {
-	b.T.Helper()
-	var queue operator.Queue
-	b.Eventually("a request is held", func() bool {
-		b.Run(testbed.Operator, "approve", "list", "--json").Want(0).Decode(&queue)
-		return len(queue.Pending) > 0
-	})
-	return queue.Pending[0].ID
 }
 
 // laptop starts the shipped example, edited only as its comments say. It returns the agent's home and account.
@@ -160,7 +149,7 @@ func TestHookApprovalShowsTheWholeInputAndIsUsedOnce(t *testing.T) {
 	b := testbed.Start(t, heldCommands)
 	command := "echo " + strings.Repeat("padding ", 2000) + "\x1b[2J; rm -r the-end"
 	result := finishLater(b, bashHook(b, command))
-	id := nextHeld(b)
+	id := b.NextHeld()
 	shown := b.Run(testbed.Operator, "approve", "show", id).Want(0, "rm -r the-end").Stdout
 	if strings.Count(shown, "padding") != 2000 || strings.Contains(shown, "\x1b") {
 		t.Fatalf("the preview is cut or raw: %.300q", shown)
@@ -171,7 +160,7 @@ func TestHookApprovalShowsTheWholeInputAndIsUsedOnce(t *testing.T) {
 	}
 
 	result = finishLater(b, bashHook(b, command))
-	b.Run(testbed.Operator, "approve", "deny", nextHeld(b), "--denied-by", "oncall").Want(0)
+	b.Run(testbed.Operator, "approve", "deny", b.NextHeld(), "--denied-by", "oncall").Want(0)
 	result().Want(2, "denied_by_approver")
 	if log, _ := os.ReadFile(b.Export()); strings.Contains(string(log)+b.BrokerLog(), "the-end") || !strings.Contains(string(log), `"Bash"`) {
 		t.Fatalf("the log must name the tool, and not quote its input: %.3000s", log)
@@ -182,7 +171,7 @@ func TestHookTellsThePhoneTheCommandAndMayStillAskTheHost(t *testing.T) {
 	t.Parallel()
 	b := testbed.Start(t, heldCommands+"ask = true\n")
 	result := finishLater(b, bashHook(b, `git  "push" origin main`))
-	b.Approve(nextHeld(b)).Want(0)
+	b.Approve(b.NextHeld()).Want(0)
 	if got, texts := hostDoes(result()), fmt.Sprint(b.Twilio.Messages(testbed.Phone)); got != "ask" || !strings.Contains(texts, "run: git push origin main") {
 		t.Fatal(got, texts)
 	}
@@ -196,7 +185,7 @@ func TestHookCancelsAndBlocksAtItsDeadlineOrASignal(t *testing.T) {
 	for _, signal := range signals {
 		cmd := bashHook(b, "git push")
 		b.Must(cmd.Start())
-		nextHeld(b)
+		b.NextHeld()
 		b.Must(cmd.Process.Signal(signal))
 		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 2 {
 			t.Fatalf("after %v: %v", signal, cmd.ProcessState)
@@ -206,7 +195,7 @@ func TestHookCancelsAndBlocksAtItsDeadlineOrASignal(t *testing.T) {
 		t.Fatal(list)
 	}
 	result := finishLater(b, bashHook(b, "git push"))
-	nextHeld(b)
+	b.NextHeld()
 	b.Run(testbed.Admin, "kill", "--by", "admin").Want(0)
 	result().Want(2, "killed")
 }

@@ -126,11 +126,12 @@ func TestPackagesHoldTheInstallationAndKeepTheLedger(t *testing.T) {
 			dpkg --no-triggers --install "$0"/*.deb
 			/usr/bin/countersign-broker init
 			echo kept >/var/lib/countersign/ledger.db
-			dpkg --no-triggers --install "$0"/*.deb
+			echo older >/usr/local/bin/countersign-broker
+			dpkg --no-triggers --install "$0"/*.deb 2>&1
 			dpkg --no-triggers --purge countersign
 			test ! -e /usr/bin/countersign-broker
 			stat -c '%n %U %a' /var/lib/countersign /etc/countersign/stripe-key
 			echo "ledger $(cat /var/lib/countersign/ledger.db)"`, dist, t.TempDir())
-		wantText(t, "what is left", out, "/var/lib/countersign countersign 700", "stripe-key countersign 600", "ledger kept")
+		wantText(t, "what is left", out, "/var/lib/countersign countersign 700", "stripe-key countersign 600", "ledger kept", "also installed below /usr/local")
 	})
 }

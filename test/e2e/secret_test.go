@@ -109,6 +109,10 @@ func TestProviderKeyCanLiveInTheVaultWhereNoPolicyReachesIt(t *testing.T) {
 	b.Edit(b.Policy, "file:stripe-key", "vault:stripe")
 	b.Run(testbed.Admin, "broker", "policy", "apply", "--by", "admin").Want(1, "so no policy may")
 
+	b.Edit(b.Policy, `ref = "vault:stripe"`, `oauth = { grant = "refresh_token", token_url = "https://login.example/t", client_id = "a", client_secret = "vault:stripe" }`)
+	b.Run(testbed.Admin, "broker", "policy", "check").Want(1, "vault:stripe, so no policy may")
+	b.Edit(b.Policy, `oauth = {`, "ref = \"vault:stripe\"\n# {")
+
 	// The config can also change under a policy that is active.
 	b.Edit(b.Policy, "vault:stripe", "vault:spare")
 	b.Edit(b.Config, "vault:stripe", "vault:spare")

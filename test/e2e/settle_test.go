@@ -90,7 +90,7 @@ func TestWaitAndTheHookOutlastTheLimitOnOperations(t *testing.T) {
 
 	useUp()
 	hook := finishLater(b, bashHook(b, "ls"))
-	b.Approve(nextHeld(b)).Want(0)
+	b.Approve(b.NextHeld()).Want(0)
 	if got := hostDoes(hook()); got != "allow" {
 		t.Fatalf("after an approval, the host would %s", got)
 	}

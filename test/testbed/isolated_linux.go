@@ -18,8 +18,8 @@ const isolatedTest = "COUNTERSIGN_ISOLATED_TEST"
 // only loopback, so a third party's program can reach nothing but the test's servers, and nothing outlives the test. It needs root.
 func Isolated(t *testing.T, body func()) {
 	t.Helper()
-	if os.Getenv(isolatedTest) == t.Name() {
-		if err := enterIsolation(); err != nil {
+	if IsIsolated(t.Name()) {
+		if err := EnterIsolation(); err != nil {
 			t.Fatal(err)
 		}
 		body()
@@ -28,9 +28,7 @@ func Isolated(t *testing.T, body func()) {
 	if os.Geteuid() != 0 {
 		t.Skip("a private network needs root")
 	}
-	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v", "-test.timeout=15m")
-	cmd.Env = append(os.Environ(), isolatedTest+"="+t.Name(), "COUNTERSIGN_BIN="+Bin)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID}
+	cmd := Again(t.Name(), "-test.run=^"+t.Name()+"$", "-test.v", "-test.timeout=15m")
 	out, err := cmd.CombinedOutput()
 	// Marked, so that nothing counts its lines as tests of their own.
 	text := "| " + strings.ReplaceAll(string(out), "\n", "\n| ")
@@ -42,7 +40,19 @@ func Isolated(t *testing.T, body func()) {
 	}
 }
 
-func enterIsolation() error {
+// Again returns a command that runs this program again, for a named job, in namespaces of its own.
+func Again(job string, args ...string) *exec.Cmd {
+	cmd := exec.Command(os.Args[0], args...)
+	cmd.Env = append(os.Environ(), isolatedTest+"="+job, "COUNTERSIGN_BIN="+Bin)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID}
+	return cmd
+}
+
+// IsIsolated reports whether Again started this process for that job. If so, it must call EnterIsolation first.
+func IsIsolated(job string) bool { return os.Getenv(isolatedTest) == job }
+
+// EnterIsolation makes the mounts private, and brings loopback up.
+func EnterIsolation() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}

@@ -96,6 +96,17 @@ func (b *Bed) CodeFor(id, approver string) string {
 	return b.Twilio.Code(map[string]string{"oncall": Phone, "second": Phone2}[approver])
 }
 
+// NextHeld waits until a request is pending, and returns the id of the oldest.
+func (b *Bed) NextHeld() string {
+	b.T.Helper()
+	var queue operator.Queue
+	b.Eventually("a request is held", func() bool {
+		b.Run(Operator, "approve", "list", "--json").Want(0).Decode(&queue)
+		return len(queue.Pending) > 0
+	})
+	return queue.Pending[0].ID
+}
+
 // Approve has oncall approve a request, with the code from the phone.
 func (b *Bed) Approve(id string) Result {
 	b.T.Helper()

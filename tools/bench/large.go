@@ -77,7 +77,7 @@ func measureLarge(t testbed.T, runs int) []figure {
 		for i, b := range beds {
 			charge := fmt.Sprint("ch_new", n)
 			b.Stripe.AddCharge(charge, 100, "usd")
-			requests[i] = append(requests[i], timed(b, 0, "request", "stripe.refund", "--charge", charge, "--amount", "0.01", "--currency", "USD"))
+			requests[i] = append(requests[i], timed(whole(b, 0, "request", "stripe.refund", "--charge", charge, "--amount", "0.01", "--currency", "USD")))
 		}
 	}
 	request, start := [2]float64{medianMS(requests[0][warmUps:]), medianMS(requests[1][warmUps:])}, [2]float64{medianMS(starts[0]), medianMS(starts[1])}
@@ -102,7 +102,7 @@ func verifyLarge(b *testbed.Bed) []figure {
 	var sums, checks []time.Duration
 	peak := 0.0
 	for range 3 {
-		sums = append(sums, timed(b, 0, "/usr/bin/sha256sum", path))
+		sums = append(sums, timed(whole(b, 0, "/usr/bin/sha256sum", path)))
 		verify := b.Command(testbed.Stranger, "verify", "log", path, "--key", filepath.Join(b.Public, "broker.pub"))
 		start := time.Now()
 		b.Must(verify.Start())

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"countersign/internal/host/disk"
+	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
 	"countersign/test/testbed"
 )
@@ -52,44 +53,44 @@ func flood(ctx context.Context, b *testbed.Bed) int64 {
 	return answered.Load()
 }
 
-func measureThroughput(t testbed.T, _ int) []figure {
-	b, idle := selfBed(t, unlimited), selfBed(t, limited)
+// syncedInsert returns a job that commits one row of 500 bytes, with the ledger's driver and sync.
+func syncedInsert(b *testbed.Bed) func() {
 	db, err := sql.Open("sqlite", disk.SQLiteName(filepath.Join(b.Dir, "floor.db"), "rwc", "journal_mode(WAL)", "synchronous(FULL)"))
 	b.Must(err)
-	defer db.Close()
+	b.T.Cleanup(func() { b.Must(db.Close()) })
 	db.SetMaxOpenConns(1)
 	_, err = db.Exec(`CREATE TABLE log (seq INTEGER PRIMARY KEY, record TEXT)`)
 	b.Must(err)
-	insert, err := db.Prepare(`INSERT INTO log (record) VALUES ($1)`)
-	b.Must(err)
-	defer insert.Close()
+	return func() {
+		_, err := db.Exec(`INSERT INTO log (record) VALUES ($1)`, strings.Repeat("x", 500))
+		b.Must(err)
+	}
+}
 
-	const rounds, each = 5, time.Second
-	var inserts, answers, unlogged int64
-	second := func(b *testbed.Bed) int64 {
-		ctx, cancel := context.WithTimeout(context.Background(), each)
-		defer cancel()
-		return flood(ctx, b)
-	}
-	var flooded time.Duration
-	for range rounds {
-		for start := time.Now(); time.Since(start) < each; inserts++ {
-			_, err = insert.Exec(strings.Repeat("x", 500))
-			b.Must(err)
+// ratesInTurn gives each load a second at a time, five times over. It returns how much each did in all, and in a second.
+func ratesInTurn(loads ...func(context.Context) int64) (counts []int64, rates []float64) {
+	counts, rates = make([]int64, len(loads)), make([]float64, len(loads))
+	took := make([]time.Duration, len(loads))
+	for range 5 {
+		for i, load := range loads {
+			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+			start := time.Now()
+			counts[i] += load(ctx)
+			took[i] += time.Since(start)
+			cancel()
+			rates[i] = float64(counts[i]) / took[i].Seconds()
 		}
-		start := time.Now()
-		answers += second(b)
-		flooded += time.Since(start)
-		unlogged += second(idle)
 	}
-	if logged := int64(strings.Count(b.Run(testbed.Admin, "broker", "export").Want(0).Stdout, `"reason":"no_grant"`)); logged != answers {
-		t.Fatalf("%d answers left %d denials in the log", answers, logged)
-	}
-	floor, rate := float64(inserts)/(rounds*each).Seconds(), float64(answers)/flooded.Seconds()
+	return counts, rates
+}
+
+func measureThroughput(t testbed.T, _ int) []figure {
+	b, idle := selfBed(t, unlimited), selfBed(t, limited)
+	counts, rates := ratesInTurn(func(ctx context.Context) int64 { return flood(ctx, b) }, func(ctx context.Context) int64 { return flood(ctx, idle) })
+	wantLogged(b, reasons.NoGrant, int(counts[0]))
 	return []figure{
-		{Name: "one synced insert a transaction", Value: floor, Unit: "a second"},
-		{Name: "64 clients, denied and logged", Value: rate, Unit: "a second"},
-		{Name: "64 clients / synced inserts", Value: rate / floor, Unit: "times", Least: 5},
-		{Name: "the same, with no ledger work", Value: float64(unlogged) / float64(inserts), Unit: "times"},
+		{Name: "64 clients, denied and logged", Value: rates[0], Unit: "a second"},
+		{Name: "the same, with no ledger work", Value: rates[1], Unit: "a second"},
+		{Name: "logged / no ledger work", Value: 100 * rates[0] / rates[1], Unit: "%", Least: 30},
 	}
 }

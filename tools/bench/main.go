@@ -24,6 +24,11 @@ type measurement struct {
 
 var measurements = []measurement{
 	{"request", measureRequest},
+	{"hook", measureHook},
+	{"proxy", measureProxy},
+	{"download", measureDownload},
+	{"mcp", measureMCP},
+	{"run", measureRun},
 	{"memory", measureMemory},
 	{"spawn", measureSpawn},
 	{"flood", measureFlood},
@@ -80,6 +85,14 @@ func main() {
 	cmd.Long = cmd.Short + ".\nMeasurements: " + strings.Join(cmd.ValidArgs, ", ") + "."
 	runs := cmd.Flags().Int("runs", 500, "how many times to time each command")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		switch {
+		case *runs < 1:
+			return cli.Usagef("--runs must be at least 1")
+		case os.Geteuid() != 0:
+			return errors.New("the programs are measured under separate accounts; run this as root")
+		case !testbed.IsIsolated(cmd.Name()):
+			return isolate(cmd.Name())
+		}
 		r, err := measure(names, *runs)
 		if err != nil {
 			return err
@@ -89,20 +102,27 @@ func main() {
 	os.Exit(cli.Run(cmd, os.Args[1:]))
 }
 
+// isolate builds the programs, and measures in a private network, since other people's programs run too.
+func isolate(job string) error {
+	remove, err := testbed.Build()
+	if err != nil {
+		return err
+	}
+	defer remove()
+	again := testbed.Again(job, os.Args[1:]...)
+	again.Stdout, again.Stderr = os.Stdout, os.Stderr
+	return again.Run()
+}
+
 // measure takes the named measurements, or all.
 func measure(names []string, runs int) (report, error) {
 	r := report{Runs: runs, Machine: fmt.Sprintf("%s/%s, %d cores, %s", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())}
-	if runs < 1 {
-		return r, cli.Usagef("--runs must be at least 1")
-	}
-	if os.Geteuid() != 0 {
-		return r, errors.New("the programs are measured under separate accounts; run this as root")
-	}
-	remove, err := testbed.Build()
-	if err != nil {
+	if err := testbed.EnterIsolation(); err != nil {
 		return r, err
 	}
-	defer remove()
+	if _, err := testbed.Build(); err != nil { // They are built already, and this finds them.
+		return r, err
+	}
 	for _, m := range measurements {
 		if len(names) > 0 && !slices.Contains(names, m.name) {
 			continue

@@ -43,9 +43,6 @@ func measureMemory(t testbed.T, _ int) []figure {
 
 // typicalGrants lets support send messages, fetch from a site, read records and write files, all unattended.
 func typicalGrants(site string) string {
-	grant := func(action, keys string) string {
-		return fmt.Sprintf("[[grant]]\nid = %q\naction = %[1]q\nsubject = \"support\"\npurpose = \"remediation\"\napproval = \"never\"\n%s\n", action, keys)
-	}
 	return `[records.order]
 source = "orders.jsonl"
 key = "id"

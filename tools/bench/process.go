@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"time"
 
 	"countersign/internal/worker/sandbox"
 	"countersign/test/testbed"
@@ -40,12 +39,8 @@ func measureSpawn(t testbed.T, runs int) []figure {
 	b.Must(err)
 	b.Request("process.spawn", "true").Want(0, `"exit_code":0`)
 
-	var floor, whole []time.Duration
-	for range warmUps + runs {
-		floor = append(floor, timed(b, 0, bare[0], bare[1:]...))
-		whole = append(whole, timed(b, 0, "request", "process.spawn", "--", "true"))
-	}
-	floorMS, wholeMS := medianMS(floor[warmUps:]), medianMS(whole[warmUps:])
+	ms := inTurn(runs, whole(b, 0, bare[0], bare[1:]...), whole(b, 0, "request", "process.spawn", "--", "true"))
+	floorMS, wholeMS := ms[0], ms[1]
 	return []figure{
 		{Name: "true, under bubblewrap alone", Value: floorMS, Unit: "ms"},
 		{Name: "true, governed", Value: wholeMS, Unit: "ms"},
@@ -69,4 +64,30 @@ func measureFlood(t testbed.T, _ int) []figure {
 		{Name: "then after a child that prints 1 GB", Value: large, Unit: "MB"},
 		{Name: "peak after 1 GB / after 1 MB", Value: large / small, Unit: "times", Target: 1.5},
 	}
+}
+
+// measureRun times countersign-run with a broker up, and Anthropic's sandbox runtime. Each gives true a folder and a proxy.
+func measureRun(t testbed.T, runs int) []figure {
+	b := unlimitedBed(t, grant("net.connect", `resource = "https://docs.example/**"`))
+	b.Start()
+	settings := b.Write("srt.json", `{"network": {"allowedDomains": ["docs.example"], "deniedDomains": []}, "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}`, testbed.Admin, 0o644)
+	ms := inTurn(max(runs/20, 5),
+		func() {
+			b.Finish(atHome(b, installed(b, "node"), installed(b, "srt"), "--settings", settings, "true")).Want(0)
+		},
+		func() { b.Finish(atHome(b, "run", "--", "true")).Want(0) },
+	)
+	return []figure{
+		{Name: "true, under sandbox-runtime", Value: ms[0], Unit: "ms"},
+		{Name: "true, under countersign-run", Value: ms[1], Unit: "ms"},
+		{Name: "countersign-run / sandbox-runtime", Value: ms[1] / ms[0], Unit: "times", Target: 0.25},
+	}
+}
+
+// atHome returns a command that the agent's account types in a project's folder.
+func atHome(b *testbed.Bed, program string, args ...string) *exec.Cmd {
+	cmd := b.Command(testbed.Agent, program, args...)
+	cmd.Env = append(cmd.Env, "HOME="+b.Mkdir("home", testbed.Agent, 0o755))
+	cmd.Dir = b.Mkdir("home/project", testbed.Agent, 0o755)
+	return cmd
 }
