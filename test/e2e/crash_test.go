@@ -252,6 +252,7 @@ func (r *crashRun) fleetRound(brokers int, figures map[string]int) func() {
 	return func() {
 		victim := r.hosts[r.dice.IntN(brokers)]
 		stop := r.underLoad()
+		defer stop() // A call may wait for the victim to be back.
 		if exit := victim.Stop(syscall.SIGKILL); exit != -1 {
 			r.t.Errorf("a broker exited by itself, with %d", exit)
 		}
@@ -260,7 +261,6 @@ func (r *crashRun) fleetRound(brokers int, figures map[string]int) func() {
 			server.Crash()
 			figures["database_crashes"]++
 		}
-		stop()
 		if restart {
 			r.Must(server.Start())
 		}
