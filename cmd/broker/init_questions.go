@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -61,6 +62,10 @@ func (q *interview) choose() (string, error) {
 		usual = governRefunds
 	}
 	govern, err := q.ask("govern", whatToGovern, usual, readChoice)
+	if errors.Is(err, errNobody) && !hasDetails {
+		fmt.Println("\nNobody answered, so these are files to fill in. To be asked again, delete them.")
+		return governOther, nil
+	}
 	if hasDetails && (govern == governOther || govern == governCoding) {
 		return "", cli.Usagef("only refunds and tools take --agent and the like; leave those out")
 	}
@@ -141,11 +146,27 @@ func (q *interview) ask(flag, question, usual string, read func(string) (string,
 	}
 }
 
+// firstAnswerWithin bounds the first question. A script may have a terminal too, and must still get the files to fill in.
+const firstAnswerWithin = time.Minute
+
+var errNobody = errors.New("nobody answered within a minute, so nothing was written")
+
 func (q *interview) line(prompt string) (string, error) {
+	var late <-chan time.Time
+	if !q.hasAsked && !q.cmd.Flags().Changed("govern") {
+		late = time.After(firstAnswerWithin)
+	}
 	q.hasAsked = true
 	fmt.Print(prompt)
-	if answered := q.typed.Scan(); !answered {
-		return "", errors.New("there was no answer, so nothing was written")
+	scanned := make(chan bool, 1)
+	go func() { scanned <- q.typed.Scan() }()
+	select {
+	case <-late:
+		return "", errNobody
+	case answered := <-scanned:
+		if !answered {
+			return "", errors.New("there was no answer, so nothing was written")
+		}
 	}
 	return strings.TrimSpace(q.typed.Text()), nil
 }
