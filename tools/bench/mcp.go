@@ -13,7 +13,7 @@ import (
 	"countersign/test/testbed"
 )
 
-// measureMCP times one tool call to the same server: directly, behind npm's mcp-proxy, and as a plugin of one file and of 20,000.
+// measureMCP times one tool call to the same server: directly, behind npm's mcp-proxy, and as a plugin of one file, of 20,000, and of 50 tools.
 func measureMCP(t testbed.T, runs int) []figure {
 	b := unlimitedBed(t, grant("tool.call", `resource = "*/echo"`)+`[[grant]]
 id = "install"
@@ -28,6 +28,7 @@ approvers = ["oncall"]
 	server := buildHelper(b, "echo")
 	install(b, "small", server, 1)
 	install(b, "large", server, 20_000)
+	install(b, "many", server, 1, "many")
 
 	const address = "127.0.0.1:8080" // This network is private.
 	b.Background(b.Command(testbed.Agent, installed(b, "node"), installed(b, "mcp-proxy"), "--host", "127.0.0.1", "--port", "8080", "--", server))
@@ -39,9 +40,9 @@ approvers = ["oncall"]
 	ms := inTurn(runs*2,
 		connect(b, &mcp.CommandTransport{Command: b.Command(testbed.Agent, server)})("echo"),
 		connect(b, &mcp.StreamableClientTransport{Endpoint: "http://" + address + "/mcp"})("echo"),
-		ours("small__echo"), ours("large__echo"),
+		ours("small__echo"), ours("large__echo"), ours("many__echo"),
 	)
-	wantLogged(b, reasons.Allowed, 2*(warmUps+runs*2))
+	wantLogged(b, reasons.Allowed, 3*(warmUps+runs*2))
 	theirs := ms[1] - ms[0]
 	return []figure{
 		{Name: "a tool call, direct", Value: ms[0], Unit: "ms"},
@@ -49,17 +50,18 @@ approvers = ["oncall"]
 		{Name: "what countersign-mcp adds", Value: ms[2] - ms[0], Unit: "ms"},
 		{Name: "ours / mcp-proxy's", Value: (ms[2] - ms[0]) / theirs, Unit: "times", Target: 1},
 		{Name: "the same, with 20,000 files", Value: (ms[3] - ms[0]) / theirs, Unit: "times", Target: 1},
+		{Name: "the same, with 50 tools", Value: (ms[4] - ms[0]) / theirs, Unit: "times", Target: 1},
 	}
 }
 
 // install pins a server as a plugin whose folder has so many files.
-func install(b *testbed.Bed, name, server string, files int) {
+func install(b *testbed.Bed, name, server string, files int, args ...string) {
 	dir := b.Mkdir(name, testbed.Admin, 0o755)
 	b.Must(os.Link(server, filepath.Join(dir, "echo")))
 	for i := 1; i < files; i++ {
 		b.Write(fmt.Sprintf("%s/%d/%d.js", name, i/20, i), "export {}\n", testbed.Admin, 0o644)
 	}
-	id := b.Request("plugin.install", "--name", name, "--dir", dir, "--", "./echo").Want(5).ID
+	id := b.Request(append([]string{"plugin.install", "--name", name, "--dir", dir, "--", "./echo"}, args...)...).Want(5).ID
 	b.Approve(id)
 	b.Request("wait", id).Want(0)
 }

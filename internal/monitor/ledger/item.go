@@ -11,13 +11,23 @@ type Collection[T any] string
 
 // Get returns an item, or nil.
 func (k Collection[T]) Get(r Reader, id string) *T {
-	tx := r.reader()
-	var data []byte
-	if !tx.one(`SELECT value FROM item WHERE kind = $1 AND id = $2`, []any{string(k), id}, &data) {
+	text, found := k.Text(r, id)
+	if !found {
 		return nil
 	}
+	return k.Decode(r, text)
+}
+
+// Text returns an item as it is stored.
+func (k Collection[T]) Text(r Reader, id string) (text []byte, found bool) {
+	found = r.reader().one(`SELECT value FROM item WHERE kind = $1 AND id = $2`, []any{string(k), id}, &text)
+	return text, found
+}
+
+// Decode returns the item that Text gave.
+func (Collection[T]) Decode(r Reader, text []byte) *T {
 	item := new(T)
-	tx.decode(data, item)
+	r.reader().decode(text, item)
 	return item
 }
 

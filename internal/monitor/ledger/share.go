@@ -37,9 +37,8 @@ func (tx *ReadTx) Share(subject string) Share {
 		return s
 	}
 	s := Share{Subject: subject}
-	var data []byte
-	found := tx.one(`SELECT value FROM item WHERE kind = $1 AND id = $2`, []any{string(shares), subject}, &data)
-	if found && json.Unmarshal(data, &s) != nil {
+	text, found := shares.Text(tx, subject)
+	if found && json.Unmarshal(text, &s) != nil {
 		s = tx.recount(subject)
 	}
 	return s.on(tx.Now)

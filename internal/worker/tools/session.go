@@ -7,17 +7,10 @@ import (
 	"fmt"
 	"strconv"
 
-	"countersign/internal/text/lazy"
-	"countersign/internal/text/redact"
 	"countersign/internal/text/strictjson"
 )
 
-const (
-	maxMessage = 8 << 20
-	// MaxTools is the most that a plugin may offer.
-	MaxTools       = 256
-	maxDefinitions = 512 << 10 // bytes of all of them, which an approver is shown
-)
+const maxMessage = 8 << 20
 
 // session is a minimal MCP client: one request at a time, each sent exactly
 // once. An SDK's client would round large numbers, drop parts of a definition and answer from a cache.
@@ -26,7 +19,10 @@ type session struct {
 	last    int
 	version string // of the protocol, once it is known
 	meta    object // set for a server of the revision that has no handshake
-	listed  map[string]object
+
+	// A plugin is asked for its tools before every call, and nearly always gives the same bytes. Those are not decoded again.
+	lastPage page
+	lastList list
 }
 
 // link carries messages to a server, and back.
@@ -92,7 +88,7 @@ func (s *session) say(m object) error {
 		routing["Mcp-Method"] = method
 		if name, ok := cmp.Or(params["name"], params["uri"]).(string); ok {
 			routing["Mcp-Name"] = name
-			mirrored(routing, s.listed[name]["inputSchema"], params["arguments"])
+			mirrored(routing, s.lastList.schemas[name], params["arguments"])
 		}
 	}
 	return s.send(message{m, routing})
@@ -133,82 +129,4 @@ func (s *session) ask(method string, params object) (json.RawMessage, error) {
 		}
 	}
 	return nil, err
-}
-
-// maxPages bounds a list.
-const maxPages = 256
-
-// each calls visit with the items under a key, on every page of a list.
-func (s *session) each(method, key string, visit func(json.RawMessage) error) error {
-	params, first := object{}, ""
-	for n := range maxPages {
-		raw, err := s.ask(method, params)
-		if _, refused := errors.AsType[*toolError](err); refused && params["cursor"] == "" {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		var page map[string]json.RawMessage
-		var items []json.RawMessage
-		var cursor *string
-		err = errors.Join(json.Unmarshal(raw, &page), json.Unmarshal(orNull(page[key]), &items), json.Unmarshal(orNull(page["nextCursor"]), &cursor))
-		if err != nil {
-			return fmt.Errorf("its list of %s is malformed", key)
-		}
-		// An empty cursor is a cursor. A server that means by it that there is no more starts again, or refuses.
-		if n > 0 && params["cursor"] == "" && (string(page[key]) == first || len(items) == 0) {
-			return nil
-		}
-		if n == 0 {
-			first = string(page[key])
-		}
-		for _, item := range items {
-			if err := visit(item); err != nil {
-				return err
-			}
-		}
-		if cursor == nil {
-			return nil
-		}
-		params["cursor"] = *cursor
-	}
-	return fmt.Errorf("its list of %s has no end", key)
-}
-
-func orNull(raw json.RawMessage) json.RawMessage {
-	if raw == nil {
-		return json.RawMessage("null")
-	}
-	return raw
-}
-
-// ValidName matches the name of a tool.
-var ValidName = lazy.Regexp(`^[A-Za-z0-9_.-]{1,128}$`)
-
-// tools returns each tool's definition in canonical form. It leaves out one whose name no grant could hold.
-func (s *session) tools() (map[string]json.RawMessage, error) {
-	tools, size := map[string]json.RawMessage{}, 0
-	s.listed = map[string]object{}
-	err := s.each("tools/list", "tools", func(raw json.RawMessage) error {
-		size += len(raw)
-		if size > maxDefinitions || len(tools) == MaxTools {
-			return fmt.Errorf("it has more than %d tools, or %d KiB of definitions", MaxTools, maxDefinitions>>10)
-		}
-		tree, _ := redact.Tree(raw) // It was just parsed.
-		definition, _ := tree.(object)
-		name, _ := definition["name"].(string)
-		if tools[name] != nil {
-			return errors.New("each tool needs a name of its own")
-		}
-		if ValidName().MatchString(name) {
-			s.listed[name] = definition
-			tools[name], _ = json.Marshal(definition)
-		}
-		return nil
-	})
-	if refusal, ok := errors.AsType[*toolError](err); ok && refusal.Code == noSuchMethod && len(tools) == 0 { // It has only resources.
-		err = nil
-	}
-	return tools, err
 }

@@ -21,6 +21,8 @@ var (
 	Open = rpc.Method[struct{}, struct{}]{Name: "open"}
 	// List returns each tool's definition, in canonical form.
 	List = rpc.Method[struct{}, map[string]json.RawMessage]{Name: "list tools"}
+	// Offers asks for the list too, and returns only its DigestOf.
+	Offers = rpc.Method[struct{}, string]{Name: "digest of tools"}
 	// Run sends a tool its arguments once, and returns the result for the agent. An error that the tool answers with is a result too.
 	Run = rpc.Method[Call, map[string]any]{Name: "run tool", Errors: []error{ErrUnreached}}
 	// Read reads the resource whose URI stands in a Call's Tool. Without one it lists them.
@@ -53,6 +55,10 @@ func serve(s *session) []rpc.Handler {
 		List.Handle(func(context.Context, struct{}) (map[string]json.RawMessage, error) {
 			tools, err := s.tools()
 			return tools, withPluginText(err)
+		}),
+		Offers.Handle(func(context.Context, struct{}) (string, error) {
+			tools, err := s.tools()
+			return DigestOf(tools), withPluginText(err)
 		}),
 		Run.Handle(func(_ context.Context, call Call) (object, error) { return s.run(call) }),
 		Read.Handle(func(_ context.Context, call Call) (object, error) { return s.read(call) }),

@@ -45,6 +45,7 @@ type Host struct {
 	network *network.Host
 	secrets *renewal.Secrets
 	trials  trialQueue
+	known   sync.Map // the *Known that was last read of each name
 
 	mu    sync.Mutex
 	slots map[slotKey]*slot
@@ -82,7 +83,7 @@ func (h *Host) Close() {
 }
 
 // CheckArguments returns what is wrong with a call's arguments by a pinned schema, or "".
-func (h *Host) CheckArguments(ctx context.Context, pin *Pin, call schemas.Call) (problem string, err error) {
+func (h *Host) CheckArguments(ctx context.Context, pin *Known, call schemas.Call) (problem string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	return schemas.Check.Call(ctx, h.workers.Worker(supervisor.Spec{Setup: worker.Setup{Kind: worker.Schemas}, Of: pin.Name, Idle: idleTimeout}), call)
@@ -109,38 +110,6 @@ func (h *Host) Failing() (names []string) {
 	return slices.Compact(names)
 }
 
-// lookup returns a plugin, or nil. Where there is no ledger yet, none is installed.
-func (h *Host) lookup(name string) (pin *Pin, err error) {
-	if h.ledger == nil {
-		return nil, nil
-	}
-	err = h.ledger.Read(func(tx *ledger.ReadTx) error {
-		pin = Pins.Get(tx, name)
-		return nil
-	})
-	return pin, err
-}
-
-// Enabled returns a plugin that may be called, or says why there is none.
-func (h *Host) Enabled(name string) (*Pin, error) {
-	pin, err := h.lookup(name)
-	switch {
-	case err != nil:
-		return nil, err
-	case pin == nil:
-		return nil, errNotInstalled
-	case pin.Disabled != "":
-		return nil, disabled(pin.Disabled)
-	}
-	return pin, nil
-}
-
-var errNotInstalled = effect.Refuse(reasons.NotInstalled, "there is no such plugin; ask for plugin.install")
-
-func disabled(why string) error {
-	return effect.Refuse(reasons.PluginDisabled, "the plugin is disabled (%s) until a person approves plugin.enable or plugin.update", why)
-}
-
 // slotOf says which process serves a caller. What one subject may fetch is not for another to find.
 func slotOf(who policy.Caller, pin *Pin) slotKey {
 	at := slotKey{plugin: pin.Name, workspace: who.Workspace}
@@ -151,8 +120,8 @@ func slotOf(who policy.Caller, pin *Pin) slotKey {
 }
 
 // Call sends a plugin one call, and returns the result without the plugin's secrets. After a *effect.Refusal nothing was sent.
-func (h *Host) Call(ctx context.Context, job effect.Job, pin *Pin, method rpc.Method[tools.Call, map[string]any], call tools.Call) (map[string]any, error) {
-	at, timeout := slotOf(job.Caller, pin), time.Duration(job.Options.Ceilings["timeout"])*time.Millisecond
+func (h *Host) Call(ctx context.Context, job effect.Job, pin *Known, method rpc.Method[tools.Call, map[string]any], call tools.Call) (map[string]any, error) {
+	at, timeout := slotOf(job.Caller, pin.Pin), time.Duration(job.Options.Ceilings["timeout"])*time.Millisecond
 	call.MaxResult = job.Options.Ceilings["max_result"]
 	h.mu.Lock()
 	if h.slots[at] == nil {

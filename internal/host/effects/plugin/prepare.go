@@ -2,11 +2,9 @@ package plugin
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"reflect"
 	"slices"
@@ -17,13 +15,14 @@ import (
 	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
 	"countersign/internal/worker/sandbox"
+	"countersign/internal/worker/tools"
 	"countersign/internal/worker/workspace/files"
 	"countersign/pkg/audit"
 )
 
 // prepare leaves in the slot a process that runs the pinned code, as pinned, and offers the pinned tools.
 // It returns the plugin's secrets, by name.
-func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (secrets map[string]string, err error) {
+func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Known) (secrets map[string]string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	// It may have been disabled or replaced while this call waited in the queue.
@@ -35,7 +34,7 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 		return secrets, effect.Refuse(reasons.Stale, "the plugin has changed; ask again")
 	}
 	if !slices.Equal(bindings(job.Secrets, pin.Name), pin.Secrets) {
-		return secrets, h.disableChanged(s, pin, "secrets_changed")
+		return secrets, h.disableChanged(s, pin.Pin, "secrets_changed")
 	}
 	// A process that is already running would go on in a folder that is no longer the workspace.
 	var workspace *os.File
@@ -47,12 +46,12 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 		}
 		defer workspace.Close()
 	}
-	l := launch{want: &pin.Code, at: slotOf(job.Caller, pin), root: job.Root, policy: job.Version}
+	l := launch{want: &pin.Code, at: slotOf(job.Caller, pin.Pin), root: job.Root, policy: job.Version}
 	if pin.Network {
 		l.network = h.network.Network(job.Caller)
 	}
 	if pin.URL != "" && checkRemote(pin.Setup, job.Secrets) != nil {
-		return secrets, h.disableChanged(s, pin, "secrets_changed")
+		return secrets, h.disableChanged(s, pin.Pin, "secrets_changed")
 	}
 	secrets = map[string]string{}
 	for _, b := range pin.Secrets {
@@ -86,25 +85,25 @@ func (h *Host) prepare(ctx context.Context, s *slot, job effect.Job, pin *Pin) (
 		s.process, err = h.start(ctx, pin.Setup, l)
 		if _, differs := errors.AsType[codeError](err); differs && ctx.Err() == nil && !errors.Is(err, syscall.ENOSPC) {
 			slog.Warn("a plugin's code has changed", "plugin", pin.Name, "error", forLog(err.Error()))
-			return secrets, h.disableChanged(s, pin, "code_changed")
+			return secrets, h.disableChanged(s, pin.Pin, "code_changed")
 		}
 		if err != nil {
 			return secrets, err
 		}
-		go h.watch(s, s.process, pin)
+		go h.watch(s, s.process, pin.Pin)
 	}
 	s.subjects.Store(job.Caller.Subject, true)
 	defer context.AfterFunc(ctx, s.process.stop)()
 	if fresh {
 		err = s.process.open(ctx)
 	}
-	var offered map[string]json.RawMessage
+	var offered string
 	if err == nil {
-		offered, err = s.process.tools(ctx)
+		offered, err = tools.Offers.Call(ctx, s.process.worker, struct{}{})
 	}
 	// guard "plugins: changed tools disable one"
-	if err == nil && !maps.EqualFunc(offered, pin.Tools, slices.Equal) {
-		err = h.disableChanged(s, pin, "tools_changed")
+	if err == nil && offered != pin.offers {
+		err = h.disableChanged(s, pin.Pin, "tools_changed")
 	}
 	if err == nil {
 		err = ctx.Err()
@@ -128,7 +127,7 @@ func (h *Host) disableChanged(s *slot, pin *Pin, what string) error {
 }
 
 // prepareAgain is prepare. A remote server may have ended its session or its token, so that has a second try, with new ones.
-func (h *Host) prepareAgain(ctx context.Context, s *slot, job effect.Job, pin *Pin) (secrets map[string]string, err error) {
+func (h *Host) prepareAgain(ctx context.Context, s *slot, job effect.Job, pin *Known) (secrets map[string]string, err error) {
 	secrets, err = h.prepare(ctx, s, job, pin)
 	if _, refused := errors.AsType[*effect.Refusal](err); err == nil || refused || pin.URL == "" || ctx.Err() != nil {
 		return secrets, err

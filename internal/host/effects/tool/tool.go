@@ -28,7 +28,7 @@ type Call struct{ Host *plugin.Host }
 // judged is a call as its grant reads it.
 type judged struct {
 	plan  request.Plan
-	pin   *plugin.Pin
+	pin   *plugin.Known
 	tool  string
 	args  map[string]any
 	grant *policy.Grant
@@ -86,7 +86,7 @@ func (e Call) checkArguments(ctx context.Context, j judged) error {
 }
 
 // pinOf returns the plugin that a call names, if it can serve the caller, and the facts and secrets that follow from it.
-func pinOf(h *plugin.Host, job effect.Job) (pin *plugin.Pin, facts map[string]string, secrets []string, err error) {
+func pinOf(h *plugin.Host, job effect.Job) (pin *plugin.Known, facts map[string]string, secrets []string, err error) {
 	name, _, _ := strings.Cut(job.Call.Args.Get("resource"), "/")
 	pin, err = h.Enabled(name)
 	if err != nil {
@@ -98,7 +98,7 @@ func pinOf(h *plugin.Host, job effect.Job) (pin *plugin.Pin, facts map[string]st
 	for _, b := range pin.Secrets {
 		secrets = append(secrets, b.Name)
 	}
-	return pin, map[string]string{"pin": pin.Digest()}, secrets, nil
+	return pin, map[string]string{"pin": pin.Fact}, secrets, nil
 }
 
 // stale returns the refusal for a pin that could not be read again at the claim, or has other facts, or else nil.
