@@ -50,8 +50,8 @@ exits 2 with a reason on stderr, which blocks the tool.`,
 			return cmd.Help()
 		}
 		signal.Ignore(syscall.SIGPIPE) // A write to a closed pipe must fail, and block, not end the process with another code.
-		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
-		defer stop()
+		// These stay caught until the exit, so that a late one cannot change its code.
+		ctx, _ := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 		h, err := hookFlags(cmd, args, &waits, &timeouts)
 		if err == nil {
 			h.client = c

@@ -4,7 +4,6 @@ package main
 
 import (
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -15,7 +14,7 @@ import (
 
 func main() { os.Exit(cli.Run(newRoot(newClient(), os.Args[1:]...), os.Args[1:])) }
 
-// newRoot returns the commands. If the arguments start with an action or the hook, it spares the time of building the other actions.
+// newRoot returns the commands that these arguments could need.
 func newRoot(c *client.Client, args ...string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "countersign-request",
@@ -33,17 +32,31 @@ Exit codes: 0 done, 1 error, 2 usage, 3 killed, 4 denied, 5 pending or running,
   countersign-request status ID --json`,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
-	specs := slices.DeleteFunc(action.All(), func(s action.Spec) bool { return s.Implied })
-	if len(args) > 0 && args[0] == "hook" {
-		specs = nil
+	if only := commandOnItsOwn(c, args); only != nil {
+		root.CompletionOptions.DisableDefaultCmd = true
+		root.AddCommand(only)
+		return root
 	}
-	if i := slices.IndexFunc(specs, func(s action.Spec) bool { return len(args) > 0 && s.Name == args[0] }); i >= 0 {
-		specs = specs[i : i+1]
-	}
-	for _, spec := range specs {
-		root.AddCommand(actionCommand(c, spec))
+	for _, spec := range action.All() {
+		if !spec.Implied {
+			root.AddCommand(actionCommand(c, spec))
+		}
 	}
 	root.AddCommand(statusCommand(c), waitCommand(c), cancelCommand(c), listCommand(c), grantsCommand(c))
 	root.AddCommand(toolsCommand(c), receiptCommand(c), hookCommand(c))
 	return root
+}
+
+// commandOnItsOwn returns the action or the hook that the arguments start with, or nil. Those run so often that building the others would show.
+func commandOnItsOwn(c *client.Client, args []string) *cobra.Command {
+	if len(args) == 0 {
+		return nil
+	}
+	switch spec, isAction := action.Lookup(args[0]); {
+	case args[0] == "hook":
+		return hookCommand(c)
+	case isAction && !spec.Admin && !spec.Implied:
+		return actionCommand(c, spec)
+	}
+	return nil
 }

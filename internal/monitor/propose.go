@@ -228,8 +228,10 @@ func (b *Broker) record(tx *ledger.Tx, pol *active, p *proposal) error {
 		if j == nil {
 			j = new(b.judge(tx.ReadTx, pol, r, p.facts))
 		}
-		b.decideNew(tx, pol, p.attempt, r, p.facts, *j)
-		b.settleDecision(tx, p)
+		tx.Add(r, func() {
+			b.decideNew(tx, pol, p.attempt, r, p.facts, *j)
+			b.settleDecision(tx, p)
+		})
 		return nil
 	}
 

@@ -59,7 +59,19 @@ func (tx *Tx) Move(r *request.Request, to request.Status, record audit.Record) {
 	if !r.Claimed.IsZero() {
 		tx.recountMoney(r, from)
 	}
-	tx.save(r, from == request.New)
+	if r != tx.unsaved {
+		tx.save(r, from == request.New)
+	}
+}
+
+// Add stores a new request once, after all of its first moves. Until then no query finds it.
+func (tx *Tx) Add(r *request.Request, moves func()) {
+	tx.unsaved = r
+	moves()
+	tx.unsaved = nil
+	if tx.err == nil {
+		tx.save(r, true)
+	}
 }
 
 // log appends the record of a move. A request's first commits to its rule and its arguments.

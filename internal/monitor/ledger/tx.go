@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"countersign/internal/monitor/auditlog"
+	"countersign/internal/request"
 	"countersign/internal/request/operator"
 	"countersign/internal/request/reasons"
 	"countersign/internal/request/wire"
@@ -58,6 +59,7 @@ type Tx struct {
 	publish        bool // the switches or the keys
 	pendingChanged bool // which requests are pending
 	records        []audit.Record
+	unsaved        *request.Request // see Add
 }
 
 // Reader is a *ReadTx or a *Tx.
