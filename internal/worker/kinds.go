@@ -57,6 +57,11 @@ func (k Kind) Network() bool {
 	return slices.Contains([]Kind{Stripe, Codes, SMS, Email, Egress, Checkpoints, Notices, Issuers, OAuth, Services, Database}, k)
 }
 
+// MostlyWaits reports whether a worker of this kind has little to work out for itself, so that one processor is enough.
+func (k Kind) MostlyWaits() bool {
+	return slices.Contains([]Kind{Stripe, Codes, SMS, Email, Checkpoints, Notices, OAuth, Metrics, Plugin}, k)
+}
+
 // Setup is all that a worker is told at its start. Only the settings of its own kind are set.
 type Setup struct {
 	Kind   Kind

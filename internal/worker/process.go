@@ -12,11 +12,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime/debug"
-	runtimemetrics "runtime/metrics"
+	"runtime"
 	"syscall"
-	"time"
 
+	"countersign/internal/host/tuning"
 	"countersign/internal/worker/confine"
 	"countersign/internal/worker/rpc"
 )
@@ -55,6 +54,9 @@ func run(handlers func(Setup, []*os.File) ([]rpc.Handler, error)) error {
 	if err := json.NewDecoder(os.Stdin).Decode(&setup); err != nil {
 		return fmt.Errorf("only the broker starts a worker: %w", err)
 	}
+	if setup.Kind.MostlyWaits() {
+		runtime.GOMAXPROCS(1) // Go keeps memory for each processor.
+	}
 	inherited := make([]*os.File, 1+len(setup.Places)+setup.Files)
 	for i := range inherited {
 		inherited[i] = os.NewFile(uintptr(lineFD+i), "inherited")
@@ -71,7 +73,7 @@ func run(handlers func(Setup, []*os.File) ([]rpc.Handler, error)) error {
 
 	served, setupErr := handlers(setup, files)
 	ready := Ready.Handle(func(context.Context, struct{}) (struct{}, error) { return struct{}{}, setupErr })
-	go returnMemory()
+	go tuning.ReturnMemory()
 	line.Serve(context.Background(), maxCalls, append(served, ready)...)
 	return nil
 }
@@ -87,21 +89,4 @@ func confineSelf(setup Setup, files []*os.File) error {
 		places = append(places, confine.Place{File: f, Access: setup.Places[i]})
 	}
 	return confine.Self(places, setup.Kind.Network())
-}
-
-// returnMemory gives the system back what a burst of jobs has left behind, once the worker has gone quiet. Go's
-// own collector lets a heap grow to 4 MB and keeps that, which adds up over a broker's many workers.
-func returnMemory() {
-	const quiet, little = 2 * time.Second, 64 << 10
-	allocated := []runtimemetrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	var previous, returnedAt uint64
-	for range time.Tick(quiet) {
-		runtimemetrics.Read(allocated)
-		now := allocated[0].Value.Uint64()
-		if now-previous < little && now-returnedAt >= 4*little {
-			debug.FreeOSMemory()
-			returnedAt = now
-		}
-		previous = now
-	}
 }

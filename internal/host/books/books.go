@@ -6,7 +6,6 @@ import (
 	"encoding/csv"
 	"encoding/json"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/text/display"
+	"countersign/internal/text/lazy"
 	"countersign/pkg/action"
 	"countersign/pkg/client"
 	"countersign/pkg/policy"
@@ -113,13 +113,13 @@ func customerOf(b *request.Body) string {
 	return args.Customer
 }
 
-var notText = regexp.MustCompile(`(?i)^(\PL|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?[ /-]?\d[\d ,/-]*$|(true|false)$)`)
+var notText = lazy.Regexp(`(?i)^(\PL|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?[ /-]?\d[\d ,/-]*$|(true|false)$)`)
 
 // asText keeps a spreadsheet from taking a cell for a formula, a number or a date, even one that splits rows at semicolons.
 func asText(text string) string {
 	text = strings.ReplaceAll(display.Line(text), ";", ",")
 	// guard "export: a cell stays text"
-	if notText.MatchString(text) {
+	if notText().MatchString(text) {
 		return "'" + text
 	}
 	return text

@@ -9,6 +9,7 @@ import (
 
 	"countersign/internal/request"
 	"countersign/internal/request/reasons"
+	"countersign/internal/text/lazy"
 	"countersign/internal/worker/effect"
 	"countersign/pkg/action"
 	"countersign/pkg/policy"
@@ -135,12 +136,12 @@ func omissions(g *policy.Grant, parts []part, declared properties) func(part) bo
 
 var (
 	// nameShape is words and numbers. In a path, a code or a key, the case of a letter matters.
-	nameShape  = regexp.MustCompile(`^[#@]?[\pL\pM]+([ '’&,_.-]+([\pL\pM]+|\d+))*$`)
+	nameShape  = lazy.Regexp(`^[#@]?[\pL\pM]+([ '’&,_.-]+([\pL\pM]+|\d+))*$`)
 	credential = regexp.MustCompile(`(?i)pass(word|phrase|code)|secret|token|key$`)
 )
 
 func isName(p part) bool {
-	return len(p.text) <= 200 && nameShape.MatchString(p.text) && !credential.MatchString(p.path)
+	return len(p.text) <= 200 && nameShape().MatchString(p.text) && !credential.MatchString(p.path)
 }
 
 var decimalAmount = regexp.MustCompile(`^(0|[1-9]\d*)(\.\d+)?$`)
