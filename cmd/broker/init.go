@@ -34,7 +34,7 @@ policy and a private file for each secret. It overwrites nothing.
 
 A flag answers its question. With no terminal, or with --json, nothing is asked:
 without --govern it then writes files with lines to fill in, for codes by SMS.
-It does the same if the first question has no answer within a minute.`,
+It does the same if the first question gets no answer, for which it waits a minute.`,
 		Example: "  countersign-broker init\n  countersign-broker init --govern refunds --currency USD --approve-above 25 --agent support-agent --url https://countersign.example.com",
 	}
 	cmd.Flags().String("govern", "", "refunds, tools, coding, or other for files to fill in")

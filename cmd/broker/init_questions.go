@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"countersign/internal/cli"
@@ -42,16 +43,22 @@ type interview struct {
 	cmd   *cobra.Command
 	typed *bufio.Scanner // nil if nobody can be asked
 
-	hasAsked     bool
-	isNewAccount bool // the agent's, which is made once all is answered
+	hasAsked, hasAnswer bool
+	isNewAccount        bool // the agent's, which is made once all is answered
 }
 
 func newInterview(cmd *cobra.Command) *interview {
 	q := &interview{cmd: cmd}
-	if term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) && !cli.JSON(cmd) {
+	if term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) && !inBackground() && !cli.JSON(cmd) {
 		q.typed = bufio.NewScanner(os.Stdin)
 	}
 	return q
+}
+
+// inBackground reports whether reading the terminal would stop this process, as it does under timeout in a script.
+func inBackground() bool {
+	foreground, err := unix.IoctlGetInt(int(os.Stdin.Fd()), unix.TIOCGPGRP)
+	return err == nil && foreground != unix.Getpgrp()
 }
 
 // choose asks what to govern.
@@ -62,7 +69,7 @@ func (q *interview) choose() (string, error) {
 		usual = governRefunds
 	}
 	govern, err := q.ask("govern", whatToGovern, usual, readChoice)
-	if errors.Is(err, errNobody) && !hasDetails {
+	if errors.Is(err, errNobody) && !hasDetails && !q.hasAnswer {
 		fmt.Println("\nNobody answered, so these are files to fill in. To be asked again, delete them.")
 		return governOther, nil
 	}
@@ -149,7 +156,7 @@ func (q *interview) ask(flag, question, usual string, read func(string) (string,
 // firstAnswerWithin bounds the first question. A script may have a terminal too, and must still get the files to fill in.
 const firstAnswerWithin = time.Minute
 
-var errNobody = errors.New("nobody answered within a minute, so nothing was written")
+var errNobody = errors.New("there was no answer, so nothing was written")
 
 func (q *interview) line(prompt string) (string, error) {
 	var late <-chan time.Time
@@ -160,14 +167,15 @@ func (q *interview) line(prompt string) (string, error) {
 	fmt.Print(prompt)
 	scanned := make(chan bool, 1)
 	go func() { scanned <- q.typed.Scan() }()
+	var answered bool
 	select {
+	case answered = <-scanned:
 	case <-late:
-		return "", errNobody
-	case answered := <-scanned:
-		if !answered {
-			return "", errors.New("there was no answer, so nothing was written")
-		}
 	}
+	if !answered {
+		return "", errNobody
+	}
+	q.hasAnswer = true
 	return strings.TrimSpace(q.typed.Text()), nil
 }
 

@@ -132,6 +132,24 @@ func TestOnlyApplyChangesThePolicyAndAMisspeltKeyNeverLoads(t *testing.T) {
 	wantRefunded(b, "", 600)
 }
 
+func TestInitInAScriptWithATerminalWritesTheFilesToFillIn(t *testing.T) {
+	t.Parallel()
+	const endOfInput = "\x04"
+	for script, keys := range map[string]string{`"$@"; exit`: endOfInput, `timeout 50 "$@"; exit`: ""} {
+		b := testbed.New(t, "")
+		b.Must(os.Remove(b.Config))
+		b.Must(os.Remove(b.Policy))
+		cmd := b.Command(testbed.Admin, "/bin/sh", "-c", script, "sh", filepath.Join(testbed.Bin, "broker"), "--config", b.Config, "init")
+		terminal := b.OpenTerminal(cmd)
+		terminal.Answer("", keys)
+		exit := <-terminal.Exit
+		written, err := os.ReadFile(b.Policy)
+		if exit != 0 || err != nil || !bytes.Contains(written, []byte("FILL IN")) {
+			t.Errorf("%s: exit %d, %v, and the policy is %.200q", script, exit, err, written)
+		}
+	}
+}
+
 func TestInitSaysWhatToFillInAndThatIsEnough(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, "")
