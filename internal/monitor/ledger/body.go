@@ -124,7 +124,9 @@ func (tx *Tx) SetResult(r *request.Request, result Result, origin *client.Origin
 		return
 	}
 	tx.endBulk(r.BulkyResult, unwanted)
-	tx.Charge(r.Subject, max(len(result.small)-len(r.Body.Result), 0))
+	if r != tx.unsaved { // That is charged for its whole row.
+		tx.Charge(r.Subject, max(len(result.small)-len(r.Body.Result), 0))
+	}
 	r.Body.Result, r.BulkyResult, r.Body.Origin = result.small, result.bulk, origin
 }
 

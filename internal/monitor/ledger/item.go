@@ -15,7 +15,9 @@ func (k Collection[T]) Get(r Reader, id string) *T {
 	if !found {
 		return nil
 	}
-	return k.Decode(r, text)
+	item := new(T)
+	r.reader().decode(text, item)
+	return item
 }
 
 // Text returns an item as it is stored.
@@ -24,10 +26,13 @@ func (k Collection[T]) Text(r Reader, id string) (text []byte, found bool) {
 	return text, found
 }
 
-// Decode returns the item that Text gave.
+// Decode returns the item that Text gave, or nil if that or the transaction has failed.
 func (Collection[T]) Decode(r Reader, text []byte) *T {
-	item := new(T)
-	r.reader().decode(text, item)
+	tx, item := r.reader(), new(T)
+	tx.decode(text, item)
+	if tx.err != nil {
+		return nil
+	}
 	return item
 }
 

@@ -43,7 +43,10 @@ func (s *session) decodePage(raw json.RawMessage, key string) (page, error) {
 	if err != nil {
 		return page{}, fmt.Errorf("its list of %s is malformed", key)
 	}
-	s.lastPage = p
+	// guard "plugins: only a small page is kept"
+	if len(raw) <= maxDefinitions && len(p.items) <= MaxTools {
+		s.lastPage = p
+	}
 	return p, nil
 }
 
@@ -95,7 +98,7 @@ var ValidName = lazy.Regexp(`^[A-Za-z0-9_.-]{1,128}$`)
 
 // list is a plugin's tools.
 type list struct {
-	items       []json.RawMessage          // as it gave them
+	given       [sha256.Size]byte          // the hash of the definitions as it gave them
 	definitions map[string]json.RawMessage // in canonical form, by name
 	schemas     map[string]any             // of their input
 }
@@ -105,9 +108,10 @@ var errTooManyTools = fmt.Errorf("it has more than %d tools, or %d KiB of defini
 // tools returns each tool's definition in canonical form.
 func (s *session) tools() (map[string]json.RawMessage, error) {
 	var items []json.RawMessage
-	size := 0
+	size, sum := 0, sha256.New()
 	err := s.each("tools/list", "tools", func(raw json.RawMessage) error {
 		items, size = append(items, raw), size+len(raw)
+		fmt.Fprintf(sum, "%s,", raw)
 		if size > maxDefinitions {
 			return errTooManyTools
 		}
@@ -119,16 +123,17 @@ func (s *session) tools() (map[string]json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
+	given := [sha256.Size]byte(sum.Sum(nil))
 	// guard "plugins: a list that differs is decoded"
-	if s.lastList.definitions == nil || !slices.EqualFunc(items, s.lastList.items, slices.Equal) {
-		s.lastList, err = decodeList(items)
+	if given != s.lastList.given {
+		s.lastList, err = decodeList(items, given)
 	}
 	return s.lastList.definitions, err
 }
 
 // decodeList leaves out a tool whose name no grant could hold.
-func decodeList(items []json.RawMessage) (list, error) {
-	l := list{items: items, definitions: map[string]json.RawMessage{}, schemas: map[string]any{}}
+func decodeList(items []json.RawMessage, given [sha256.Size]byte) (list, error) {
+	l := list{given: given, definitions: map[string]json.RawMessage{}, schemas: map[string]any{}}
 	for _, raw := range items {
 		if len(l.definitions) == MaxTools {
 			return list{}, errTooManyTools

@@ -43,3 +43,13 @@ func TestEachListIsJudgedByItsOwnBytes(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyASmallPageIsKept(t *testing.T) {
+	for padding, wantKept := range map[string]bool{"": true, strings.Repeat(",0", MaxTools): false, strings.Repeat(" ", maxDefinitions): false} {
+		s := newSession(strings.NewReader(`{"id":1,"result":{"tools":[{"name":"a"}`+padding+"]}}\n"), io.Discard)
+		tools, err := s.tools()
+		if kept := s.lastPage.raw != nil; kept != wantKept || len(tools) != 1 || err != nil {
+			t.Errorf("with %d bytes more: kept is %v, and it gave %s, %v", len(padding), kept, tools, err)
+		}
+	}
+}

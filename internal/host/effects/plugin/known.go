@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"bytes"
+
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request/reasons"
 	"countersign/internal/worker/effect"
@@ -17,31 +18,37 @@ type Known struct {
 	text   []byte
 }
 
-// know returns a plugin, or nil. A pin can be hundreds of kilobytes, and each call reads it three times, so the same text is decoded once.
+// knownIn returns a plugin, or nil. A pin can be hundreds of kilobytes, and each call reads it three times, so the same text is decoded once.
+func (h *Host) knownIn(tx *ledger.ReadTx, name string) *Known {
+	text, found := Pins.Text(tx, name)
+	if !found {
+		h.known.Delete(name)
+		return nil
+	}
+	last, _ := h.known.Load(name)
+	// guard "plugins: a changed pin is decoded again"
+	if k, ok := last.(*Known); ok && bytes.Equal(k.text, text) {
+		return k
+	}
+	pin := Pins.Decode(tx, text)
+	if pin == nil {
+		return nil
+	}
+	k := &Known{Pin: pin, Fact: pin.Digest(), offers: tools.DigestOf(pin.Tools), text: text}
+	h.known.Store(name, k)
+	return k
+}
+
+// know is knownIn, now. Where there is no ledger yet, no plugin is installed.
 func (h *Host) know(name string) (k *Known, err error) {
-	if h.ledger == nil { // Where there is no ledger yet, none is installed.
+	if h.ledger == nil {
 		return nil, nil
 	}
 	err = h.ledger.Read(func(tx *ledger.ReadTx) error {
-		text, found := Pins.Text(tx, name)
-		if !found {
-			h.known.Delete(name)
-			return nil
-		}
-		last, _ := h.known.Load(name)
-		k, _ = last.(*Known)
-		// guard "plugins: a changed pin is decoded again"
-		if k == nil || !bytes.Equal(k.text, text) {
-			pin := Pins.Decode(tx, text)
-			k = &Known{Pin: pin, Fact: pin.Digest(), offers: tools.DigestOf(pin.Tools), text: text}
-		}
+		k = h.knownIn(tx, name)
 		return nil
 	})
-	if k == nil || err != nil {
-		return nil, err
-	}
-	h.known.Store(name, k)
-	return k, nil
+	return k, err
 }
 
 // lookup returns a plugin, or nil.

@@ -24,7 +24,7 @@ func (h *Host) watch(s *slot, p *process, pin *Pin) {
 			switches = append(switches, tx.Switches()...)
 			if seq != tx.Seq {
 				seq = tx.Seq
-				now := Pins.Get(tx, pin.Name)
+				now := h.knownIn(tx, pin.Name)
 				mustStop = now == nil || now.Disabled != ""
 				replaced = !mustStop && now.Request != pin.Request
 			}
