@@ -20,7 +20,6 @@ import (
 	"countersign/internal/host/health"
 	"countersign/internal/host/ledgeradmin"
 	"countersign/internal/host/logbuffer"
-	"countersign/internal/host/tuning"
 	"countersign/internal/monitor/ledger"
 	"countersign/internal/request"
 	"countersign/internal/request/operator"
@@ -124,8 +123,8 @@ On SIGTERM it takes nothing new, and gives running effects 20 seconds.`,
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 			defer stop()
 			defer cli.CollectLessOften()()
-			go tuning.ReturnMemory()
-			tuning.ShareProcessors() // For kill.
+			go worker.ReturnMemory()
+			cli.ShareProcessors() // For kill.
 			return daemon.Serve(ctx, c, nil, health.Trouble("stderr", log.Trouble))
 		},
 	}

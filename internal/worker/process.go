@@ -15,7 +15,6 @@ import (
 	"runtime"
 	"syscall"
 
-	"countersign/internal/host/tuning"
 	"countersign/internal/worker/confine"
 	"countersign/internal/worker/rpc"
 )
@@ -73,7 +72,7 @@ func run(handlers func(Setup, []*os.File) ([]rpc.Handler, error)) error {
 
 	served, setupErr := handlers(setup, files)
 	ready := Ready.Handle(func(context.Context, struct{}) (struct{}, error) { return struct{}{}, setupErr })
-	go tuning.ReturnMemory()
+	go ReturnMemory()
 	line.Serve(context.Background(), maxCalls, append(served, ready)...)
 	return nil
 }

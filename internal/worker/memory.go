@@ -1,21 +1,10 @@
-// Package tuning adjusts Go's runtime for the broker and its workers.
-package tuning
+package worker
 
 import (
-	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
 )
-
-// ShareProcessors is for a program that must answer one caller at once while others keep it busy. Go lets a goroutine
-// keep its thread for 10 ms, and the kernel is quicker to run a thread that wakes. So even a small host gets four.
-func ShareProcessors() {
-	const least = 4
-	if runtime.GOMAXPROCS(0) < least {
-		runtime.GOMAXPROCS(least)
-	}
-}
 
 // ReturnMemory gives the system back what a burst of jobs has left behind, whenever the process has gone quiet. Go's
 // own collector lets a heap grow to 4 MB and keeps that, which adds up over a broker and its many workers.
