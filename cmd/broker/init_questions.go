@@ -43,8 +43,8 @@ type interview struct {
 	cmd   *cobra.Command
 	typed *bufio.Scanner // nil if nobody can be asked
 
-	hasAsked, hasAnswer bool
-	isNewAccount        bool // the agent's, which is made once all is answered
+	hasAnswer    bool // a person has typed one
+	isNewAccount bool // the agent's, which is made once all is answered
 }
 
 func newInterview(cmd *cobra.Command) *interview {
@@ -92,7 +92,7 @@ func (q *interview) details(govern, configPath string) (a *setup.Answers, err er
 	if err == nil {
 		a.Agent, err = q.ask("agent", "The agent's own account", "support-agent", q.readAccount)
 	}
-	if err == nil && govern == governRefunds && q.hasAsked && !setup.HasStripeKey(configPath) {
+	if err == nil && govern == governRefunds && q.hasAnswer && !setup.HasStripeKey(configPath) {
 		a.StripeKey, err = askStripeKey()
 	}
 	return a, err
@@ -160,10 +160,9 @@ var errNobody = errors.New("there was no answer, so nothing was written")
 
 func (q *interview) line(prompt string) (string, error) {
 	var late <-chan time.Time
-	if !q.hasAsked && !q.cmd.Flags().Changed("govern") {
+	if !q.hasAnswer && !q.cmd.Flags().Changed("govern") {
 		late = time.After(firstAnswerWithin)
 	}
-	q.hasAsked = true
 	fmt.Print(prompt)
 	scanned := make(chan bool, 1)
 	go func() { scanned <- q.typed.Scan() }()

@@ -32,9 +32,9 @@ Exit codes: 0 done, 1 error, 2 usage, 3 killed, 4 denied, 5 pending or running,
   countersign-request status ID --json`,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
-	if only := commandOnItsOwn(c, args); only != nil {
+	if named := commandOnItsOwn(c, args); named != nil {
 		root.CompletionOptions.DisableDefaultCmd = true
-		root.AddCommand(only)
+		root.AddCommand(named)
 		return root
 	}
 	for _, spec := range action.All() {

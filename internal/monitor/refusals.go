@@ -1,9 +1,10 @@
 package monitor
 
 import (
+	"time"
+
 	"countersign/internal/request/reasons"
 	"countersign/pkg/client"
-	"time"
 )
 
 // refusal is a recorded denial that is answered again, and not recorded again, for a minute. Without

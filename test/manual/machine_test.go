@@ -46,7 +46,8 @@ func readCommands(t *testing.T) (all []*command) {
 		}
 		for _, code := range block.FindAllStringSubmatch(string(text), -1) {
 			for line := range strings.Lines(strings.ReplaceAll(code[1], "\\\n", "")) {
-				if line = strings.TrimSpace(line); line != "" {
+				line = strings.TrimSpace(line)
+				if line != "" {
 					all = append(all, &command{page: filepath.Base(page), text: line})
 				}
 			}

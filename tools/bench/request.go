@@ -114,7 +114,8 @@ func buildHelper(b *testbed.Bed, name string) string {
 func whole(b *testbed.Bed, exit int, program string, args ...string) func() {
 	return func() {
 		cmd := b.Command(testbed.Agent, program, args...)
-		if err := cmd.Run(); cmd.ProcessState.ExitCode() != exit {
+		err := cmd.Run()
+		if cmd.ProcessState.ExitCode() != exit {
 			b.T.Fatalf("%q: want exit %d, got %v", cmd.Args, exit, err)
 		}
 	}

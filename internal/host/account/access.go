@@ -1,11 +1,12 @@
 package account
 
 import (
-	"countersign/internal/host/disk"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"countersign/internal/host/disk"
 )
 
 // Access judges from owners and mode bits what one account could do to paths.

@@ -62,7 +62,7 @@ func Explain(ctx context.Context, c *config.Config, example Example) (Explanatio
 	if p == nil && neverStarted {
 		p, err = policyadmin.ParseAlone(c.Policy)
 	} else if p == nil {
-		p, err = activePolicy(l)
+		p, err = monitor.ActivePolicy(l)
 	}
 	if err != nil {
 		return Explanation{}, err
@@ -139,10 +139,6 @@ func callerOf(p *policy.Policy, run operator.Run) (policy.Caller, error) {
 		return policy.Caller{}, wire.Errorf(reasons.Invalid, "subject %s has a standing purpose, so it has no runs and nothing traces; give it no task", s.Name)
 	}
 	return policy.Caller{Subject: s.Name, Purpose: cmp.Or(s.Purpose, run.Purpose, only), Workspace: s.Workspace, Run: run.ID, For: run.For}, nil
-}
-
-func activePolicy(l *ledger.Ledger) (*policy.Policy, error) {
-	return monitor.ActivePolicy(l)
 }
 
 // emptyLedger stands in for the ledger of a broker that has never started. The caller must call remove.

@@ -59,7 +59,8 @@ func (l *Line) Serve(ctx context.Context, limit int, handlers ...Handler) {
 		if err != nil {
 			return
 		}
-		if took := take(sockets); !took {
+		took := take(sockets)
+		if !took {
 			_ = conn.Close()
 			continue
 		}
@@ -92,7 +93,8 @@ type server struct {
 
 // answer serves the call whose sizes have been read, and returns those of the next one on its socket.
 func (s server) answer(ctx context.Context, conn *net.UnixConn, size sizes) (sizes, error) {
-	if took := take(s.calls); !took {
+	took := take(s.calls)
+	if !took {
 		return sizes{}, errors.New("too many calls are in progress")
 	}
 	request, err := size.read(conn)
